@@ -1,0 +1,1 @@
+"""The recorder and the replayer: the joins of wire, matching and store."""

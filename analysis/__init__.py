@@ -1,0 +1,1 @@
+"""Reading runs: show, diff, the HTML page, import and export."""

@@ -1,0 +1,51 @@
+"""Arguments and flags that several commands share. A flag's value is keyed by the setting it overrides."""
+
+import click
+
+wrapped_command = click.argument("argv", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
+tape = click.argument("tape", type=click.Path(readable=False))
+
+isolate = click.option(
+    "--isolate",
+    type=click.Choice(["auto", "on", "off"]),
+    help="Run CMD in a network namespace of its own. auto, the default, does where the system allows.",
+)
+publish = click.option(
+    "--publish",
+    metavar="PORT",
+    multiple=True,
+    help="Make a port that CMD listens on reachable from this host.",
+)
+upstream_ca = click.option(
+    "--upstream-ca", metavar="PEM", type=click.Path(), help="Also trust these CAs when calling live hosts."
+)
+sign_key = click.option(
+    "--sign-key", metavar="KEY", type=click.Path(), help="Sign with this OpenSSH ed25519 key."
+)
+recipients = click.option(
+    "--recipient",
+    "recipients",
+    metavar="KEY",
+    multiple=True,
+    help="Encrypt to this age or SSH public key, or to those in this file.",
+)
+identity = click.option(
+    "--identity",
+    metavar="KEY",
+    type=click.Path(),
+    multiple=True,
+    help="Decrypt with this age or SSH private key.",
+)
+trust = click.option(
+    "--trust",
+    metavar="PUB",
+    type=click.Path(),
+    multiple=True,
+    help="Require a signature by this OpenSSH key.",
+)
+keep = click.option("--keep", metavar="30d", help="Let `retape prune` remove the cassette after this long.")
+labels = click.option(
+    "--label", "labels", metavar="NAME=VALUE", multiple=True, help="Mark the run, as in prompt=v7."
+)
+force = click.option("--force", is_flag=True, help="Replace an existing cassette.")
+report = click.option("--report", metavar="FILE", type=click.Path(), help="Write the report here, as JSON.")

@@ -1,0 +1,1 @@
+"""Normalise, redact, match, diverge. No sockets and no mitmproxy."""

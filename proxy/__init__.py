@@ -1,0 +1,1 @@
+"""The wire: listener, certificates and protocol layers."""

@@ -1,0 +1,1 @@
+"""Retape: a record and replay proxy for AI agents."""

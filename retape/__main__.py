@@ -1,0 +1,3 @@
+from retape.cli.main import main
+
+main()

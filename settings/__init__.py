@@ -1,0 +1,1 @@
+"""Settings from flags, RETAPE_* variables and retape.toml."""

@@ -1,0 +1,1 @@
+"""Event types, the cassette format, seals and libraries of cassettes."""

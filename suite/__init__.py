@@ -1,0 +1,1 @@
+"""Forks, trials, regression cases and the pytest plugin."""
