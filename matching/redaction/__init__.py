@@ -1,0 +1,1 @@
+"""Taking secrets and personal data out of traffic before it is hashed, stored, logged or shown."""
