@@ -1,0 +1,121 @@
+"""The certificate authority: private to the user, and never put in system trust."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from retape.errors import RetapeError
+
+if TYPE_CHECKING:
+    import ssl
+
+_SYSTEM_ROOTS = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+_PRIVATE_ROOTS_SIZE = 32 << 10
+_CONTEXT_LIMIT = 1024
+_LEAF_PERIOD = 180 * 86400
+
+
+class Authority:
+    def __init__(self, folder: Path, *, public_roots: bool = True) -> None:
+        self.folder = folder
+        self.certificate = folder / "ca.pem"
+        self.key = folder / "ca.key"
+        self._public_roots = public_roots
+        self._contexts: dict[tuple[str, str | None], ssl.SSLContext] = {}
+
+    @classmethod
+    def load(cls, *, public_roots: bool = True) -> Authority:
+        """The user's CA, made on first use. Replay needs no `public_roots`, which clients are slow to load."""
+        authority = cls(_home() / "ca", public_roots=public_roots)
+        if not (authority.certificate.exists() and authority.key.exists()):
+            from retape.proxy.certificates import create_authority
+
+            create_authority(authority)
+        return authority
+
+    @property
+    def bundle(self) -> Path:
+        """The CA, followed by the roots that the client would have trusted anyway."""
+        roots = next(
+            (path for path in (os.environ.get("SSL_CERT_FILE"), *_SYSTEM_ROOTS) if _is_file(path)), None
+        )
+        if roots is None or not (self._public_roots or os.path.getsize(roots) < _PRIVATE_ROOTS_SIZE):
+            return self.certificate
+        content = self.certificate.read_bytes() + Path(roots).read_bytes()
+        path = self.folder / f"bundle-{hashlib.sha256(content).hexdigest()[:16]}.pem"
+        if not path.exists():
+            _publish(path, content)
+        return path
+
+    def server_context(self, host: str, protocol: str | None) -> ssl.SSLContext:
+        import ssl
+
+        context = self._contexts.get((host, protocol))
+        if context is None:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self._leaf(host))
+            context.num_tickets = 0
+            if protocol:
+                context.set_alpn_protocols([protocol])
+            if len(self._contexts) >= _CONTEXT_LIMIT:
+                self._contexts.clear()
+            self._contexts[host, protocol] = context
+        return context
+
+    def _leaf(self, host: str) -> Path:
+        """Leaves are kept on disk, since loading the library that makes them is most of a replay's start-up."""
+        name = hashlib.sha256(f"{host} {time.time() // _LEAF_PERIOD}".encode()).hexdigest()[:32]
+        path = self.folder / f"leaf-{name}.pem"
+        if not path.exists():
+            from retape.proxy.certificates import issue
+
+            _publish(path, issue(self, host))
+        return path
+
+
+def _is_file(path: str | None) -> bool:
+    return path is not None and os.path.isfile(path)
+
+
+def _publish(path: Path, content: bytes) -> None:
+    """Other runs share the folder, so a file appears whole or not at all."""
+    draft = path.with_suffix(f".{os.urandom(6).hex()}")
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    draft.replace(path)
+
+
+def _home() -> Path:
+    if chosen := os.environ.get("RETAPE_HOME"):
+        os.makedirs(chosen, 0o700, exist_ok=True)
+        return Path(chosen).absolute()
+    data = os.environ.get("XDG_DATA_HOME") or os.environ.get("LOCALAPPDATA") or "~/.local/share"
+    home = Path(os.path.expanduser(data), "retape")
+    with contextlib.suppress(OSError):
+        if home.is_absolute():
+            os.makedirs(home, 0o700, exist_ok=True)
+            if os.access(home, os.W_OK):
+                return home
+    return _temporary_home()
+
+
+def _temporary_home() -> Path:
+    """For a user with no writable home, as in many containers."""
+    import tempfile
+
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    home = Path(tempfile.gettempdir(), f"retape-{user}")
+    home.mkdir(0o700, exist_ok=True)
+    if home.lstat().st_uid != user:
+        raise RetapeError(f"{home} belongs to another user. Set RETAPE_HOME to a folder of your own.")
+    return home

@@ -1,0 +1,112 @@
+"""Making the CA and its leaves. All keys are EC P-256."""
+
+from __future__ import annotations
+
+import datetime
+import ipaddress
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from retape.errors import RetapeError
+
+if TYPE_CHECKING:
+    from retape.proxy.authority import Authority
+
+# Valid in both directions, for agents that are run with a shifted clock. Apple accepts 825 days in all.
+_LEAF_DAYS = 400
+_AUTHORITY_DAYS = 20 * 365
+
+
+def create_authority(authority: Authority) -> None:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = _name(f"Retape CA {os.urandom(4).hex()}")
+    certificate = (
+        _builder(name, name, key, _AUTHORITY_DAYS)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_usage(signs_certificates=True), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    draft = Path(tempfile.mkdtemp(dir=authority.folder.parent))
+    (draft / authority.key.name).touch(0o600)
+    (draft / authority.key.name).write_bytes(_key_pem(key))
+    (draft / authority.certificate.name).write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+    try:
+        draft.rename(authority.folder)
+    except OSError:
+        # Another first run got there first; its CA serves both.
+        shutil.rmtree(draft)
+        if not (authority.key.exists() and authority.certificate.exists()):
+            raise _broken(authority) from None
+
+
+def issue(authority: Authority, host: str) -> bytes:
+    """A key and certificate for `host`, in one PEM."""
+    try:
+        issuer = x509.load_pem_x509_certificate(authority.certificate.read_bytes())
+        issuer_key = serialization.load_pem_private_key(authority.key.read_bytes(), None)
+    except ValueError:
+        raise _broken(authority) from None
+    assert isinstance(issuer_key, ec.EllipticCurvePrivateKey)
+    try:
+        alternative: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        alternative = x509.DNSName(host)
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _builder(_name(host[:64]), issuer.subject, key, _LEAF_DAYS)
+        .add_extension(x509.SubjectAlternativeName([alternative]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(_usage(signs_certificates=False), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), False)
+        .sign(issuer_key, hashes.SHA256())
+    )
+    return _key_pem(key) + certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def _broken(authority: Authority) -> RetapeError:
+    return RetapeError(f"the CA in {authority.folder} is damaged. Remove that folder, and a new one is made.")
+
+
+def _name(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int
+) -> x509.CertificateBuilder:
+    now, span = datetime.datetime.now(datetime.UTC), datetime.timedelta(days)
+    return (
+        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - span)
+        .not_valid_after(now + span)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _usage(*, signs_certificates: bool) -> x509.KeyUsage:
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=signs_certificates,
+        crl_sign=signs_certificates,
+        encipher_only=False,
+        decipher_only=False,
+    )
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

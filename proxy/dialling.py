@@ -1,0 +1,155 @@
+"""Opening connections to live hosts. Replay never imports this module."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import contextlib
+import ipaddress
+import os
+import socket
+import ssl
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from retape.errors import SettingsError
+from retape.proxy.limits import HEAD_LIMIT
+from retape.proxy.link import Link
+from retape.proxy.route import Address
+from retape.store.events import DEFAULT_PORTS, Ending, Headers, Origin
+
+_NEXT_ADDRESS_DELAY = 0.25
+
+
+class Failure(Exception):
+    """A live call went wrong on the network. That is an event, not an error of Retape's."""
+
+    def __init__(self, ending: Ending, detail: str) -> None:
+        super().__init__(detail)
+        self.ending = ending
+
+
+class CorporateProxy(NamedTuple):
+    origin: Origin
+    credentials: Headers
+
+
+class Dialler:
+    def __init__(self, upstream_ca: str | None, environ: Mapping[str, str] = os.environ) -> None:
+        self._upstream_ca = upstream_ca
+        self._contexts: dict[tuple[str, ...], ssl.SSLContext] = {}
+        self._proxies = {scheme: _read_proxy(environ, scheme) for scheme in ("http", "https")}
+        listed = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
+        self._exempt = listed.replace(",", " ").lower().split()
+        self._trust_upstream_ca(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+
+    def proxy_for(self, scheme: str, address: Address) -> CorporateProxy | None:
+        return None if any(_covers(entry, address) for entry in self._exempt) else self._proxies[scheme]
+
+    async def open(self, origin: Origin, address: Address, protocols: tuple[str, ...] = ()) -> Link:
+        """A link on which to speak HTTP to `origin`. Plain HTTP/1 may end at the corporate proxy instead."""
+        proxy = self.proxy_for(origin.scheme, address)
+        link = await self.open_raw((proxy.origin.host, proxy.origin.port) if proxy else address)
+        try:
+            if proxy is not None and proxy.origin.scheme == "https":
+                await self.secure(link, proxy.origin.host)
+            if proxy is not None and (origin.scheme == "https" or "h2" in protocols):
+                await _open_tunnel(link, proxy, address)
+            if origin.scheme == "https":
+                await self.secure(link, origin.host, protocols)
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    async def open_raw(self, address: Address) -> Link:
+        loop = asyncio.get_running_loop()
+        try:
+            _, link = await loop.create_connection(
+                Link, *address, happy_eyeballs_delay=_NEXT_ADDRESS_DELAY, all_errors=True
+            )
+        except (socket.gaierror, UnicodeError) as error:
+            raise Failure(Ending.DNS, f"cannot resolve {address[0]}: {error}") from None
+        except (OSError, ExceptionGroup) as error:
+            errors = error.exceptions if isinstance(error, ExceptionGroup) else [error]
+            if any(isinstance(each, ConnectionRefusedError) for each in errors):
+                raise Failure(Ending.REFUSED, "connection refused") from None
+            raise Failure(Ending.UNREACHABLE, str(errors[0])) from None
+        return link
+
+    async def secure(self, link: Link, host: str, protocols: tuple[str, ...] = ()) -> None:
+        try:
+            await link.start_tls(self._context(protocols), host.rstrip("."))
+        except ssl.SSLCertVerificationError as error:
+            raise Failure(Ending.TLS, f"certificate verify failed: {error.verify_message}") from None
+        except OSError as error:
+            raise Failure(Ending.TLS, getattr(error, "reason", None) or str(error)) from None
+
+    def _context(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
+        if protocols not in self._contexts:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_default_certs()
+            if ssl.get_default_verify_paths().cafile is None:
+                import certifi
+
+                context.load_verify_locations(certifi.where())
+            self._trust_upstream_ca(context)
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            if protocols:
+                context.set_alpn_protocols(protocols)
+            self._contexts[protocols] = context
+        return self._contexts[protocols]
+
+    def _trust_upstream_ca(self, context: ssl.SSLContext) -> None:
+        try:
+            if self._upstream_ca is not None:
+                context.load_verify_locations(self._upstream_ca)
+        except OSError as error:
+            problem = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise SettingsError(
+                f"cannot use {self._upstream_ca} as the upstream CA: {problem}. Give a PEM file of certificates."
+            ) from None
+
+
+def _read_proxy(environ: Mapping[str, str], scheme: str) -> CorporateProxy | None:
+    names = (f"{scheme}_proxy", f"{scheme}_proxy".upper(), "all_proxy", "ALL_PROXY")
+    name = next((name for name in names if environ.get(name)), None)
+    if name is None:
+        return None
+    try:
+        url = urlsplit(environ[name] if "://" in environ[name] else f"http://{environ[name]}")
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError
+        origin = Origin(url.scheme, url.hostname, url.port or DEFAULT_PORTS[url.scheme])
+    except ValueError:
+        raise SettingsError(
+            f"{name} is not an http:// or https:// proxy URL. Correct it, or unset it."
+        ) from None
+    if url.username is None:
+        return CorporateProxy(origin, [])
+    basic = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
+    return CorporateProxy(origin, [("Proxy-Authorization", f"Basic {basic}")])
+
+
+def _covers(entry: str, address: Address) -> bool:
+    """Whether one entry of NO_PROXY covers `address`."""
+    host, port = address
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    name = entry.removesuffix(f":{port}").removeprefix("*.").lstrip(".").strip("[]")
+    return name in ("*", host) or host.endswith(f".{name}")
+
+
+async def _open_tunnel(link: Link, proxy: CorporateProxy, address: Address) -> None:
+    target = Origin("", *address).authority
+    headers = "".join(f"{name}: {value}\r\n" for name, value in [("Host", target), *proxy.credentials])
+    link.write(f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode())
+    reply = b""
+    while b"\r\n\r\n" not in reply and len(reply) < HEAD_LIMIT and (more := await link.inbox.read()):
+        reply += more
+    head, _, rest = reply.partition(b"\r\n\r\n")
+    status = head.partition(b"\r\n")[0].partition(b" ")[2].decode("latin-1")
+    if not status.startswith("2"):
+        raise Failure(Ending.UNREACHABLE, f"the proxy {proxy.origin.authority} answered '{status[:80]}'")
+    link.inbox.put_back(rest)

@@ -1,0 +1,171 @@
+"""Reading HTTP/1 with httptools. A request that it rejects goes, with its connection, to mitmproxy's parser."""
+
+from __future__ import annotations
+
+import httptools
+
+from retape.errors import RetapeError
+from retape.proxy.http1_exchange import (
+    CONTINUE,
+    Http1Exchange,
+    hang_up,
+    head_too_large,
+    not_http,
+    open_exchange,
+)
+from retape.proxy.limits import HEAD_LIMIT
+from retape.proxy.link import Link
+from retape.proxy.port import Port
+from retape.store.events import Headers
+
+
+class Http1Server:
+    """One request at a time: what follows a request stays in `_buffer` until it has been answered."""
+
+    def __init__(self, link: Link, port: Port) -> None:
+        self._link, self._port = link, port
+        self._buffer = b""
+        self._exchange: Http1Exchange | None = None
+        self._body_left = 0
+        self._chunks: httptools.HttpRequestParser | None = None
+        self._advancing = False
+        self._released = False
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        self._advance()
+
+    def peer_closed(self) -> None:
+        hang_up(self._exchange, self._link)
+
+    def answered(self, exchange: Http1Exchange) -> None:
+        if not exchange.inbox.exhausted:
+            exchange.inbox.close()
+            exchange.inbox.take()
+        self._advance()
+
+    def release(self) -> bytes:
+        self._released = True
+        return self._buffer
+
+    def _advance(self) -> None:
+        if self._advancing:
+            return
+        self._advancing = True
+        try:
+            while not self._released and self._step():
+                pass
+        except RetapeError as error:
+            self._released = True
+            self._port.refuse(self._link, error)
+        finally:
+            self._advancing = False
+
+    def _step(self) -> bool:
+        exchange = self._exchange
+        if exchange is None:
+            return bool(self._buffer) and self._read_head()
+        self._read_body(exchange)
+        if not exchange.ended or self._body_left or self._chunks:
+            if len(self._buffer) > HEAD_LIMIT:
+                self._link.throttle(True)
+            return False
+        self._exchange = None
+        if self._buffer:
+            self._link.throttle(False)
+        if not exchange.keep_alive:
+            self._released = True
+            self._link.close()
+        return True
+
+    def _read_head(self) -> bool:
+        size = self._buffer.find(b"\r\n\r\n", 0, HEAD_LIMIT) + 4
+        if size == 3:
+            if b"\n\n" in self._buffer[:HEAD_LIMIT]:
+                self._hand_over()
+            elif len(self._buffer) > HEAD_LIMIT:
+                raise head_too_large()
+            return False
+        head = _Head()
+        parser = httptools.HttpRequestParser(head)
+        upgrades = False
+        try:
+            parser.feed_data(self._buffer[:size])
+        except httptools.HttpParserUpgrade:
+            upgrades = True
+        except httptools.HttpParserError:
+            self._hand_over()
+            return False
+        method, target = parser.get_method().decode(), head.target.decode("latin-1")
+        exchange = open_exchange(self._link, self._port, method, target, head.headers)
+        if "transfer-encoding" not in exchange.fields:
+            self._body_left = int(exchange.fields.get("content-length", 0))
+        elif upgrades:
+            self._hand_over()
+            return False
+        else:
+            self._chunks, head.exchange = parser, exchange
+        self._buffer = self._buffer[size:]
+        self._exchange, exchange.server = exchange, self
+        exchange.keep_alive &= parser.should_keep_alive()
+        exchange.knows_chunks = parser.get_http_version() != "1.0"
+        self._read_body(exchange)
+        if "expect" in exchange.fields and not exchange.inbox.closed:
+            self._link.write(CONTINUE)
+        exchange.run(self._port.handle)
+        return True
+
+    def _read_body(self, exchange: Http1Exchange) -> None:
+        if self._chunks is not None:
+            data, self._buffer = self._buffer, b""
+            try:
+                self._chunks.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+                raise not_http(error) from None
+            if exchange.last_chunk_read:
+                self._chunks = None
+        elif exchange.is_websocket:
+            exchange.inbox.put(self._buffer)
+            self._buffer = b""
+        else:
+            data, self._buffer = self._buffer[: self._body_left], self._buffer[self._body_left :]
+            self._body_left -= len(data)
+            exchange.inbox.put(data)
+            if not self._body_left:
+                exchange.inbox.close()
+
+    def _hand_over(self) -> None:
+        from retape.proxy.layer_servers import LayerHttp1Server
+
+        self._link.detach(self.release())
+        self._link.attach(LayerHttp1Server(self._link, self._port))
+
+
+class _Head:
+    """httptools' callbacks for one request."""
+
+    exchange: Http1Exchange | None = None
+    """Set for a chunked body, which the parser goes on to read."""
+
+    def __init__(self) -> None:
+        self.target = b""
+        self.headers: Headers = []
+
+    def on_url(self, target: bytes) -> None:
+        self.target += target
+        if self.exchange is not None:
+            # A pipelined request has gone into the parser. Closing tells the client to send it again.
+            self.exchange.keep_alive = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.exchange is None:
+            self.headers.append((name.decode("latin-1"), value.rstrip().decode("latin-1")))
+
+    def on_body(self, data: bytes) -> None:
+        if self.exchange is not None:
+            self.exchange.inbox.put(data)
+
+    def on_message_complete(self) -> None:
+        if self.exchange is not None:
+            self.exchange.inbox.close()
+            self.exchange.last_chunk_read = True

@@ -1,0 +1,31 @@
+"""The answer to a request that Retape will not serve.
+
+Its form is the one that the OpenAI, Anthropic, Google, boto3, LiteLLM and MCP clients neither
+retry nor reword. The message must hold no prompt text: LiteLLM classifies errors by their words.
+"""
+
+import json
+from urllib.parse import quote
+
+from retape.proxy.exchange import Exchange
+
+_GRPC_FAILED_PRECONDITION = "9"
+
+
+def refuse(exchange: Exchange, message: str) -> None:
+    if exchange.is_grpc:
+        status = [
+            ("grpc-status", _GRPC_FAILED_PRECONDITION),
+            ("grpc-message", quote(message, safe=" :,.()'")),
+        ]
+        exchange.start(200, "", [("content-type", "application/grpc"), *status], None)
+        exchange.end()
+        return
+    error = {"type": "retape_miss", "code": -32000, "message": message, "status": "FAILED_PRECONDITION"}
+    body = {"type": "error", "jsonrpc": "2.0", "id": None, "message": message, "error": error}
+    headers = [
+        ("content-type", "application/json"),
+        ("x-should-retry", "false"),
+        ("x-amzn-errortype", "RetapeMiss"),
+    ]
+    exchange.answer(400, headers, json.dumps(body).encode(), "Retape miss")

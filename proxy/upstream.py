@@ -1,0 +1,231 @@
+"""Live calls, on mitmproxy's HTTP/1 and HTTP/2 client layers."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+
+from mitmproxy import http
+from mitmproxy.proxy.layers.http import _events as http_events
+from mitmproxy.proxy.layers.http._base import HttpEvent
+from mitmproxy.proxy.layers.http._http2 import Http2Client
+
+from retape.proxy.dialling import Dialler, Failure
+from retape.proxy.exchange import HOP_BY_HOP, Exchange, text_headers, wire_headers
+from retape.proxy.http1_client import Http1Client
+from retape.proxy.inbox import Inbox, Signal
+from retape.proxy.layers import LayerDriver
+from retape.proxy.link import Link
+from retape.proxy.route import Address
+from retape.store.events import Ending, Headers, Origin, Response, without
+
+_IDLE_SECONDS = 4.0
+"""Many servers drop an idle connection after five, and a request sent at that moment is lost."""
+
+_CALLS_PER_CONNECTION = 900
+"""The HTTP/2 layer drops open streams on a GOAWAY, which nginx sends after 1,000 requests."""
+
+
+class Call:
+    """One live request. What comes back waits in `inbox`; when that closes, `failure` says if all was well."""
+
+    def __init__(self, connection: _Connection, stream_id: int) -> None:
+        self._connection, self._stream_id = connection, stream_id
+        self.inbox = Inbox(lambda stop: connection.throttle(self._wire_id, stop))
+        self.response: Response | None = None
+        self.failure: Failure | None = None
+        self.sent_all = False
+        self._answered = Signal()
+
+    @property
+    def _wire_id(self) -> int:
+        client = self._connection.layer
+        return client.our_stream_id.get(self._stream_id, 0) if isinstance(client, Http2Client) else 0
+
+    @property
+    def upgraded(self) -> bool:
+        return self.response is not None and self.response.status == 101
+
+    async def send(self, data: bytes) -> None:
+        if self.upgraded:
+            self._connection.link.write(data)
+        elif not self.inbox.closed:
+            self._connection.send(http_events.RequestData(self._stream_id, data))
+        await self._connection.drain(self._wire_id)
+
+    def finish(self) -> None:
+        if not self.inbox.closed and not self.sent_all:
+            self.sent_all = True
+            self._connection.send(http_events.RequestEndOfMessage(self._stream_id))
+
+    async def head(self) -> Response:
+        """Raises Failure if none comes."""
+        while self.response is None:
+            if self.inbox.closed:
+                raise self.failure or Failure(Ending.CUT, "no answer came")
+            await self._answered.wait()
+        return self.response
+
+    def close(self) -> None:
+        """Give the connection back, or break it off if the call is not over."""
+        whole = self.sent_all and self.inbox.closed and not self.upgraded
+        self.inbox.close()
+        self.inbox.take()
+        self._connection.release(self._stream_id, whole)
+
+    def receive(self, event: HttpEvent) -> None:
+        client = self._connection.layer
+        match event:
+            case http_events.ResponseHeaders(response=head):
+                reason = head.data.reason.decode("latin-1")
+                self.response = Response(head.status_code, text_headers(head.headers.fields), reason=reason)
+            case http_events.ResponseData():
+                self.inbox.put(event.data)
+            case http_events.ResponseTrailers() if self.response:
+                self.response.trailers = text_headers(event.trailers.fields)
+            case http_events.ResponseEndOfMessage() if self.response and not self.upgraded:
+                if isinstance(client, Http1Client):
+                    self.response.trailers = text_headers(client.trailers)
+                if not self._connection.link.was_reset:
+                    self.inbox.close()
+            case http_events.ResponseProtocolError():
+                self.fail(event.message)
+        self._answered.wake()
+
+    def fail(self, detail: str) -> None:
+        if not self.inbox.closed:
+            # An HTTP/2 stream that fails on a connection that lives on was reset by the origin.
+            reset = self._connection.link.was_reset or (self._connection.h2 and self._connection.is_open)
+            self.failure = (
+                Failure(Ending.RESET, "reset by the origin") if reset else Failure(Ending.CUT, detail)
+            )
+            self.inbox.close()
+            self._answered.wake()
+
+
+class _Connection(LayerDriver):
+    declined_http2 = False
+
+    def __init__(self, link: Link, http2: bool, pool: list[_Connection]) -> None:
+        self._calls: dict[int, Call] = {}
+        self._used = 0
+        self._pool = pool
+        self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, link.close)
+        super().__init__(link, Http2Client if http2 else Http1Client)
+        pool.append(self)
+        link.attach(self)
+
+    @property
+    def has_room(self) -> bool:
+        room = 1
+        if isinstance(self.layer, Http2Client):
+            room = (
+                self.layer.provisional_max_concurrency
+                or self.layer.h2_conn.remote_settings.max_concurrent_streams
+            )
+        usable = self.is_open and not self.link.transport.is_closing() and self._used < _CALLS_PER_CONNECTION
+        return usable and len(self._calls) < room
+
+    def call(self, request: http.Request, *, has_body: bool) -> Call:
+        self._expiry.cancel()
+        self._used += 1
+        self._calls[self._used] = call = Call(self, self._used)
+        self.send(http_events.RequestHeaders(self._used, request, not has_body))
+        if not has_body:
+            call.finish()
+        return call
+
+    def release(self, stream_id: int, whole: bool) -> None:
+        if self._calls.pop(stream_id, None) is None:
+            return
+        if not whole and self.is_open:
+            self.send(http_events.RequestProtocolError(stream_id, "", http_events.ErrorCode.CANCEL))
+        if not self._calls and self.is_open:
+            self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.link.close)
+
+    def receive(self, event: HttpEvent) -> None:
+        if call := self._calls.get(event.stream_id):
+            call.receive(event)
+
+    def peer_closed(self) -> None:
+        super().peer_closed()
+        self._expiry.cancel()
+        self._pool.remove(self)
+        self.broken(ConnectionError("the origin closed the connection"))
+        self.link.close()
+
+    def broken(self, error: Exception) -> None:
+        for call in self._calls.values():
+            call.fail(str(error))
+
+
+class Upstream:
+    """A run's connections to live hosts."""
+
+    def __init__(self, dialler: Dialler) -> None:
+        self._dialler = dialler
+        self._pools: dict[tuple[Origin, Address, bool], list[_Connection]] = {}
+
+    async def speaks_http2(self, origin: Origin, address: Address) -> bool:
+        try:
+            return (await self._connection(origin, address, http2=True)).h2 is not None
+        except Failure:
+            return False  # the request will fail in the same way, and that is what gets recorded
+
+    async def call(self, exchange: Exchange) -> Call:
+        """Send the head of the client's request, in the client's HTTP version if the origin has it."""
+        origin, target = exchange.origin, exchange.target
+        connection = await self._connection(origin, exchange.address, http2=exchange.protocol == "h2")
+        has_body = not exchange.is_websocket and (bool(exchange.inbox) or not exchange.inbox.closed)
+        headers = _forwarded_headers(exchange, has_body=has_body, http2=connection.h2 is not None)
+        if (
+            origin.scheme == "http"
+            and not connection.h2
+            and (proxy := self._dialler.proxy_for("http", exchange.address))
+        ):
+            target, headers = f"{origin}{target}", headers + proxy.credentials
+        request = http.Request(
+            host=origin.host,
+            port=origin.port,
+            method=exchange.method.encode("latin-1"),
+            scheme=origin.scheme.encode(),
+            authority=b"",
+            path=target.encode("latin-1"),
+            http_version=b"HTTP/1.1",
+            headers=http.Headers(wire_headers(headers)),
+            content=None,
+            trailers=None,
+            timestamp_start=0,
+            timestamp_end=None,
+        )
+        return connection.call(request, has_body=has_body)
+
+    def close(self) -> None:
+        for connection in itertools.chain.from_iterable(self._pools.values()):
+            connection.link.close()
+
+    async def _connection(self, origin: Origin, address: Address, *, http2: bool) -> _Connection:
+        for version in (True, False) if http2 and origin.scheme == "https" else (http2,):
+            for connection in self._pools.get((origin, address, version), ()):
+                # An HTTP/1 connection serves an HTTP/2 client only if the origin had the choice.
+                if connection.has_room and (version == http2 or connection.declined_http2):
+                    return connection
+        link = await self._dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",))
+        chosen = link.protocol == "h2" if origin.scheme == "https" else http2
+        connection = _Connection(link, chosen, self._pools.setdefault((origin, address, chosen), []))
+        connection.declined_http2 = http2
+        return connection
+
+
+def _forwarded_headers(exchange: Exchange, *, has_body: bool, http2: bool) -> Headers:
+    # Without the extension, WebSocket messages stay uncompressed, so secrets in them can be found.
+    headers = without(exchange.headers, *HOP_BY_HOP, "expect", "sec-websocket-extensions")
+    if "host" not in exchange.fields:
+        headers.insert(0, ("Host", exchange.origin.authority))
+    if exchange.is_websocket:
+        headers += [("Connection", "Upgrade"), ("Upgrade", "websocket")]
+    elif http2 and "te" in exchange.fields:
+        headers.append(("te", "trailers"))
+    elif not http2 and has_body and "content-length" not in exchange.fields:
+        headers.append(("Transfer-Encoding", "chunked"))
+    return headers
