@@ -35,9 +35,13 @@ ENDPOINTS = (
     Endpoint(r"/responses/input_tokens", "openai.responses.input_tokens", "openai_responses", ("model",)),
     Endpoint(r"/responses/resp_[\w-]+", "openai.responses.retrieve", "openai_responses", method="GET"),
     Endpoint(r"/responses/resp_[\w-]+/cancel", "openai.responses.cancel", "openai_responses"),
-    Endpoint(r"/(?:multimodal|contextualized)?embeddings", "openai.embeddings", "tasks", ("model", "input|inputs")),
+    Endpoint(
+        r"/(?:multimodal|contextualized)?embeddings", "openai.embeddings", "tasks", ("model", "input|inputs")
+    ),
     Endpoint(r"/moderations", "openai.moderations", "tasks", ("model", "input")),
-    Endpoint(r"/images/(?:generations|edits|variations)", "openai.images", "tasks", ("model", "prompt|image")),
+    Endpoint(
+        r"/images/(?:generations|edits|variations)", "openai.images", "tasks", ("model", "prompt|image")
+    ),
     Endpoint(r"/audio/speech", "openai.speech", "tasks", ("model", "input")),
     Endpoint(r"/audio/(?:transcriptions|translations)", "openai.transcriptions", "tasks", ("model", "file")),
     Endpoint(r"/realtime", "openai.realtime", "openai_realtime", ("model|deployment",), "GET"),
@@ -69,7 +73,7 @@ ENDPOINTS = (
     Endpoint(r"/api/chat", "ollama.chat", "ollama", ("model", "messages")),
     Endpoint(r"/api/generate", "ollama.generate", "ollama", ("model", "prompt")),
     Endpoint(r"/api/embed(?:dings)?", "ollama.embed", "tasks", ("model", "input|prompt")),
-)  # fmt: skip
+)
 
 _PROVIDERS = {
     "api.openai.com": "openai",

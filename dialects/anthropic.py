@@ -1,0 +1,117 @@
+"""Anthropic's Messages API, also as Vertex and Bedrock carry it."""
+
+from typing import Any
+
+from retape.dialects.loose import Object, compact, count, dig, obj, objects, string
+from retape.dialects.parameters import sampling
+from retape.dialects.turn import (
+    Attachment,
+    ChatMessage,
+    Part,
+    Prompt,
+    Reply,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+    result_content,
+    texts,
+)
+
+_AGENT_RUNS = ("custom", "bash_2", "text_editor_2", "computer_", "memory_")
+_DELTA_FIELDS = ("text", "thinking", "partial_json", "content")
+
+
+def read_prompt(body: Object) -> Prompt:
+    messages = [
+        ChatMessage(string(message, "role") or "user", _parts(message.get("content")))
+        for message in objects(body, "messages")
+    ]
+    tools = [_tool(tool) for tool in objects(body, "tools")]
+    tools += [Tool(f"mcp {string(server, 'name')}", remote=True) for server in objects(body, "mcp_servers")]
+    return Prompt.of(result_content(_parts(body.get("system"))), messages, tools, sampling(body))
+
+
+def _tool(tool: Object) -> Tool:
+    type_ = string(tool, "type") or "custom"
+    remote = not type_.startswith(_AGENT_RUNS)
+    return Tool(string(tool, "name") or type_, string(tool, "description"), tool.get("input_schema"), remote)
+
+
+def _parts(content: Any) -> list[Part]:
+    return texts(content) if isinstance(content, str) else [_part(block) for block in objects(content)]
+
+
+def _part(block: Object) -> Part:
+    match type_ := string(block, "type") or "text":
+        case "text":
+            return Text(string(block, "text"))
+        case "thinking" | "redacted_thinking":
+            return Thinking(string(block, "thinking"))
+        case "compaction":
+            return Thinking(string(block, "content"))
+        case "tool_result" | "mcp_tool_result":
+            content = result_content(_parts(block.get("content")))
+            return ToolResult(string(block, "tool_use_id"), content, is_error=block.get("is_error") is True)
+        case _ if type_.endswith("tool_use"):
+            arguments = block.get("partial_json") or block.get("input")
+            return ToolCall.spelled(
+                string(block, "id"), string(block, "name"), arguments, type_ != "tool_use"
+            )
+        case _ if type_.endswith("_tool_result"):
+            found = block.get("content")
+            if isinstance(found, list):
+                found = [
+                    {key: item[key] for key in item if key != "encrypted_content"} for item in objects(found)
+                ]
+            return ToolResult(string(block, "tool_use_id"), found, is_error=bool(dig(found, "error_code")))
+        case _:
+            source = obj(block, "source") or block
+            references = (string(source, key) for key in ("url", "file_id", "data", "tool_name"))
+            return Attachment.of(type_, next(filter(None, references), "") or compact(source))
+
+
+def read_reply(body: Object) -> Reply:
+    counted = f"{count(body, 'input_tokens'):,} tokens counted" if "input_tokens" in body else ""
+    return Reply(
+        _parts(body.get("content")),
+        string(body, "stop_reason"),
+        _usage(obj(body, "usage")),
+        string(body, "model"),
+        string(body, "id"),
+        summary=counted,
+    )
+
+
+def _usage(usage: Object) -> Usage | None:
+    # A compaction is billed, but left out of the top-level counts.
+    passes = [usage, *(found for found in objects(usage, "iterations") if found.get("type") == "compaction")]
+    fresh, read, written, output = (
+        sum(count(found, f"{name}_tokens") for found in passes)
+        for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    reasoning = count(usage, "output_tokens_details", "thinking_tokens")
+    return Usage(fresh + read + written, output, read, written, reasoning) if usage else None
+
+
+def join_stream(events: list[Object]) -> Object:
+    body: Object = {}
+    blocks: dict[int, Object] = {}
+    for event in events:
+        at, delta = count(event, "index"), obj(event, "delta")
+        match event.get("type"):
+            case "message_start":
+                body = dict(obj(event, "message"))
+            case "content_block_start":
+                blocks[at] = dict(obj(event, "content_block"))
+            case "content_block_delta":
+                block = blocks.setdefault(at, {})
+                block |= {
+                    key: string(block, key) + string(delta, key) for key in _DELTA_FIELDS if key in delta
+                }
+            case "message_delta":
+                counts = {key: value for key, value in obj(event, "usage").items() if value is not None}
+                body |= delta | {"usage": obj(body, "usage") | counts}
+    return body | {"content": objects(body, "content") + [blocks[at] for at in sorted(blocks)]}

@@ -1,0 +1,35 @@
+"""Ollama's own chat and generate APIs."""
+
+from retape.dialects import openai_chat
+from retape.dialects.loose import Object, array, count, obj, objects, string
+from retape.dialects.parameters import sampling
+from retape.dialects.turn import Prompt, Reply, Usage
+
+
+def read_prompt(body: Object) -> Prompt:
+    said = objects(body, "messages") or [{"content": body.get("prompt"), "images": body.get("images")}]
+    messages = [openai_chat.read_message(_with_image_blocks(message)) for message in said]
+    tools = [openai_chat.read_tool(tool) for tool in objects(body, "tools")]
+    return Prompt.of(string(body, "system"), messages, tools, sampling(body, obj(body, "options")))
+
+
+def _with_image_blocks(message: Object) -> Object:
+    return message | {"images": [{"type": "image", "data": data} for data in array(message, "images")]}
+
+
+def _message(body: Object) -> Object:
+    return obj(body, "message") or {"content": body.get("response"), "thinking": body.get("thinking")}
+
+
+def read_reply(body: Object) -> Reply:
+    usage = (
+        Usage(count(body, "prompt_eval_count"), count(body, "eval_count")) if "eval_count" in body else None
+    )
+    parts = openai_chat.message_parts(_message(body))
+    return Reply(parts, string(body, "done_reason"), usage, string(body, "model"))
+
+
+def join_stream(events: list[Object]) -> Object:
+    deltas = [_message(event) for event in events]
+    calls = [call for delta in deltas for call in objects(delta, "tool_calls")]
+    return obj(events, -1) | {"message": openai_chat.join_deltas(deltas) | {"tool_calls": calls}}

@@ -1,0 +1,159 @@
+"""OpenAI's Responses API."""
+
+from retape.dialects.loose import Object, count, obj, objects, string
+from retape.dialects.openai_chat import content_parts, read_usage
+from retape.dialects.parameters import sampling
+from retape.dialects.turn import (
+    Attachment,
+    ChatMessage,
+    Part,
+    Prompt,
+    Reply,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolResult,
+    result_content,
+    texts,
+)
+
+_AGENT_RUNS = (
+    "function",
+    "custom",
+    "computer",
+    "computer_use_preview",
+    "local_shell",
+    "shell",
+    "apply_patch",
+)
+_BOOKKEEPING = ("id", "call_id", "type", "status", "execution", "container_id", "pending_safety_checks")
+_OUTCOMES = ("output", "outputs", "result", "results", "error")
+
+
+def read_prompt(body: Object) -> Prompt:
+    items = objects(body, "input")
+    messages = read_items(items) or [
+        ChatMessage("user", parts) for parts in [texts(string(body, "input"))] if parts
+    ]
+    added = [item for item in items if item.get("type") == "additional_tools"]
+    tools = [tool for holder in (body, *added) for tool in read_tools(holder)]
+    prompt = Prompt.of(string(body, "instructions"), messages, tools, sampling(body))
+    prompt.continues = bool(body.get("previous_response_id") or body.get("conversation"))
+    return prompt
+
+
+def read_tools(holder: Object) -> list[Tool]:
+    tools = []
+    for tool in objects(holder, "tools"):
+        type_ = string(tool, "type") or "function"
+        if type_ == "namespace":
+            tools += read_tools(tool)
+        else:
+            name = string(tool, "name") or f"{type_} {string(tool, 'server_label')}".strip()
+            tools.append(
+                Tool(name, string(tool, "description"), tool.get("parameters"), _is_remote(type_, tool))
+            )
+    return tools
+
+
+def _is_remote(type_: str, fields: Object) -> bool:
+    if string(fields, "environment", "type").startswith("container"):
+        return True
+    return type_ not in _AGENT_RUNS and fields.get("execution") != "client"
+
+
+def read_items(items: list[Object]) -> list[ChatMessage]:
+    """Neighbouring items of the assistant are one message, as they were one reply."""
+    messages: list[ChatMessage] = []
+    for item in items:
+        role, parts = _role(item), _parts(item)
+        if role == "assistant" and messages and messages[-1].role == role:
+            messages[-1].parts.extend(parts)
+        elif parts:
+            messages.append(ChatMessage(role, parts))
+    return messages
+
+
+def _role(item: Object) -> str:
+    if string(item, "type").endswith(("_output", "_response")):
+        return "assistant" if item.get("execution") == "server" else "tool"
+    role = string(item, "role") or "assistant"
+    return "system" if role == "developer" else role
+
+
+def _parts(item: Object) -> list[Part]:
+    type_ = string(item, "type") or "message"
+    id_ = string(item, "call_id") or string(item, "id")
+    match type_:
+        case "message":
+            return content_parts(item.get("content"))
+        case "reasoning":
+            blocks = objects(item, "summary") or objects(item, "content")
+            return [Thinking("\n\n".join(string(block, "text") for block in blocks))]
+        case "function_call":
+            return [ToolCall.spelled(id_, string(item, "name"), item.get("arguments"))]
+        case "custom_tool_call":
+            return [ToolCall(id_, string(item, "name"), item.get("input"))]
+        case "mcp_approval_request":
+            return [ToolCall.spelled(id_, string(item, "name"), item.get("arguments"))]
+        case "mcp_approval_response":
+            return [ToolResult(string(item, "approval_request_id"), {"approve": item.get("approve")})]
+        case "image_generation_call":
+            call = ToolCall(id_, "image_generation", {"prompt": item.get("revised_prompt")}, remote=True)
+            return [call, Attachment.of("image", string(item, "result"))]
+        case "additional_tools":
+            return []
+        case _ if type_.endswith("_call"):
+            return _built_in_call(type_.removesuffix("_call"), id_, item)
+        case _ if type_.endswith("_output"):
+            output = content_parts(item.get("output")) or [
+                Attachment("tool", tool.name) for tool in read_tools(item)
+            ]
+            return [ToolResult(string(item, "call_id"), result_content(output))]
+        case _:
+            return [Attachment(type_, string(item, "server_label") or id_)]
+
+
+def _built_in_call(type_: str, id_: str, item: Object) -> list[Part]:
+    fields = {key: value for key, value in item.items() if key not in _BOOKKEEPING + _OUTCOMES}
+    action = {key: value for key, value in obj(item, "action").items() if key != "sources"}
+    arguments = item.get("arguments", action or fields)
+    parts: list[Part] = [
+        ToolCall.spelled(id_, string(item, "name") or type_, arguments, _is_remote(type_, item))
+    ]
+    if outcome := next(filter(None, map(item.get, _OUTCOMES)), None) or objects(item, "action", "sources"):
+        parts.append(ToolResult(id_, outcome, is_error=bool(item.get("error"))))
+    return parts
+
+
+def read_reply(body: Object) -> Reply:
+    # A compaction hands the user's messages back among its output.
+    items = [item for item in objects(body, "output") if item.get("role") in (None, "assistant")]
+    return Reply(
+        [part for item in items for part in _parts(item)],
+        string(body, "incomplete_details", "reason") or string(body, "status"),
+        read_usage(obj(body, "usage")),
+        string(body, "model"),
+        string(body, "id"),
+    )
+
+
+def join_stream(events: list[Object]) -> Object:
+    """The last snapshot. Its output is rebuilt from the items if the stream stopped before it was whole."""
+    body: Object = {}
+    items: dict[int, Object] = {}
+    deltas: dict[int, list[str]] = {}
+    for event in events:
+        type_, at = string(event, "type"), count(event, "output_index")
+        body = obj(event, "response") or body
+        if type_.startswith("response.output_item."):
+            items[at] = obj(event, "item")
+            deltas.pop(at, None)
+        elif type_ in ("response.output_text.delta", "response.function_call_arguments.delta"):
+            deltas.setdefault(at, []).append(string(event, "delta"))
+    for at, pieces in deltas.items():
+        item = items.get(at, {})
+        items[at] = item | {
+            "arguments" if item.get("type") == "function_call" else "content": "".join(pieces)
+        }
+    return body | {"output": body.get("output") or [items[at] for at in sorted(items)]}

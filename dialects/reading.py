@@ -1,0 +1,134 @@
+"""Reading a model event as turns. Whatever the bytes are, nothing here raises: what is unreadable is empty."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Iterator
+from typing import Any, Protocol, cast
+
+from retape.dialects.endpoints import Endpoint, provider_at
+from retape.dialects.identify import model_asked, model_endpoint
+from retape.dialects.loose import Object, compact, dig, obj, objects, parse, parse_body, string
+from retape.dialects.streams import stream_objects
+from retape.dialects.turn import Prompt, Reply, Turn, Usage
+from retape.store.events import Event, Kind, Message, Request, Response, header, media_type
+
+_CONVERSATIONS = ("openai_realtime", "gemini_live")
+_ACTS_UNASKED = re.compile(r"compound|sonar|search-(?:preview|api)|deep-research|:online$")
+"""Models that search or run code with no tool in the request."""
+
+
+class Dialect(Protocol):
+    """What the file of an API family defines."""
+
+    def read_prompt(self, body: Object) -> Prompt: ...
+
+    def read_reply(self, body: Object) -> Reply: ...
+
+    def join_stream(self, events: list[Object]) -> Object:
+        """The body that would have come had the answer not been streamed."""
+
+
+class ConversationDialect(Protocol):
+    def read_conversation(self, messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]: ...
+
+
+def read_turns(event: Event) -> list[Turn]:
+    """One turn for a call of a model, several for a realtime conversation, none for anything else."""
+    endpoint = model_endpoint(event.request) if event.kind is Kind.MODEL else None
+    if endpoint is None:
+        return []
+    if endpoint.dialect in _CONVERSATIONS and event.messages:
+        return _conversation(endpoint, event.request, event.messages)
+    return [_turn(endpoint, event.request, event.response)]
+
+
+def read_turn(request: Request, response: Response | None = None) -> Turn | None:
+    """None if the request is not to a model endpoint."""
+    endpoint = model_endpoint(request)
+    return endpoint and _turn(endpoint, request, response)
+
+
+def remote_tools(request: Request) -> list[str]:
+    """The tools that the provider itself may run for this request: web search, MCP connectors, code."""
+    turn = read_turn(request)
+    if turn is None:
+        return []
+    names = [tool.name for tool in turn.prompt.tools if tool.remote]
+    if turn.model and _ACTS_UNASKED.search(turn.model):
+        names.append(f"those built into {turn.model}")
+    if agent := string(parse_body(request.body), "agent_id"):
+        names.append(f"those of the hosted agent {agent}")
+    return names
+
+
+def asks_for_remote_tools(request: Request) -> bool:
+    return bool(remote_tools(request))
+
+
+def error_message(body: Any) -> str:
+    """What an API's error document says, or "" if `body` is none."""
+    error = dig(body, "error") or dig(body, 0, "error")
+    if error or dig(body, "type") == "error":
+        return string(error) or string(error, "message") or string(body, "message") or compact(error)
+    return ""
+
+
+def _module(endpoint: Endpoint) -> object:
+    return importlib.import_module(f"retape.dialects.{endpoint.dialect}")
+
+
+def _turn(endpoint: Endpoint, request: Request, response: Response | None) -> Turn:
+    provider = provider_at(request.origin.host) or ("ollama" if endpoint.dialect == "ollama" else None)
+    turn = Turn(endpoint.operation, provider, model_asked(request), Prompt(), Reply())
+    dialect = cast(
+        Dialect,
+        _module(endpoint._replace(dialect="tasks") if endpoint.dialect in _CONVERSATIONS else endpoint),
+    )
+    turn.prompt = dialect.read_prompt(obj(parse_body(request.body)))
+    if response is not None and not response.body.is_large:
+        turn.reply, turn.streamed = _reply(dialect, response)
+    return turn
+
+
+def _reply(dialect: Dialect, response: Response) -> tuple[Reply, bool]:
+    data = response.body.read()
+    body = parse(data)
+    if response.status >= 400:
+        said = error_message(body) or string(body, "message") or string(body, "detail")
+        return Reply(error=said or data[:500].decode(errors="replace") or f"status {response.status}"), False
+    # Gemini streams one JSON array unless it is asked for server-sent events.
+    events = objects(body) if isinstance(body, list) else None
+    if body is None:
+        events = stream_objects(data, media_type(response.headers))
+    whole = obj(body) if events is None else dialect.join_stream(events)
+    reply = dialect.read_reply(whole)
+    reply.error = next(filter(None, map(error_message, [whole, *(events or ())])), "")
+    reply.usage = reply.usage or _bedrock_usage(response, events or [])
+    if body is None and events is None and data:
+        reply.summary = f"{len(data):,} bytes of {media_type(response.headers) or 'data'}"
+    return reply, events is not None
+
+
+def _bedrock_usage(response: Response, events: list[Object]) -> Usage | None:
+    """InvokeModel counts tokens outside the model's own answer."""
+    metrics = obj(events, -1, "amazon-bedrock-invocationMetrics")
+    counts = [
+        str(
+            metrics.get(f"{side}TokenCount") or header(response.headers, f"x-amzn-bedrock-{side}-token-count")
+        )
+        for side in ("input", "output")
+    ]
+    fed, made = (int(text) if re.fullmatch("[0-9]{1,15}", text) else 0 for text in counts)
+    return Usage(fed, made) if fed or made else None
+
+
+def _conversation(endpoint: Endpoint, request: Request, messages: list[Message]) -> list[Turn]:
+    said = [fields for message in messages if (fields := obj(parse(message.data)))]
+    provider, model = provider_at(request.origin.host), model_asked(request)
+    turns = []
+    for prompt, reply in cast(ConversationDialect, _module(endpoint)).read_conversation(said):
+        prompt.continues = True
+        turns.append(Turn(endpoint.operation, provider, model or reply.revision or None, prompt, reply, True))
+    return turns
