@@ -18,6 +18,7 @@ from retape.dialects.turn import (
     Usage,
     result_content,
     texts,
+    tokens_counted,
 )
 
 _AGENT_RUNS = ("custom", "bash_2", "text_editor_2", "computer_", "memory_")
@@ -74,14 +75,13 @@ def _part(block: Object) -> Part:
 
 
 def read_reply(body: Object) -> Reply:
-    counted = f"{count(body, 'input_tokens'):,} tokens counted" if "input_tokens" in body else ""
     return Reply(
         _parts(body.get("content")),
         string(body, "stop_reason"),
         _usage(obj(body, "usage")),
         string(body, "model"),
         string(body, "id"),
-        summary=counted,
+        summary=tokens_counted(body.get("input_tokens")),
     )
 
 

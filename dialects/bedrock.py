@@ -15,6 +15,7 @@ from retape.dialects.turn import (
     ToolResult,
     Usage,
     result_content,
+    tokens_counted,
 )
 
 
@@ -73,7 +74,7 @@ def read_reply(body: Object) -> Reply:
         string(body, "stopReason"),
         total if usage else None,
         string(body, "trace", "promptRouter", "invokedModelId"),
-        summary=f"{count(body, 'inputTokens'):,} tokens counted" if "inputTokens" in body else "",
+        summary=tokens_counted(body.get("inputTokens")),
     )
 
 

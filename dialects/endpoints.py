@@ -65,6 +65,7 @@ ENDPOINTS = (
     Endpoint(_BEDROCK + r"invoke(?:-with-response-stream)?", "bedrock.invoke", "bedrock_invoke"),
     Endpoint(_BEDROCK + r"count-tokens", "bedrock.count_tokens", "bedrock"),
     Endpoint(r"/model/(?P<model>[^/]+)/converse(?:-stream)?", "bedrock.converse", "bedrock", ("messages",)),
+    Endpoint(r"/model/(?P<model>[^/]+)/count-tokens", "bedrock.count_tokens", "bedrock", ("input",)),
     Endpoint(r"/v2/chat", "cohere.chat", "cohere", ("model", "messages")),
     Endpoint(r"/v1/chat", "cohere.chat", "cohere_v1", ("model", "message")),
     Endpoint(r"/v[12]/embed", "cohere.embed", "tasks", ("model", "texts|images|inputs")),

@@ -17,6 +17,7 @@ from retape.dialects.turn import (
     ToolResult,
     Usage,
     result_content,
+    tokens_counted,
 )
 
 _ROLES = {"model": "assistant", "function": "tool", "": "user"}
@@ -104,7 +105,7 @@ def read_reply(body: Object) -> Reply:
         read_usage(obj(body, "usageMetadata")),
         string(body, "modelVersion"),
         string(body, "responseId"),
-        summary=f"{count(body, 'totalTokens'):,} tokens counted" if "totalTokens" in body else "",
+        summary=tokens_counted(body.get("totalTokens")),
     )
 
 

@@ -15,6 +15,7 @@ from retape.dialects.turn import (
     ToolResult,
     result_content,
     texts,
+    tokens_counted,
 )
 
 _AGENT_RUNS = (
@@ -135,6 +136,7 @@ def read_reply(body: Object) -> Reply:
         read_usage(obj(body, "usage")),
         string(body, "model"),
         string(body, "id"),
+        summary=tokens_counted(body.get("input_tokens")),
     )
 
 

@@ -1,4 +1,4 @@
-"""Reading a model event as turns. Whatever the bytes are, nothing here raises: what is unreadable is empty."""
+"""Reading a model event as turns. Whatever the bytes are, nothing raises: the unreadable is empty."""
 
 from __future__ import annotations
 

@@ -159,6 +159,11 @@ def texts(text: str) -> list[Part]:
     return [Text(text)] if text else []
 
 
+def tokens_counted(number: object) -> str:
+    """The summary of an answer that only counts a prompt's tokens."""
+    return f"{number:,} tokens counted" if isinstance(number, int) else ""
+
+
 def result_content(parts: list[Part]) -> str:
     """A result that came as blocks, as one text."""
     return "\n".join(
