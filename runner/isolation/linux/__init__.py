@@ -1,0 +1,1 @@
+"""Namespaces, netlink and /proc. Only `isolation.system` imports this folder, and only on Linux."""

@@ -1,0 +1,155 @@
+"""A command on Linux, as Retape sees it: through its keeper."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import warnings
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from retape.errors import RetapeError
+from retape.runner.isolation.addresses import CATCHER_V4, CATCHER_V6
+from retape.runner.isolation.linux import keeper, namespace, netlink, tree
+from retape.runner.isolation.linux.listeners import Listening, listeners
+from retape.runner.isolation.process import Command, NoIsolation
+from retape.runner.isolation.watching import Descendants
+
+if TYPE_CHECKING:
+    from retape.proxy.addon import Addon
+    from retape.runner.isolation.loopback import Loopback
+    from retape.runner.isolation.names import Names
+
+
+class KeptProcess:
+    def __init__(self, command: Command, folder: Path, *, isolated: bool) -> None:
+        self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._supply, supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._sockets: dict[str, socket.socket] = {}
+        self._host: socket.socket | None = None
+        with control, supply, warnings.catch_warnings():
+            # The keeper imports nothing and logs nothing, so it needs no lock that another thread may hold.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self._keeper = os.fork()
+            if self._keeper == 0:
+                self._control.close()
+                keeper.keep(command, folder if isolated else None, control, supply)
+        try:
+            # Opened now, because replay is about to leave the host's network.
+            with contextlib.suppress(OSError):
+                self._host = netlink.connect(netlink.SOCK_DIAG)
+            self._pid = self._await_start()
+        except BaseException:
+            self.close()
+            raise
+        self.network = _Network(self._sockets, self) if isolated else None
+
+    async def wait(self) -> int:
+        import asyncio
+
+        self._control.setblocking(False)
+        while True:
+            # A keeper that ends with a signal request unread causes one reset, ahead of its last message.
+            with contextlib.suppress(ConnectionResetError):
+                message = await asyncio.get_running_loop().sock_recv(self._control, 64)
+                break
+        if message:
+            return int(message.split()[1])
+        for pid in (*tree.descendants(self._pid), self._pid):  # Someone killed the keeper.
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        return -signal.SIGKILL
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self._control.send(b"%d" % number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+
+    def idle(self) -> bool:
+        return tree.is_idle(self._keeper)
+
+    def listening(self, port: int) -> list[str]:
+        if self.network:
+            inside = listeners(self._sockets["diagnostics"], port)
+            return [each.address for each in inside if each.address not in (CATCHER_V4, CATCHER_V6)]
+        on_host = self._on_host(port)
+        if on_host is None:
+            return Descendants(self._keeper).listening(port)
+        held = set(tree.open_files(self._keeper)) if on_host else set()
+        return [each.address for each in on_host if f"socket:[{each.inode}]" in held]
+
+    def host_listening(self, port: int) -> list[str] | None:
+        on_host = self._on_host(port)
+        return None if on_host is None else [each.address for each in on_host]
+
+    def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        if not self.network:
+            return socket.socket(family)
+        self._supply.send(b"%d" % family)
+        _, made = _receive(self._supply)
+        if not made:
+            raise ConnectionResetError("the command has ended")
+        return made[0]
+
+    def close(self) -> None:
+        for each in (self._control, self._supply, self._host, *self._sockets.values()):
+            if each:
+                each.close()
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(self._keeper, 0)
+
+    def _on_host(self, port: int) -> list[Listening] | None:
+        try:
+            return listeners(self._host, port) if self._host else None
+        except OSError:  # Sandboxes such as gVisor have no socket diagnostics.
+            return None
+
+    def _await_start(self) -> int:
+        while True:
+            message, sockets = _receive(self._control)
+            match message.split(" "):
+                case ["map"]:
+                    self._control.send(b"%d" % self._map_ids())
+                case ["started", pid, *roles]:
+                    self._sockets = dict(zip(roles, sockets, strict=True))
+                    return int(pid)
+                case ["refused", *reason]:
+                    raise NoIsolation(" ".join(reason))
+                case ["failed", code]:
+                    raise OSError(int(code), os.strerror(int(code)))
+                case _:
+                    raise RetapeError("the process that starts the command was killed. Try again.")
+
+    def _map_ids(self) -> int:
+        try:
+            namespace.map_ids(self._keeper, os.geteuid(), os.getegid())
+        except OSError as error:
+            return error.errno or 1
+        return 0
+
+
+class _Network:
+    def __init__(self, sockets: dict[str, socket.socket], process: KeptProcess) -> None:
+        self.proxy = sockets["proxy"]
+        self.transparent = [sockets[role] for role in ("tcp4", "tcp6") if role in sockets]
+        self._sockets = sockets
+        self._process = process
+
+    def steering(self, loopback: Loopback, names: Names, addon: Addon) -> AbstractContextManager[None]:
+        from retape.runner.isolation.datagrams import Datagrams
+        from retape.runner.isolation.linux.steering import Steering
+
+        datagrams = Datagrams(names, addon, loopback.recording)
+        return Steering(self._sockets, self._process, loopback, names, datagrams).running()
+
+
+def _receive(link: socket.socket) -> tuple[str, list[socket.socket]]:
+    message, descriptors, _, _ = socket.recv_fds(link, 4096, 32)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return message.decode(), [socket.socket(fileno=descriptor) for descriptor in descriptors]

@@ -1,0 +1,27 @@
+"""The system calls that Python's `os` lacks."""
+
+import ctypes
+import os
+
+_SET_CHILD_SUBREAPER = 36
+_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def adopt_orphans() -> None:
+    _check(_libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def keep_mounts_private() -> None:
+    """The host's later mounts still show here, and ours do not show there."""
+    _check(_libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _SLAVE), None))
+
+
+def cover(target: str, source: str) -> None:
+    _check(_libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_BIND), None))
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

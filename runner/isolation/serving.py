@@ -1,0 +1,52 @@
+"""Wires a running command's sockets to the proxy, for the length of its run."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
+
+from retape.proxy.listener import Listener
+from retape.runner.isolation.loopback import Loopback
+from retape.runner.isolation.names import Names
+from retape.runner.isolation.process import Process
+from retape.runner.isolation.servers import OwnServers
+
+if TYPE_CHECKING:
+    from retape.proxy.addon import Addon
+    from retape.proxy.authority import Authority
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    process: Process,
+    proxy: socket.socket,
+    published: Sequence[socket.socket],
+    loopback: Loopback,
+    authority: Authority,
+    addon: Addon,
+) -> AsyncIterator[None]:
+    names = Names()
+
+    def destination(connection: socket.socket) -> tuple[str, int]:
+        address, port, *_ = connection.getsockname()
+        return names.host(address), port
+
+    listener = Listener(authority, addon)
+    servers = OwnServers(process, loopback, proxy.getsockname()[1])
+    listener.local = servers.claim
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(servers.close)
+        stack.push_async_callback(listener.close)
+        await listener.serve(proxy)
+        if network := process.network:
+            listener.rename = names.host
+            stack.enter_context(network.steering(loopback, names, addon))
+            for listening in network.transparent:
+                await listener.serve(listening, destination=destination)
+        for listening in published:
+            servers.publish(listening)
+        yield
+    for host, port in loopback.unexplained():
+        addon.foreign("tcp", host, port)

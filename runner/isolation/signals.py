@@ -1,0 +1,48 @@
+"""While a command runs, the signals that would end Retape go to it instead, so that the run gets sealed."""
+
+import signal
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, ClassVar
+
+
+def _named(*names: str) -> frozenset[int]:
+    return frozenset(getattr(signal, name) for name in names if hasattr(signal, name))
+
+
+KEYBOARD = _named("SIGINT", "SIGQUIT", "SIGBREAK")
+"""A terminal sends these to its whole foreground group."""
+STOPPING = KEYBOARD | _named("SIGTERM", "SIGHUP")
+FORWARDED = STOPPING | _named("SIGUSR1", "SIGUSR2")
+
+
+class Forwarding:
+    # Handlers belong to the process, which may run several commands at once.
+    _active: ClassVar[list["Forwarding"]] = []
+    _replaced: ClassVar[dict[int, Any]] = {}
+
+    def __init__(self, send: Callable[[int], None]) -> None:
+        self.interrupted = False
+        self._send = send
+        self._active.append(self)
+        if _may_handle():
+            for number in FORWARDED - self._replaced.keys():
+                # What `nohup` or `&` turned off stays off.
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._replaced[number] = signal.signal(number, self._handle)
+
+    def stop(self) -> None:
+        self._active.remove(self)
+        while self._replaced and not self._active and _may_handle():
+            signal.signal(*self._replaced.popitem())
+
+    @classmethod
+    def _handle(cls, number: int, _frame: FrameType | None) -> None:
+        for forwarding in list(cls._active):
+            forwarding.interrupted |= number in STOPPING
+            forwarding._send(number)
+
+
+def _may_handle() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -1,0 +1,25 @@
+"""The one door to Linux-only calls, with what stands in for them elsewhere."""
+
+import sys
+from pathlib import Path
+
+from retape.runner.isolation.process import Command, NoIsolation, Process
+
+if sys.platform == "linux":
+    from retape.runner.isolation.linux import kept, namespace
+
+
+def start(command: Command, folder: Path, *, isolated: bool) -> Process:
+    """Raises NoIsolation, before the command has run, or the OSError that kept it from starting."""
+    if sys.platform == "linux":
+        return kept.KeptProcess(command, folder, isolated=isolated)
+    if isolated:
+        raise NoIsolation("only Linux has them")
+    from retape.runner.isolation.portable import PortableProcess
+
+    return PortableProcess(command)
+
+
+def confine() -> None:
+    if sys.platform == "linux":
+        namespace.confine()
