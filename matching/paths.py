@@ -22,9 +22,7 @@ class _Wild(Enum):
     DEEP = ".."
 
 
-_TOKEN = re.compile(
-    r'(\.\.)|\.?(?:\[(\d+)\]|\[("(?:[^"\\]|\\.)*")\]|\[\'([^\']*)\'\]|(\*|\[\*\])|([^.\[\]]+))'
-)
+_TOKEN = re.compile(r'(\.\.)|\.?(?:\[(\d+)\]|\[("(?:[^"\\]|\\.)*")\]|\[\'([^\']*)\'\]|(\*|\[\*\])|([^.\[\]]+))')
 _PLAIN_NAME = re.compile(r"[\w@:-]+")
 
 
@@ -49,6 +47,11 @@ class JsonPath:
         if not text or self._steps[-1:] == [_Wild.DEEP]:
             raise ValueError("it names no field; a JSON path looks like messages[*].content")
         self.root = self._closure([0])
+
+    @property
+    def last_name(self) -> str:
+        """A member name that any document with a match must contain. Empty if there is none."""
+        return next((step for step in reversed(self._steps) if isinstance(step, str)), "")
 
     def descend(self, position: Position, step: Step) -> Position:
         reached = []

@@ -46,9 +46,7 @@ class Authority:
     @property
     def bundle(self) -> Path:
         """The CA, followed by the roots that the client would have trusted anyway."""
-        roots = next(
-            (path for path in (os.environ.get("SSL_CERT_FILE"), *_SYSTEM_ROOTS) if _is_file(path)), None
-        )
+        roots = next((path for path in (os.environ.get("SSL_CERT_FILE"), *_SYSTEM_ROOTS) if _is_file(path)), None)
         if roots is None or not (self._public_roots or os.path.getsize(roots) < _PRIVATE_ROOTS_SIZE):
             return self.certificate
         content = self.certificate.read_bytes() + Path(roots).read_bytes()

@@ -91,9 +91,7 @@ def encoder(coding: str) -> Encoder:
         import brotli
 
         squeezer = brotli.Compressor(quality=1)
-        return lambda data, last: bytes(
-            squeezer.process(data) + (squeezer.finish() if last else squeezer.flush())
-        )
+        return lambda data, last: bytes(squeezer.process(data) + (squeezer.finish() if last else squeezer.flush()))
     compressor: Any
     if coding == "zstd":
         compressor = zstandard.ZstdCompressor(1).compressobj()

@@ -10,7 +10,7 @@ import os
 import socket
 import ssl
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
 from retape.errors import SettingsError
@@ -64,7 +64,7 @@ class Dialler:
         return link
 
     async def open_raw(self, address: Address) -> Link:
-        loop = asyncio.get_running_loop()
+        loop = cast(asyncio.BaseEventLoop, asyncio.get_running_loop())
         try:
             _, link = await loop.create_connection(
                 Link, *address, happy_eyeballs_delay=_NEXT_ADDRESS_DELAY, all_errors=True
@@ -123,9 +123,7 @@ def _read_proxy(environ: Mapping[str, str], scheme: str) -> CorporateProxy | Non
             raise ValueError
         origin = Origin(url.scheme, url.hostname, url.port or DEFAULT_PORTS[url.scheme])
     except ValueError:
-        raise SettingsError(
-            f"{name} is not an http:// or https:// proxy URL. Correct it, or unset it."
-        ) from None
+        raise SettingsError(f"{name} is not an http:// or https:// proxy URL. Correct it, or unset it.") from None
     if url.username is None:
         return CorporateProxy(origin, [])
     basic = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()

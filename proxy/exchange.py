@@ -56,10 +56,7 @@ class Exchange(ABC):
 
     @property
     def is_grpc(self) -> bool:
-        return (
-            self.protocol == "h2"
-            and self.fields.get("content-type", "").partition("+")[0] == "application/grpc"
-        )
+        return self.protocol == "h2" and self.fields.get("content-type", "").partition("+")[0] == "application/grpc"
 
     def request(self, body: Body | None = None) -> Request:
         return Request(self.method, self.origin, self.target, self.headers, body or Body())

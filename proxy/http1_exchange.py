@@ -50,9 +50,7 @@ class Http1Exchange(Exchange):
                 framing += "connection: close\r\n"
             elif not self.knows_chunks:
                 framing += "connection: keep-alive\r\n"
-        self._head = (
-            _lines(f"HTTP/1.1 {status} {reason or phrase(status)}", headers) + f"{framing}\r\n".encode()
-        )
+        self._head = _lines(f"HTTP/1.1 {status} {reason or phrase(status)}", headers) + f"{framing}\r\n".encode()
 
     def write(self, data: bytes) -> None:
         self.link.write(self._frame(data))
@@ -114,9 +112,7 @@ def hang_up(exchange: Http1Exchange | None, link: Link) -> None:
 
 
 def head_too_large() -> LimitError:
-    return LimitError(
-        f"a request's URL and headers exceed the limit of {HEAD_LIMIT >> 10} KB. Send them in the body."
-    )
+    return LimitError(f"a request's URL and headers exceed the limit of {HEAD_LIMIT >> 10} KB. Send them in the body.")
 
 
 def not_http(problem: object) -> InputError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from mitmproxy import http
-from mitmproxy.net.http import http1
 from mitmproxy.proxy import events
 from mitmproxy.proxy.layers.http import _events as http_events
 from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
@@ -174,11 +173,10 @@ class LayerHttp1Server:
         exchange = self._exchange
         match event:
             case http_events.RequestHeaders(request=request):
-                line = http1.assemble_request_head(request).split(b" ", 2)
-                method, target = line[0].decode("latin-1"), line[1].decode("latin-1")
-                exchange = open_exchange(
-                    self._link, self._port, method, target, text_headers(request.headers.fields)
-                )
+                line = request.data
+                spelled = b"%b://%b%b" % (line.scheme, line.authority, line.path) if line.scheme else line.path
+                method, target = line.method.decode("latin-1"), (spelled or line.authority).decode("latin-1")
+                exchange = open_exchange(self._link, self._port, method, target, text_headers(request.headers.fields))
                 exchange.server, exchange.keep_alive, exchange.knows_chunks = (
                     self,
                     False,

@@ -26,9 +26,7 @@ from retape.proxy.inbox import Signal
 from retape.proxy.limits import HEAD_LIMIT
 from retape.proxy.link import Link
 
-_OPTIONS = SimpleNamespace(
-    validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0
-)
+_OPTIONS = SimpleNamespace(validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0)
 
 
 def new_context() -> Context:

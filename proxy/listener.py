@@ -45,9 +45,7 @@ class Listener:
         self._links: set[Link] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def serve(
-        self, sock: socket.socket, destination: Callable[[socket.socket], Address] | None = None
-    ) -> None:
+    async def serve(self, sock: socket.socket, destination: Callable[[socket.socket], Address] | None = None) -> None:
         """Accept on `sock`: as a proxy, or with `destination` as the place where the kernel sends connections."""
         opened = partial(self.accept, destination=destination)
         loop = asyncio.get_running_loop()

@@ -25,9 +25,7 @@ class Port(NamedTuple):
         self.fail(error)
         status = b"431 Retape limit" if isinstance(error, LimitError) else b"400 Retape cannot read this"
         body = f"Retape: {error}\n".encode(errors="replace")
-        link.write(
-            b"HTTP/1.1 %b\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b" % (status, len(body), body)
-        )
+        link.write(b"HTTP/1.1 %b\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b" % (status, len(body), body))
         # Closing on a client that is still sending would reset it before it reads the reason.
         link.inbox.close()
         link.detach(b"")

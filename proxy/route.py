@@ -10,9 +10,7 @@ from retape.store.events import DEFAULT_PORTS, Origin, ascii_host
 
 type Address = tuple[str, int]
 
-_AUTHORITY = re.compile(
-    r"(?:[^/]*@)?(?:\[([0-9A-Fa-f:.]+)(?:%[^\]]*)?\]|([^\x00-\x20\x7f:/\[\]]+))(?::(\d{0,5}))?"
-)
+_AUTHORITY = re.compile(r"(?:[^/]*@)?(?:\[([0-9A-Fa-f:.]+)(?:%[^\]]*)?\]|([^\x00-\x20\x7f:/\[\]]+))(?::(\d{0,5}))?")
 _ABSOLUTE = re.compile(r"(https?|wss?)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 
 

@@ -51,11 +51,7 @@ async def sniff(link: Link) -> Spoken:
 async def read_hello(link: Link) -> Hello:
     """The ssl module shows neither the protocols that a client offers nor its SNI in time to dial first."""
     data = await link.inbox.read()
-    while (
-        (message := _handshake_message(data)) is None
-        and len(data) < HEAD_LIMIT
-        and (more := await _more(link))
-    ):
+    while (message := _handshake_message(data)) is None and len(data) < HEAD_LIMIT and (more := await _more(link)):
         data += more
     link.inbox.put_back(data)
     extensions = _extensions(message or b"")

@@ -96,9 +96,7 @@ class Call:
         if not self.inbox.closed:
             # An HTTP/2 stream that fails on a connection that lives on was reset by the origin.
             reset = self._connection.link.was_reset or (self._connection.h2 and self._connection.is_open)
-            self.failure = (
-                Failure(Ending.RESET, "reset by the origin") if reset else Failure(Ending.CUT, detail)
-            )
+            self.failure = Failure(Ending.RESET, "reset by the origin") if reset else Failure(Ending.CUT, detail)
             self.inbox.close()
             self._answered.wake()
 
@@ -119,10 +117,7 @@ class _Connection(LayerDriver):
     def has_room(self) -> bool:
         room = 1
         if isinstance(self.layer, Http2Client):
-            room = (
-                self.layer.provisional_max_concurrency
-                or self.layer.h2_conn.remote_settings.max_concurrent_streams
-            )
+            room = self.layer.provisional_max_concurrency or self.layer.h2_conn.remote_settings.max_concurrent_streams
         usable = self.is_open and not self.link.transport.is_closing() and self._used < _CALLS_PER_CONNECTION
         return usable and len(self._calls) < room
 

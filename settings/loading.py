@@ -46,9 +46,7 @@ def load_settings(
 
 def find_file(folder: Path) -> Path | None:
     folder = folder.absolute()
-    return next(
-        (file for above in (folder, *folder.parents) if os.path.isfile(file := above / FILE_NAME)), None
-    )
+    return next((file for above in (folder, *folder.parents) if os.path.isfile(file := above / FILE_NAME)), None)
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -71,9 +69,7 @@ def _read_file(file: Path) -> dict[str, Any]:
             raise unknown_key(key, [*READERS, *_RULES], str(file))
     for key in values.keys() & _PATHS:
         paths = values[key]
-        values[key] = (
-            _beside(file, paths) if isinstance(paths, str) else tuple(_beside(file, p) for p in paths)
-        )
+        values[key] = _beside(file, paths) if isinstance(paths, str) else tuple(_beside(file, p) for p in paths)
     return values
 
 

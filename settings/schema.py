@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
+from retape.matching.keys import Keyer
 from retape.matching.redaction.policy import RedactRule
+from retape.matching.redaction.redactor import Redactor
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
 from retape.store.access import Access
 
@@ -59,3 +63,20 @@ class Settings:
     @property
     def access(self) -> Access:
         return Access(self.sign_key, self.recipients, self.identity, self.trust)
+
+    @property
+    def rule_tables(self) -> dict[str, Any]:
+        """The rules as a cassette's header keeps them."""
+        return {"ignore": [rule.table for rule in self.ignore], "redact": [rule.table for rule in self.redact]}
+
+    def redactor(self, environ: Mapping[str, str], *, replaying: bool = False) -> Redactor:
+        return Redactor(
+            self.redact,
+            environ,
+            secret_variables=self.secret_variables,
+            plain_variables=self.plain_variables,
+            replaying=replaying,
+        )
+
+    def keyer(self, redactor: Redactor) -> Keyer:
+        return Keyer(self.ignore, self.background, self.kinds, self.match_headers, redactor.own_markers)

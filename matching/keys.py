@@ -1,0 +1,117 @@
+"""From a redacted request to what it is looked up by, under a run's rules."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from retape.matching import known
+from retape.matching.canonical import canonical
+from retape.matching.housekeeping import local_answer
+from retape.matching.noise import Masker, Noise, Slots
+from retape.matching.normalise import COUNTED_HEADERS, VERSION, Form, normalise
+from retape.matching.redaction.placeholders import without_credentials
+from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
+from retape.store.events import Event, Keys, Origin, Request, Response, Role
+
+if TYPE_CHECKING:
+    from retape.dialects.identify import Identity
+
+
+class Reading(NamedTuple):
+    form: Form
+    slots: Slots
+    keys: Keys
+
+
+@functools.cache
+def _known_ignore() -> tuple[IgnoreRule, ...]:
+    return tuple(IgnoreRule.read(table, "a built-in rule") for table in known.IGNORE)
+
+
+@functools.cache
+def _known_background() -> tuple[BackgroundRule, ...]:
+    return tuple(BackgroundRule.read(table, "a built-in rule") for table in known.BACKGROUND)
+
+
+class Keyer:
+    def __init__(
+        self,
+        ignore: Sequence[IgnoreRule] = (),
+        background: Sequence[BackgroundRule] = (),
+        kinds: Sequence[KindRule] = (),
+        match_headers: Sequence[str] = (),
+        markers: re.Pattern[str] | None = None,
+    ) -> None:
+        """`markers` finds the redaction markers that are numbered as the agent sends them; they bind like ids."""
+        self._ignore = list(ignore)
+        if markers is not None:
+            table = {"pattern": f"({markers.pattern})", "reason": "redaction marker"}
+            self._ignore.append(IgnoreRule.read(table, "the redaction policy"))
+        self._background = [*background, *_known_background()]
+        self._kinds = kinds
+        self._counted = COUNTED_HEADERS | {name.lower() for name in match_headers}
+        self._masker = Masker()
+        self._background_by_origin: dict[Origin, list[BackgroundRule]] = {}
+        tables = [*(rule.table for rule in self._ignore), *known.IGNORE, *(rule.table for rule in self._background)]
+        meaning = [[pair for pair in sorted(table.items()) if pair[0] != "reason"] for table in tables]
+        assigned = [(rule.scope.host, rule.scope.path, rule.scope.method, str(rule.kind)) for rule in kinds]
+        digest = hashlib.sha256(ascii((meaning, assigned, sorted(self._counted))).encode())
+        self.name = f"{VERSION}:{digest.hexdigest()[:16]}"
+        """Equal for two keyers only if they give every request the same keys."""
+
+    def raw(self, request: Request) -> bytes:
+        counted = [pair for pair in request.headers if pair[0].lower() in self._counted]
+        digest = hashlib.sha256(ascii((request.method, *request.origin, request.target, counted)).encode())
+        for chunk in request.body.chunks():
+            digest.update(chunk.data)
+        return digest.digest()[:16]
+
+    def read(self, request: Request, raw: bytes | None = None) -> Reading:
+        form = normalise(request, self._counted)
+        text = canonical(form)
+        normal = shape = _digest(text)
+        rules = [rule for rule in (*self._ignore, *_known_ignore()) if rule.needle in text]
+        masked, slots = self._masker.mask(form, text, [rule for rule in rules if self._applies(rule, request)])
+        if slots:
+            shape = _digest(canonical(masked))
+        binds = any(slot.noise not in (Noise.CLOCK, Noise.PRESENT) for slot in slots.values())
+        return Reading(form, slots, Keys(normal, self.raw(request) if raw is None else raw, shape, binds))
+
+    def keys(self, request: Request) -> Keys:
+        return self.read(request).keys
+
+    def identify(self, request: Request) -> Identity:
+        from retape.dialects.identify import identify
+
+        identity = identify(request)
+        assigned = next((rule.kind for rule in self._kinds if rule.scope.covers(request)), None)
+        return identity._replace(kind=assigned) if assigned else identity
+
+    def background(self, request: Request) -> BackgroundRule | None:
+        rules = self._background_by_origin.get(request.origin)
+        if rules is None:
+            rules = [rule for rule in self._background if rule.scope.covers_origin(request.origin)]
+            self._background_by_origin[request.origin] = rules = rules if request.origin.scheme != "retape" else []
+        return next((rule for rule in rules if rule.scope.covers(request)), None)
+
+    def is_optional(self, request: Request) -> bool:
+        return self.background(request) is not None or local_answer(request) is not None
+
+    def event(
+        self, seq: int, request: Request, response: Response | None, start: float, end: float, **rest: Any
+    ) -> Event:
+        """An event for a redacted request, with its kind, operation, model, keys and role filled in."""
+        kind, operation, model = self.identify(request)
+        rest = {"model": model, "role": Role.OPTIONAL if self.is_optional(request) else Role.STEP, **rest}
+        return Event(seq, kind, operation, request, response, self.keys(request), start, end, **rest)
+
+    def _applies(self, rule: IgnoreRule, request: Request) -> bool:
+        return rule.scope.covers(request) and (rule.kind is None or rule.kind is self.identify(request).kind)
+
+
+def _digest(text: bytes) -> bytes:
+    return hashlib.sha256(without_credentials(text)).digest()

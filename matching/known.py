@@ -1,0 +1,30 @@
+"""The rules that Retape ships, in the form that retape.toml gives them."""
+
+from typing import Any
+
+_UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+IGNORE: list[dict[str, Any]] = [
+    {"path": "*/responses", "json": "prompt_cache_key", "reason": "OpenAI prompt cache key"},
+    {"path": "*/chat/completions", "json": "prompt_cache_key", "reason": "OpenAI prompt cache key"},
+    {"pattern": "pyd_ai_[0-9a-f]{32}", "reason": "pydantic-ai tool call id"},
+    {"json": "clientRequestToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
+    {"json": "ClientRequestToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
+    {"host": "*.amazonaws.com", "json": "clientToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
+    {"host": "*.amazonaws.com", "json": "ClientToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
+]
+
+BACKGROUND: list[dict[str, Any]] = [
+    {"method": "POST", "path": "/v1/traces/ingest", "reason": "OpenAI Agents SDK traces"},
+    {"method": "POST", "path": "*/v1/traces", "body": "", "reason": "OpenTelemetry export"},
+    {"method": "POST", "host": "*:4318", "path": "/v1/*", "body": "", "reason": "OpenTelemetry export"},
+    {"host": "*api.smith.langchain.com", "path": "/runs/multipart", "reason": "LangSmith traces"},
+    {"host": "*api.smith.langchain.com", "path": "/runs/batch", "reason": "LangSmith traces"},
+    {"host": "*api.smith.langchain.com", "path": "/info", "reason": "LangSmith traces"},
+    {"host": "*.langfuse.com", "path": "/api/public/ingestion", "reason": "Langfuse traces"},
+    {"host": "*.i.posthog.com", "method": "POST", "path": "/batch*", "reason": "PostHog analytics"},
+    {"host": "*.ingest*.sentry.io", "method": "POST", "reason": "Sentry reports"},
+    # A 404 makes these fall back on the copy that they were installed with.
+    {"host": "raw.githubusercontent.com", "path": "/BerriAI/litellm/*.json", "status": 404, "reason": "LiteLLM data"},
+    {"host": "raw.githubusercontent.com", "path": "/pydantic/genai-prices/*.json", "status": 404, "reason": "prices"},
+]

@@ -1,0 +1,132 @@
+"""Explaining what the matcher could not answer, and what was never asked."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from retape.matching.differences import differences
+from retape.matching.keys import Reading
+from retape.matching.matcher import Matcher
+from retape.matching.report import ABSENT, Difference, Divergence, Reason
+from retape.store.body import Body
+from retape.store.entry import Entry
+from retape.store.events import Kind, Message, MessageType, Request, Source
+
+_CANDIDATES = 40
+"""How many recorded events are compared with a miss to find the nearest."""
+
+
+class Misses:
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._known: dict[object, Divergence] = {}
+        self._explained: set[int] = set()
+
+    def miss(self, request: Request, reading: Reading) -> Divergence:
+        """For a redacted request with no answer. An SDK's retries of it are the same divergence."""
+        self._matcher.report.blocked += 1
+        if reading.keys.shape not in self._known:
+            self._known[reading.keys.shape] = self._matcher.diverge(self._explain(request, reading))
+        return self._known[reading.keys.shape]
+
+    def out_of_order(self, early: Entry, awaited: Entry) -> Divergence:
+        self._matcher.report.blocked += 1
+        self._explained |= {early.seq, awaited.seq}
+        found = [Difference(("seq",), awaited.seq, early.seq)]
+        if early.operation != awaited.operation:
+            found.append(Difference(("operation",), awaited.operation, early.operation))
+        return self._matcher.diverge(_at(awaited, Reason.OUT_OF_ORDER, found))
+
+    def blocked(self, address: str) -> Divergence:
+        self._matcher.report.blocked += 1
+        if address not in self._known:
+            divergence = Divergence(self._next_seq(), Kind.TOOL, address, Source.CASSETTE, Reason.BLOCKED)
+            self._known[address] = self._matcher.diverge(divergence)
+        return self._known[address]
+
+    def check_message(
+        self, entry: Entry, number: int, recorded: Message | None, received: Message | None
+    ) -> Divergence | None:
+        """Compare the client's message `number` in a conversation. None on a side: there was none."""
+        matcher, steps = self._matcher, ("messages", number)
+        request = entry.request()
+        old, new = (
+            message and replace(request, headers=[], body=Body.of(_content(message)))
+            for message in (recorded, received)
+        )
+        if old is None or new is None or recorded is None or received is None:
+            values = [matcher.keyer.read(side).form["body"] if side else ABSENT for side in (old, new)]
+            reason = Reason.UNEXPECTED if old is None else Reason.UNCONSUMED
+            return matcher.diverge(_at(entry, reason, differences(*values, steps=steps)))
+        if received.data == recorded.data and received.type is recorded.type and not matcher.bindings.renamed:
+            return None
+        expected, got = matcher.keyer.read(old, raw=b""), matcher.read(new)
+        comparison = matcher.compare(expected.slots, entry.start + recorded.at, got.slots)
+        comparison.excuses = [each._replace(steps=(*steps, *each.steps[1:])) for each in comparison.excuses]
+        if received.type is not recorded.type:
+            found = [Difference((*steps, "frame"), recorded.type, received.type)]
+        elif expected.keys.shape == got.keys.shape and comparison.holds:
+            matcher.accept(entry, comparison)
+            return None
+        else:
+            found = differences(expected.form["body"], got.form["body"], comparison.excuses, steps)
+        matcher.report.blocked += 1
+        return matcher.diverge(_at(entry, Reason.CHANGED, found))
+
+    def add_unconsumed(self) -> None:
+        self._matcher.report.divergences += [_at(entry, Reason.UNCONSUMED, []) for entry in self._unasked()]
+
+    def _unasked(self) -> list[Entry]:
+        asked = self._matcher.order.asked
+        return [entry for entry in self._matcher.steps if entry.seq not in asked and entry.seq not in self._explained]
+
+    def _next_seq(self) -> int:
+        return next((entry.seq for entry in self._unasked()), len(self._matcher.cassette.entries) + 1)
+
+    def _explain(self, request: Request, reading: Reading) -> Divergence:
+        kind, operation, _ = self._matcher.keyer.identify(request)
+        unasked = self._unasked()
+        # The nearest event is sought among those that could come now, and then among those like it.
+        horizon = min((entry.end for entry in unasked), default=0.0)
+        due = [entry for entry in unasked if entry.start <= horizon]
+        same = [entry for entry in due if entry.operation == operation]
+        later = (entry for entry in unasked if entry.operation == operation)
+        related = (entry for entry in due if _related(entry, request, kind))
+        repeats = self._matcher.was_recorded(reading)
+        candidates = same or ([] if repeats else [*related] or [*itertools.islice(later, _CANDIDATES)])
+        if not candidates:
+            found = [Difference(("operation",), due[0].operation if due else ABSENT, operation)]
+            return Divergence(self._next_seq(), kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found)
+        compared = [(self._differences(entry, reading), entry) for entry in candidates[:_CANDIDATES]]
+        found, nearest = min(compared, key=lambda pair: len(pair[0]))
+        self._explained.add(nearest.seq)
+        return _at(nearest, Reason.CHANGED, found)
+
+    def _differences(self, entry: Entry, reading: Reading) -> list[Difference]:
+        recorded = self._matcher.keyer.read(entry.request(), raw=b"")
+        excuses = self._matcher.compare(recorded.slots, entry.start, reading.slots).excuses
+        found = differences(recorded.form, reading.form, excuses)
+        return [each for each in found if each.steps != ("format",)] or found
+
+
+def _at(entry: Entry, reason: Reason, found: list[Difference]) -> Divergence:
+    return Divergence(entry.seq, entry.kind, entry.operation, entry.source, reason, found)
+
+
+def _related(entry: Entry, request: Request, kind: Kind) -> bool:
+    """Whether `request` may be this event's with one thing changed: an id in the path, the method or the host."""
+    if entry.kind is not kind or request.origin.scheme == "retape":
+        return False
+    recorded = entry.request()
+    old, new = recorded.path.split("/"), request.path.split("/")
+    changed = sum(one != other for one, other in itertools.zip_longest(old, new))
+    if changed and len(old) != len(new):
+        return False
+    return changed + (recorded.method != request.method) + (recorded.origin != request.origin) <= 1
+
+
+def _content(message: Message) -> bytes:
+    if message.type is MessageType.CLOSE:
+        return b'{"close": %d}' % int.from_bytes(message.data[:2])
+    return message.data

@@ -1,0 +1,70 @@
+"""A report in words: for the terminal, and for the agent that made a miss."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from retape.matching.report import ABSENT, Difference, Divergence, Reason, Report
+from retape.terminal import one_line, plural
+
+_SHOWN_DIFFERENCES = 8
+_WIDTH = 100
+_VALUE_WIDTH = 300
+
+_REASONS = {
+    Reason.CHANGED: "the request differs from the recorded one",
+    Reason.UNEXPECTED: "the cassette has no answer for this request, or none left",
+    Reason.OUT_OF_ORDER: "a later step was asked for before this one",
+    Reason.UNCONSUMED: "it was recorded, but never asked for",
+    Reason.BLOCKED: "this is not HTTP, so it cannot be replayed and was blocked",
+}
+
+
+def miss_message(divergence: Divergence) -> str:
+    """Holds nothing from the request: clients classify errors by their words."""
+    return (
+        f"Retape: replay diverged at step {divergence.seq} ({divergence.reason}): {_REASONS[divergence.reason]}. "
+        "Retape's output and report have the differences."
+    )
+
+
+def describe(divergence: Divergence, events: int) -> str:
+    place = f"step {divergence.seq} of {events}" if divergence.seq <= events else f"step {divergence.seq}, past the end"
+    source = "" if divergence.reason in (Reason.UNEXPECTED, Reason.BLOCKED) else f" (from {divergence.source})"
+    lines = [f"diverged at {place}: {divergence.kind} {one_line(divergence.operation)}{source}"]
+    if divergence.reason is not Reason.CHANGED:
+        lines.append(f"{divergence.reason}: {_REASONS[divergence.reason]}")
+    lines += [_line(difference) for difference in divergence.differences[:_SHOWN_DIFFERENCES]]
+    if (more := len(divergence.differences) - _SHOWN_DIFFERENCES) > 0:
+        lines.append(f"and {plural(more, 'more difference')}, which --report lists")
+    return "\n  ".join(lines)
+
+
+def counts(report: Report) -> str:
+    parts = [f"{report.matched:,} matched", f"{report.blocked:,} blocked", plural(report.live_calls, "live call")]
+    if report.tolerated:
+        parts.append(f"{plural(len(report.tolerated), 'difference')} tolerated")
+    if report.background:
+        parts.append(plural(report.background, "background call"))
+    if len(report.divergences) > 1:
+        parts.append(plural(len(report.divergences) - 1, "later divergence"))
+    return ", ".join(parts)
+
+
+def summary(report: Report) -> str:
+    """The first divergence, if there is one, and the counts."""
+    if not report.divergences:
+        return f"replayed: {counts(report)}"
+    return f"{describe(report.divergences[0], report.events)}\n  {counts(report)}"
+
+
+def _line(difference: Difference) -> str:
+    path, expected, received = one_line(difference.path), _value(difference.expected), _value(difference.received)
+    line = f"{path}   expected {expected}   received {received}"
+    return line if len(line) <= _WIDTH else f"{path}\n    expected {expected}\n    received {received}"
+
+
+def _value(value: Any) -> str:
+    text = "nothing" if value is ABSENT else json.dumps(value, ensure_ascii=False)
+    return one_line(text if len(text) <= _VALUE_WIDTH else f"{text[:_VALUE_WIDTH]}…")
