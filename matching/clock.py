@@ -22,7 +22,8 @@ _DATE = (
     rf"|{_DAY}[ -](?:of )?{_MONTH},?[ -]20\d\d"
 )
 _SPELLINGS = (
-    rf"(?:{_WEEKDAY},? )?(?:{_MONTH} +\d\d? {_TIME} 20\d\d|(?:{_DATE})(?:,? \(?{_WEEKDAY}\)?)?(?:(?:T|,? (?:at )?){_TIME})?)",
+    rf"(?:{_WEEKDAY},? )?(?:{_MONTH} +\d\d? {_TIME} 20\d\d"
+    rf"|(?:{_DATE})(?:,? \(?{_WEEKDAY}\)?)?(?:(?:T|,? (?:at )?){_TIME})?)",
     r"datetime\(20\d\d(?:, \d\d?){4}(?:, \d+){0,2}",
     r"20\d{6}T\d{6}Z?",
     r"(?<![A-Za-z.])(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?![A-Za-z])",

@@ -67,7 +67,7 @@ def _compare_text(old: str, new: str, steps: Steps, excuses: dict[Steps, list[Ex
     documents = (parse_embedded(old), parse_embedded(new)) if len(steps) < 50 else (None, None)
     below = {place: found for place, found in excuses.items() if place != steps}
     if None not in documents and not _same(*documents):
-        yield from _compare(*documents, steps, below)
+        yield from _compare(documents[0], documents[1], steps, below)
     elif max(len(old), len(new)) <= _SHORT_TEXT:
         yield Difference(steps, old, new, whole=(old, new))
     else:

@@ -98,6 +98,9 @@ class Keyer:
             self._background_by_origin[request.origin] = rules = rules if request.origin.scheme != "retape" else []
         return next((rule for rule in rules if rule.scope.covers(request)), None)
 
+    def is_background_host(self, origin: Origin) -> bool:
+        return any(rule.scope.host and rule.scope.covers_origin(origin) for rule in self._background)
+
     def is_optional(self, request: Request) -> bool:
         return self.background(request) is not None or local_answer(request) is not None
 

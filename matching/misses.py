@@ -56,9 +56,9 @@ class Misses:
             for message in (recorded, received)
         )
         if old is None or new is None or recorded is None or received is None:
-            values = [matcher.keyer.read(side).form["body"] if side else ABSENT for side in (old, new)]
+            was, came = [matcher.keyer.read(side).form["body"] if side else ABSENT for side in (old, new)]
             reason = Reason.UNEXPECTED if old is None else Reason.UNCONSUMED
-            return matcher.diverge(_at(entry, reason, differences(*values, steps=steps)))
+            return matcher.diverge(_at(entry, reason, differences(was, came, steps=steps)))
         if received.data == recorded.data and received.type is recorded.type and not matcher.bindings.renamed:
             return None
         expected, got = matcher.keyer.read(old, raw=b""), matcher.read(new)

@@ -92,7 +92,7 @@ class Masker:
                 return embedded
             return self._mask_text(value, "text", steps, patterns, slots) or value
         if type(value) is int or type(value) is Fraction:
-            digits = str(value) if type(value) is int else value.text
+            digits = value.text if isinstance(value, Fraction) else str(value)
             return self._mask_text(digits, "number", steps, patterns, slots) or value
         return value
 

@@ -40,9 +40,11 @@ class Difference:
         return spell(self.steps)
 
     def to_json(self) -> dict[str, Any]:
-        sides = {"expected": self.expected, "received": self.received}
-        absent = {"absent": side for side, value in sides.items() if value is ABSENT}
-        return {"path": self.path, **{side: None if v is ABSENT else v for side, v in sides.items()}, **absent}
+        result = {"path": self.path, "expected": self.expected, "received": self.received}
+        for side in ("expected", "received"):
+            if result[side] is ABSENT:
+                result |= {side: None, "absent": side}
+        return result
 
 
 @dataclass(frozen=True, slots=True)

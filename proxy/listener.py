@@ -14,6 +14,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from retape.errors import InputError, LimitError
 from retape.proxy.addon import Addon, Router
 from retape.proxy.authority import Authority
 from retape.proxy.exchange import Exchange
@@ -34,12 +35,15 @@ _LAST_WORDS = 0.1
 
 _HTTP1 = ("http/1.1", "http/1.0")
 _BACKLOG = 4096
+_TURNS_TO_ACCEPT = 10
 
 
 class Listener:
     def __init__(self, authority: Authority, addon: Addon, router: Router | None = None) -> None:
         self.local: Callable[[str, int], socket.socket | None] | None = None
         """Gives a connected socket if the address is a server that the agent itself runs."""
+        self.rename: Callable[[str], str] | None = None
+        """Gives the name behind an address that the run's own DNS made up."""
         self._authority, self._addon, self._router = authority, addon, router
         self._servers: list[asyncio.Server] = []
         self._links: set[Link] = set()
@@ -60,6 +64,9 @@ class Listener:
             self._spawn(self._addon, link, self._captured(link, destination))
 
     async def close(self) -> None:
+        # A command may send a request and exit at once. Accepting and reading it takes a few turns of the loop.
+        for _ in range(_TURNS_TO_ACCEPT):
+            await asyncio.sleep(0)
         for server in self._servers:
             server.close()
         if self._tasks:
@@ -95,6 +102,8 @@ class Listener:
 
     async def _proxy_request(self, exchange: Exchange) -> None:
         addon: Addon | None = self._addon
+        if self.rename is not None and (host := self.rename(exchange.origin.host)) != exchange.origin.host:
+            exchange.origin, exchange.address = exchange.origin._replace(host=host), (host, exchange.origin.port)
         try:
             if self._router is not None:
                 addon = await self._router(exchange)
@@ -175,7 +184,8 @@ def _may_be_http(hello: Hello) -> bool:
 def _give_up(addon: Addon, exchange: Exchange, error: Exception) -> None:
     addon.fail(error)
     if not exchange.started:
-        refuse(exchange, "Retape could not handle this request. The reason is on Retape's stderr.")
+        reason = error if isinstance(error, LimitError | InputError) else "the reason is on Retape's stderr."
+        refuse(exchange, f"Retape could not handle this request: {reason}")
     elif not exchange.ended:
         exchange.abort(reset=True)
 

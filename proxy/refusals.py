@@ -8,17 +8,18 @@ import json
 from urllib.parse import quote
 
 from retape.proxy.exchange import Exchange
+from retape.store.events import Headers
 
 _GRPC_FAILED_PRECONDITION = "9"
 
 
+def grpc_refusal(message: str) -> Headers:
+    return [("grpc-status", _GRPC_FAILED_PRECONDITION), ("grpc-message", quote(message, safe=" :,.()'"))]
+
+
 def refuse(exchange: Exchange, message: str) -> None:
     if exchange.is_grpc:
-        status = [
-            ("grpc-status", _GRPC_FAILED_PRECONDITION),
-            ("grpc-message", quote(message, safe=" :,.()'")),
-        ]
-        exchange.start(200, "", [("content-type", "application/grpc"), *status], None)
+        exchange.start(200, "", [("content-type", "application/grpc"), *grpc_refusal(message)], None)
         exchange.end()
         return
     error = {"type": "retape_miss", "code": -32000, "message": message, "status": "FAILED_PRECONDITION"}

@@ -35,7 +35,8 @@ def load_settings(
     """`flags` is keyed by setting; None, False and () stand for a flag that was not given."""
     file = find_file(folder or Path.cwd())
     values = _read_file(file) if file else {}
-    given = [(key, environ.get(f"RETAPE_{key.upper()}") or None, f"RETAPE_{key.upper()}") for key in READERS]
+    variables = {key: f"RETAPE_{key.upper()}" for key in READERS}
+    given: list[tuple[str, object, str]] = [(key, environ.get(name) or None, name) for key, name in variables.items()]
     given += [(key, value, f"the flag for '{key}'") for key, value in (flags or {}).items()]
     for key, value, where in given:
         if value is not None and value is not False and value != ():

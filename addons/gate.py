@@ -1,0 +1,65 @@
+"""Holding requests and answers until the recorded order lets them pass. Every wait is bounded."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from retape.addons.spacing import Spacer
+from retape.matching.order import Order
+from retape.proxy.inbox import Signal
+from retape.settings.schema import Settings
+from retape.store.entry import Entry
+from retape.store.events import Ending, Role
+
+
+class Gate:
+    def __init__(self, order: Order, spacer: Spacer, settings: Settings) -> None:
+        self._order, self.spacer = order, spacer
+        self.wait, self.pace = settings.order_wait, settings.pace
+        self._progress = Signal()
+
+    def moved(self) -> None:
+        self._progress.wake()
+
+    def end(self, entry: Entry) -> None:
+        self._order.end(entry)
+        self.spacer.landed(entry.end)
+        self._progress.wake()
+
+    async def progress(self, within: float) -> bool:
+        """Whether any event was asked for, or ended, in time."""
+        try:
+            async with asyncio.timeout(within):
+                await self._progress.wait()
+        except TimeoutError:
+            return False
+        return True
+
+    def is_open(self, entry: Entry, moment: float, *, in_stream: bool = False) -> bool:
+        return not self.pace and not (
+            self._order.enforced
+            and (self._order.holds_back(moment, in_stream=in_stream) or self.spacer.crowds(entry.start))
+        )
+
+    async def until(self, entry: Entry, moment: float, asked_at: float, *, in_stream: bool = False) -> None:
+        """Wait until the piece of `entry`'s answer that came at `moment` is due."""
+        order = self._order
+        if self.pace:
+            await asyncio.sleep(asked_at + (moment - entry.start) * self.pace - time.monotonic())
+        while awaited := order.holds_back(moment, in_stream=in_stream):
+            if awaited.role is not Role.STEP and awaited.seq not in order.asked:
+                # It may have come from inside a boundary. If the agent rests without asking, it did.
+                await self.spacer.settle()
+                if awaited.seq not in order.asked:
+                    order.end(awaited)
+            elif not await self.progress(self._patience(awaited)):
+                order.stop_waiting_before(moment)
+                self.moved()
+        if order.enforced:
+            await self.spacer.wait(entry.start, moment)
+
+    def _patience(self, awaited: Entry) -> float:
+        """A client's own time-out runs in real time, whatever the pace."""
+        times_out = awaited.ending is Ending.ABANDONED and awaited.seq in self._order.asked
+        return self.wait + (awaited.end - awaited.start) * max(self.pace, float(times_out))

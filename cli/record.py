@@ -1,0 +1,44 @@
+"""`retape record`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from retape.cli import options
+from retape.terminal import plural, say
+
+
+@click.command()
+@options.tape
+@options.force
+@options.upstream_ca
+@options.isolate
+@options.publish
+@options.labels
+@options.sign_key
+@options.recipients
+@options.keep
+@options.wrapped_command
+def command(tape: str, argv: tuple[str, ...], force: bool, **flags: object) -> int:
+    """Run CMD live, through the proxy, and write its cassette.
+
+    With --force, the old cassette is replaced only if CMD exits 0. Otherwise the new one is kept beside it.
+
+    \b
+    Examples:
+      retape record refund.tape -- python agent.py
+      retape record refund.tape --force --label prompt=v7 -- node agent.js
+    """
+    from retape.runner.record import record
+    from retape.settings.loading import load_settings
+
+    recorded = record(tape, argv, load_settings(flags), force=force)
+    background = f", {plural(recorded.background, 'background call')} left out" if recorded.background else ""
+    say(f"recorded {plural(recorded.events, 'event')} to {recorded.location}{background}")
+    if Path(recorded.location) != Path(tape):
+        say(
+            f"the command exited {recorded.exit_code}, so {tape} is unchanged. "
+            f"To keep this run instead: {shlex.join(['mv', recorded.location, tape])}"
+        )
+    return recorded.exit_code

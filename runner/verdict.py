@@ -1,0 +1,48 @@
+"""What a finished replay tells its user, with what to do next."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+from retape.matching.report import Divergence, Reason
+from retape.matching.wording import summary
+from retape.runner.replay import Replayed
+from retape.terminal import one_line
+
+
+def verdict(replayed: Replayed, command: Sequence[str]) -> str:
+    report, replayer = replayed.report, replayed.replayer
+    if not report.divergences:
+        return summary(report)
+    run = one_line(f"{shlex.quote(replayer.rehearsal.cassette.name)} -- {_spelled(replayer.redactor.command(command))}")
+    first = report.divergences[0]
+    lines = [summary(report)]
+    if first.reason is Reason.UNCONSUMED and replayed.command_exit_code:
+        lines.append(f"The command exited {replayed.command_exit_code} before it got there.")
+    if first.reason is Reason.BLOCKED:
+        lines.append("To replay it, put the code that makes this connection in a @retape.boundary function.")
+    else:
+        if first.reason is Reason.OUT_OF_ORDER:
+            lines.append("If the order does not matter: pass --order any")
+        if _looks_generated(first):
+            lines.append(f"If this value is new in every run: retape learn {run}")
+        lines.append(f"If this change is intended: retape record --force {run}")
+    return "\n  ".join(lines)
+
+
+def _spelled(command: Sequence[str]) -> str:
+    text = shlex.join(command)
+    return text if len(text) <= 200 else "CMD..."
+
+
+def _looks_generated(divergence: Divergence) -> bool:
+    """Two values of one length that mix digits and letters, as ids do."""
+    return any(
+        isinstance(each.expected, str)
+        and isinstance(each.received, str)
+        and len(each.expected) == len(each.received)
+        and sum(one != other for one, other in zip(each.expected, each.received, strict=True)) >= 6
+        and any(character.isdigit() for character in each.expected + each.received)
+        for each in divergence.differences
+    )
