@@ -51,6 +51,8 @@ class Seal:
     duration: float = 0.0
     unrecorded: list[str] = field(default_factory=list)
     """Connections that were passed through because they were not HTTP, as `tcp://host:port`."""
+    refused: list[int] = field(default_factory=list)
+    """Ports on localhost that the command found closed."""
 
 
 @dataclass(frozen=True, slots=True)
