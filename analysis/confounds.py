@@ -19,9 +19,7 @@ def confounds(a: Story, b: Story) -> Iterator[str]:
     for name in inputs_a | inputs_b:
         if inputs_a.get(name) != inputs_b.get(name):
             yield f"the input {name} differs"
-    codes = [
-        seal.exit_code for story in (a, b) if (seal := story.cassette.seal) and seal.exit_code is not None
-    ]
+    codes = [seal.exit_code for story in (a, b) if (seal := story.cassette.seal) and seal.exit_code is not None]
     if len(set(codes)) == 2:
         yield f"the exit code differs: {codes[0]} in A, {codes[1]} in B"
 

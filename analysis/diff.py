@@ -118,9 +118,7 @@ def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
                 taken.add(partner[i])
 
     marry(lambda decision, key, gap: key)
-    marry(
-        lambda decision, key, gap: (decision.act, decision.name, None if decision.act is Act.ANSWER else gap)
-    )
+    marry(lambda decision, key, gap: (decision.act, decision.name, None if decision.act is Act.ANSWER else gap))
     marry(lambda decision, key, gap: (decision.act, gap))
 
     placed: list[tuple[tuple[int, int, int], Pair]] = []
@@ -163,9 +161,7 @@ def _overlap(one: Decision, other: Decision) -> bool:
 
 
 def _fields(a: Decision, b: Decision) -> list[Field]:
-    renamed = (
-        [Field("tool" if a.act is Act.CALL else "operation", a.name, b.name)] if a.name != b.name else []
-    )
+    renamed = [Field("tool" if a.act is Act.CALL else "operation", a.name, b.name)] if a.name != b.name else []
     return renamed + list(differing_fields(a.content, b.content))
 
 
@@ -179,11 +175,10 @@ def _fold_effects(pairs: list[Pair]) -> list[Pair]:
                 calls[side, decision.seq].append(pair)
     differences = []
     for pair in differing:
-        causes = calls.get(("a", pair.a and pair.a.cause)) or calls.get(("b", pair.b and pair.b.cause))
+        causes = calls.get(("a", pair.a.cause if pair.a else None))
+        causes = causes or calls.get(("b", pair.b.cause if pair.b else None))
         if causes:
-            min(causes, key=lambda call: (call.change is not pair.change, len(call.effects))).effects.append(
-                pair
-            )
+            min(causes, key=lambda call: (call.change is not pair.change, len(call.effects))).effects.append(pair)
         else:
             differences.append(pair)
     return differences

@@ -27,7 +27,10 @@ class History:
         self._replies.update(_marks(turn.reply.parts))
         if turn.prompt.continues:
             return 0
-        return min(told, max(len(messages) - 1, 0))
+        if told < len(messages):
+            return told
+        # A retry has nothing new, and is told by what it asks.
+        return max((at for at, message in enumerate(messages[:-1], 1) if message.role == "assistant"), default=0)
 
     def _is_echo(self, message: ChatMessage) -> bool:
         return message.role == "assistant" and any(mark in self._replies for mark in _marks(message.parts))

@@ -29,9 +29,7 @@ class Noise:
 
     def ignores(self, step: Step) -> bool:
         """Whether a rule names the whole event."""
-        return any(
-            not (rule.json or rule.query or rule.pattern) and rule.kind for rule in self._covering(step)
-        )
+        return any(not (rule.json or rule.query or rule.pattern) and rule.kind for rule in self._covering(step))
 
     def mask(self, step: Step, content: Object) -> Object:
         rules = self._covering(step)
@@ -41,17 +39,13 @@ class Noise:
         """A loopback server gets another port in each run, and is the same tool all the same."""
         operation, origin = step.entry.operation, step.entry.origin
         if origin.host in ("127.0.0.1", "::1", "localhost"):
-            operation = operation.replace(
-                origin.authority, origin.authority.removesuffix(f":{origin.port}"), 1
-            )
+            operation = operation.replace(origin.authority, origin.authority.removesuffix(f":{origin.port}"), 1)
         return str(self._walk(operation, ("path",), self._covering(step), step))
 
     def _covering(self, step: Step) -> list[IgnoreRule]:
         entry = step.entry
         rules = [
-            rule
-            for rule in self._rules
-            if rule.kind in (None, entry.kind) and rule.scope.covers_origin(entry.origin)
+            rule for rule in self._rules if rule.kind in (None, entry.kind) and rule.scope.covers_origin(entry.origin)
         ]
         request = entry.request() if rules else None
         return [rule for rule in rules if request and rule.scope.covers(request)]
@@ -90,9 +84,7 @@ def _names(rule: IgnoreRule, path: Path) -> bool:
     if rule.json is None or path[0] in ("query", "path"):
         return False
     # Rules name a place in the body as sent, where a function's or an MCP tool's arguments lie deeper.
-    sent = (
-        (path[1:], path, ("params", *path), ("arguments", *path)) if path[0] == "arguments" else (path[1:],)
-    )
+    sent = (path[1:], path, ("params", *path), ("arguments", *path)) if path[0] == "arguments" else (path[1:],)
     return any(rule.json.matches(steps) for steps in sent)
 
 

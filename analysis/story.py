@@ -196,9 +196,7 @@ class _Teller:
         """By id. Where the API has none, the first call of that name in the latest reply that has one."""
         by_id = [use for use in self._waiting if result.id and use.call.id == result.id]
         fitting = by_id or [
-            use
-            for use in self._waiting
-            if not (use.call.id and result.id) and result.name in ("", use.call.name)
+            use for use in self._waiting if not (use.call.id and result.id) and result.name in ("", use.call.name)
         ]
         return next((use for use in fitting if use.seq == fitting[-1].seq), None)
 

@@ -58,15 +58,11 @@ def _part(block: Object) -> Part:
             return ToolResult(string(block, "tool_use_id"), content, is_error=block.get("is_error") is True)
         case _ if type_.endswith("tool_use"):
             arguments = block.get("partial_json") or block.get("input")
-            return ToolCall.spelled(
-                string(block, "id"), string(block, "name"), arguments, type_ != "tool_use"
-            )
+            return ToolCall.spelled(string(block, "id"), string(block, "name"), arguments, type_ != "tool_use")
         case _ if type_.endswith("_tool_result"):
             found = block.get("content")
             if isinstance(found, list):
-                found = [
-                    {key: item[key] for key in item if key != "encrypted_content"} for item in objects(found)
-                ]
+                found = [{key: item[key] for key in item if key != "encrypted_content"} for item in objects(found)]
             return ToolResult(string(block, "tool_use_id"), found, is_error=bool(dig(found, "error_code")))
         case _:
             source = obj(block, "source") or block
@@ -108,9 +104,7 @@ def join_stream(events: list[Object]) -> Object:
                 blocks[at] = dict(obj(event, "content_block"))
             case "content_block_delta":
                 block = blocks.setdefault(at, {})
-                block |= {
-                    key: string(block, key) + string(delta, key) for key in _DELTA_FIELDS if key in delta
-                }
+                block |= {key: string(block, key) + string(delta, key) for key in _DELTA_FIELDS if key in delta}
             case "message_delta":
                 counts = {key: value for key, value in obj(event, "usage").items() if value is not None}
                 body |= delta | {"usage": obj(body, "usage") | counts}

@@ -27,9 +27,7 @@ def read_prompt(body: Object) -> Prompt:
     ]
     tools = [_tool(tool) for tool in objects(body, "toolConfig", "tools") if "cachePoint" not in tool]
     holders = (obj(body, key) for key in ("inferenceConfig", "additionalModelRequestFields", "toolConfig"))
-    return Prompt.of(
-        result_content(_parts(objects(body, "system"))), messages, tools, sampling(body, *holders)
-    )
+    return Prompt.of(result_content(_parts(objects(body, "system"))), messages, tools, sampling(body, *holders))
 
 
 def _tool(tool: Object) -> Tool:
@@ -84,9 +82,7 @@ def join_stream(events: list[Object]) -> Object:
     for event in events:
         body |= obj(event, "messageStop") | obj(event, "metadata")
         if piece := obj(event, "contentBlockStart") or obj(event, "contentBlockDelta"):
-            pieces.setdefault(count(piece, "contentBlockIndex"), []).append(
-                obj(piece, "start") or obj(piece, "delta")
-            )
+            pieces.setdefault(count(piece, "contentBlockIndex"), []).append(obj(piece, "start") or obj(piece, "delta"))
     return body | {"output": {"message": {"content": [_join_block(pieces[at]) for at in sorted(pieces)]}}}
 
 

@@ -37,6 +37,4 @@ def read_reply(body: Object) -> Reply:
 def join_stream(events: list[Object]) -> Object:
     text = "".join(string(event, "text") for event in events if event.get("event_type") == "text-generation")
     last = obj(events, -1)
-    return {"text": text, "generation_id": "", "finish_reason": last.get("finish_reason")} | obj(
-        last, "response"
-    )
+    return {"text": text, "generation_id": "", "finish_reason": last.get("finish_reason")} | obj(last, "response")

@@ -35,13 +35,9 @@ ENDPOINTS = (
     Endpoint(r"/responses/input_tokens", "openai.responses.input_tokens", "openai_responses", ("model",)),
     Endpoint(r"/responses/resp_[\w-]+", "openai.responses.retrieve", "openai_responses", method="GET"),
     Endpoint(r"/responses/resp_[\w-]+/cancel", "openai.responses.cancel", "openai_responses"),
-    Endpoint(
-        r"/(?:multimodal|contextualized)?embeddings", "openai.embeddings", "tasks", ("model", "input|inputs")
-    ),
+    Endpoint(r"/(?:multimodal|contextualized)?embeddings", "openai.embeddings", "tasks", ("model", "input|inputs")),
     Endpoint(r"/moderations", "openai.moderations", "tasks", ("model", "input")),
-    Endpoint(
-        r"/images/(?:generations|edits|variations)", "openai.images", "tasks", ("model", "prompt|image")
-    ),
+    Endpoint(r"/images/(?:generations|edits|variations)", "openai.images", "tasks", ("model", "prompt|image")),
     Endpoint(r"/audio/speech", "openai.speech", "tasks", ("model", "input")),
     Endpoint(r"/audio/(?:transcriptions|translations)", "openai.transcriptions", "tasks", ("model", "file")),
     Endpoint(r"/realtime", "openai.realtime", "openai_realtime", ("model|deployment",), "GET"),
@@ -101,9 +97,7 @@ _PROVIDERS = {
     "router.huggingface.co": "huggingface",
     "ollama.com": "ollama",
 }
-_BEDROCK_HOST = re.compile(
-    r"(?:^|\.)bedrock-(?:runtime|mantle)[\w.-]*\.(?:amazonaws\.com(?:\.cn)?|api\.aws)$"
-)
+_BEDROCK_HOST = re.compile(r"(?:^|\.)bedrock-(?:runtime|mantle)[\w.-]*\.(?:amazonaws\.com(?:\.cn)?|api\.aws)$")
 _HINT = re.compile(
     r"(?i)complet|invo|respon|embed|moder|image|audio|realt|messag|predict|content|token|conver|chat|rank|gener"
 )

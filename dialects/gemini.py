@@ -49,9 +49,7 @@ def _tools(group: Object) -> list[Tool]:
         )
         for found in map(snake_keys, objects(group, "function_declarations"))
     ]
-    built_in = (
-        name for name, value in group.items() if name != "function_declarations" and value is not None
-    )
+    built_in = (name for name, value in group.items() if name != "function_declarations" and value is not None)
     return declared + [Tool(name, remote=name != "computer_use") for name in built_in]
 
 
@@ -59,11 +57,7 @@ def read_parts(content: Object) -> list[Part]:
     parts: list[Part] = []
     for part in filter(None, (_part(snake_keys(part)) for part in objects(content, "parts"))):
         last = parts[-1] if parts else None
-        if (
-            isinstance(part, Text | Thinking)
-            and isinstance(last, Text | Thinking)
-            and type(last) is type(part)
-        ):
+        if isinstance(part, Text | Thinking) and isinstance(last, Text | Thinking) and type(last) is type(part):
             parts[-1] = type(part)(last.text + part.text)
         else:
             parts.append(part)
@@ -81,9 +75,7 @@ def _part(part: Object) -> Part | None:
     if code := obj(part, "executable_code"):
         return ToolCall(string(code, "id"), "code_execution", {"code": code.get("code")}, remote=True)
     if ran := obj(part, "code_execution_result"):
-        return ToolResult(
-            string(ran, "id"), ran.get("output"), "code_execution", ran.get("outcome") != "OUTCOME_OK"
-        )
+        return ToolResult(string(ran, "id"), ran.get("output"), "code_execution", ran.get("outcome") != "OUTCOME_OK")
     if call := snake_keys(obj(part, "tool_call")):
         return ToolCall.spelled(string(call, "id"), string(call, "tool_type").lower(), call.get("args"), True)
     if result := obj(part, "tool_response"):

@@ -33,9 +33,7 @@ def read_conversation(messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]:
         yield _turn(setup, said, heard, parts, {})
 
 
-def _turn(
-    setup: Object, said: list[Object], heard: str, parts: list[Object], usage: Object
-) -> tuple[Prompt, Reply]:
+def _turn(setup: Object, said: list[Object], heard: str, parts: list[Object], usage: Object) -> tuple[Prompt, Reply]:
     prompt = gemini.read_prompt(setup | {"contents": said})
     if heard:
         prompt.messages.append(ChatMessage("user", [Text(heard)]))

@@ -22,9 +22,7 @@ def _message(body: Object) -> Object:
 
 
 def read_reply(body: Object) -> Reply:
-    usage = (
-        Usage(count(body, "prompt_eval_count"), count(body, "eval_count")) if "eval_count" in body else None
-    )
+    usage = Usage(count(body, "prompt_eval_count"), count(body, "eval_count")) if "eval_count" in body else None
     parts = openai_chat.message_parts(_message(body))
     return Reply(parts, string(body, "done_reason"), usage, string(body, "model"))
 

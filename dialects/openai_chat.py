@@ -124,9 +124,7 @@ def read_usage(usage: Object) -> Usage | None:
     if not usage:
         return None
     inputs, outputs = (
-        obj(usage, f"{old}_tokens_details")
-        | obj(usage, f"{new}_tokens_details")
-        | obj(usage, f"{new}_token_details")
+        obj(usage, f"{old}_tokens_details") | obj(usage, f"{new}_tokens_details") | obj(usage, f"{new}_token_details")
         for old, new in (("prompt", "input"), ("completion", "output"))
     )
     cached = ("cached_tokens", "num_cached_tokens", "prompt_cache_hit_tokens")
@@ -173,10 +171,7 @@ def join_deltas(deltas: list[Object]) -> Object:
         "audio": {"transcript": joined("audio", "transcript")},
         "function_call": {key: joined("function_call", key) for key in ("name", "arguments")},
         "tool_calls": _join_calls([piece for delta in deltas for piece in objects(delta, "tool_calls")]),
-        **{
-            key: [item for delta in deltas for item in objects(delta, key)]
-            for key in ("executed_tools", "images")
-        },
+        **{key: [item for delta in deltas for item in objects(delta, key)] for key in ("executed_tools", "images")},
     }
 
 
@@ -188,9 +183,7 @@ def _join_calls(pieces: list[Object]) -> list[Object]:
         inner = obj(piece, "function") or obj(piece, "custom")
         id_, name = string(piece, "id"), string(inner, "name")
         # Some hosts give every call the index 0, or none. Then a name with another id, or no id, begins one.
-        if call is None or (
-            name and call["function"]["name"] and (id_ != call["id"] if id_ else "index" not in piece)
-        ):
+        if call is None or (name and call["function"]["name"] and (id_ != call["id"] if id_ else "index" not in piece)):
             call = open_at[count(piece, "index")] = {"id": "", "function": {"name": "", "arguments": ""}}
             calls.append(call)
         call["id"] = call["id"] or id_

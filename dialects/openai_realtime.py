@@ -31,9 +31,7 @@ def read_conversation(messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]:
             case "response.done":
                 response = obj(message, "response")
                 usage = obj(response, "usage") or obj(message, "usage")
-                reply = openai_responses.read_reply(
-                    response | {"usage": usage, "model": session.get("model")}
-                )
+                reply = openai_responses.read_reply(response | {"usage": usage, "model": session.get("model")})
                 turns.append((session, said, reply))
                 said = []
             case "error":

@@ -33,9 +33,7 @@ _OUTCOMES = ("output", "outputs", "result", "results", "error")
 
 def read_prompt(body: Object) -> Prompt:
     items = objects(body, "input")
-    messages = read_items(items) or [
-        ChatMessage("user", parts) for parts in [texts(string(body, "input"))] if parts
-    ]
+    messages = read_items(items) or [ChatMessage("user", parts) for parts in [texts(string(body, "input"))] if parts]
     added = [item for item in items if item.get("type") == "additional_tools"]
     tools = [tool for holder in (body, *added) for tool in read_tools(holder)]
     prompt = Prompt.of(string(body, "instructions"), messages, tools, sampling(body))
@@ -51,9 +49,7 @@ def read_tools(holder: Object) -> list[Tool]:
             tools += read_tools(tool)
         else:
             name = string(tool, "name") or f"{type_} {string(tool, 'server_label')}".strip()
-            tools.append(
-                Tool(name, string(tool, "description"), tool.get("parameters"), _is_remote(type_, tool))
-            )
+            tools.append(Tool(name, string(tool, "description"), tool.get("parameters"), _is_remote(type_, tool)))
     return tools
 
 
@@ -107,9 +103,7 @@ def _parts(item: Object) -> list[Part]:
         case _ if type_.endswith("_call"):
             return _built_in_call(type_.removesuffix("_call"), id_, item)
         case _ if type_.endswith("_output"):
-            output = content_parts(item.get("output")) or [
-                Attachment("tool", tool.name) for tool in read_tools(item)
-            ]
+            output = content_parts(item.get("output")) or [Attachment("tool", tool.name) for tool in read_tools(item)]
             return [ToolResult(string(item, "call_id"), result_content(output))]
         case _:
             return [Attachment(type_, string(item, "server_label") or id_)]
@@ -119,9 +113,7 @@ def _built_in_call(type_: str, id_: str, item: Object) -> list[Part]:
     fields = {key: value for key, value in item.items() if key not in _BOOKKEEPING + _OUTCOMES}
     action = {key: value for key, value in obj(item, "action").items() if key != "sources"}
     arguments = item.get("arguments", action or fields)
-    parts: list[Part] = [
-        ToolCall.spelled(id_, string(item, "name") or type_, arguments, _is_remote(type_, item))
-    ]
+    parts: list[Part] = [ToolCall.spelled(id_, string(item, "name") or type_, arguments, _is_remote(type_, item))]
     if outcome := next(filter(None, map(item.get, _OUTCOMES)), None) or objects(item, "action", "sources"):
         parts.append(ToolResult(id_, outcome, is_error=bool(item.get("error"))))
     return parts
@@ -155,7 +147,5 @@ def join_stream(events: list[Object]) -> Object:
             deltas.setdefault(at, []).append(string(event, "delta"))
     for at, pieces in deltas.items():
         item = items.get(at, {})
-        items[at] = item | {
-            "arguments" if item.get("type") == "function_call" else "content": "".join(pieces)
-        }
+        items[at] = item | {"arguments" if item.get("type") == "function_call" else "content": "".join(pieces)}
     return body | {"output": body.get("output") or [items[at] for at in sorted(items)]}

@@ -40,7 +40,5 @@ def snake_keys(fields: Object) -> Object:
 
 
 def sampling(*holders: Object) -> Object:
-    named = (
-        (_ALIASES.get(key, key), value) for holder in holders for key, value in snake_keys(holder).items()
-    )
+    named = ((_ALIASES.get(key, key), value) for holder in holders for key, value in snake_keys(holder).items())
     return {key: value for key, value in named if key in _SAMPLING and value not in (None, [], {})}

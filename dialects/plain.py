@@ -29,10 +29,8 @@ def arguments_of(event: Event, limit: int) -> Object:
     asked: Object = {"query": _form(request.query)} if request.query else {}
     if request.body.size:
         value = _value(request.body, request.headers, limit)
-        asked["body"] = (
-            f"{_size(request.body, request.headers)}, {event.request_hash[:23]}" if value is None else value
-        )
-    if sent := [_message(message, limit) for message in event.messages if message.sender is Sender.CLIENT]:
+        asked["body"] = f"{_size(request.body, request.headers)}, {event.request_hash[:23]}" if value is None else value
+    if sent := [message_value(message, limit) for message in event.messages if message.sender is Sender.CLIENT]:
         asked["messages"] = sent
     return asked
 
@@ -49,9 +47,7 @@ def result_of(event: Event, limit: int) -> Any:
         value = dig(value, "error") or dig(value, "result")
     elif event.operation.startswith(MCP_PREFIX):
         events = stream_objects(response.body.read(), media_type(response.headers)) or objects(value)
-        value = next(
-            (found.get("result", found.get("error")) for found in events if "method" not in found), value
-        )
+        value = next((found.get("result", found.get("error")) for found in events if "method" not in found), value)
     return _mcp_content(value) if event.operation.startswith(MCP_PREFIX) else value
 
 
@@ -91,7 +87,7 @@ def _size(body: Body, headers: Headers) -> str:
     return f"{body.size:,} bytes of {media_type(headers) or 'data'}"
 
 
-def _message(message: Message, limit: int) -> Any:
+def message_value(message: Message, limit: int) -> Any:
     if message.type is MessageType.CLOSE:
         return "close"
     text = as_text(message.data) if message.type is MessageType.TEXT and len(message.data) <= limit else None

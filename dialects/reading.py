@@ -115,9 +115,7 @@ def _bedrock_usage(response: Response, events: list[Object]) -> Usage | None:
     """InvokeModel counts tokens outside the model's own answer."""
     metrics = obj(events, -1, "amazon-bedrock-invocationMetrics")
     counts = [
-        str(
-            metrics.get(f"{side}TokenCount") or header(response.headers, f"x-amzn-bedrock-{side}-token-count")
-        )
+        str(metrics.get(f"{side}TokenCount") or header(response.headers, f"x-amzn-bedrock-{side}-token-count"))
         for side in ("input", "output")
     ]
     fed, made = (int(text) if re.fullmatch("[0-9]{1,15}", text) else 0 for text in counts)

@@ -22,9 +22,7 @@ _TERMINAL_TYPES = (
 _MAY_BE_TERMINAL = re.compile(
     rb'\[DONE\]|"finishReason"|"done": ?true|"jsonrpc"|' + "|".join(map(re.escape, _TERMINAL_TYPES)).encode()
 )
-_AWS_LAST_FRAME = re.compile(
-    rb":event-type\x07\x00\x08metadata|:message-type\x07\x00\x09exception", re.DOTALL
-)
+_AWS_LAST_FRAME = re.compile(rb":event-type\x07\x00\x08metadata|:message-type\x07\x00\x09exception", re.DOTALL)
 _AWS_FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 

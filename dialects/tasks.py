@@ -27,9 +27,7 @@ _COUNTED = {"tokens": "token", "results": "result", "data": "result", "predictio
 def read_prompt(body: Object) -> Prompt:
     parameters = sampling(body, obj(body, "parameters"), obj(body, "textGenerationConfig"))
     parameters.pop("text", None)
-    return Prompt(
-        messages=[ChatMessage("user", [Text(text)]) for text in _inputs(body)], parameters=parameters
-    )
+    return Prompt(messages=[ChatMessage("user", [Text(text)]) for text in _inputs(body)], parameters=parameters)
 
 
 def _inputs(value: Any) -> Iterator[str]:
@@ -40,11 +38,7 @@ def _inputs(value: Any) -> Iterator[str]:
 
 
 def read_reply(body: Object) -> Reply:
-    fed = (
-        count(body, "inputTextTokenCount")
-        or count(body, "prompt_token_count")
-        or count(body, "prompt_eval_count")
-    )
+    fed = count(body, "inputTextTokenCount") or count(body, "prompt_token_count") or count(body, "prompt_eval_count")
     made = count(body, "generation_token_count") or count(body, "results", 0, "tokenCount")
     usage = (
         openai_chat.read_usage(obj(body, "usage"))
@@ -54,9 +48,7 @@ def read_reply(body: Object) -> Reply:
     )
     text = _output(body)
     finish_reason = string(body, "stop_reason") or string(body, "results", 0, "completionReason")
-    return Reply(
-        texts(text), finish_reason, usage, string(body, "model"), summary="" if text else _summary(body)
-    )
+    return Reply(texts(text), finish_reason, usage, string(body, "model"), summary="" if text else _summary(body))
 
 
 def _output(body: Object) -> str:
@@ -66,9 +58,7 @@ def _output(body: Object) -> str:
 def _summary(body: Object) -> str:
     if sizes := list(_vector_sizes(body)):
         return plural(len(sizes), "embedding") + (f" of {plural(sizes[0], 'dimension')}" if sizes[0] else "")
-    return next(
-        (plural(len(array(body, key)), noun) for key, noun in _COUNTED.items() if array(body, key)), ""
-    )
+    return next((plural(len(array(body, key)), noun) for key, noun in _COUNTED.items() if array(body, key)), "")
 
 
 def _vector_sizes(value: Any) -> Iterator[int]:

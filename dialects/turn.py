@@ -167,8 +167,7 @@ def tokens_counted(number: object) -> str:
 def result_content(parts: list[Part]) -> str:
     """A result that came as blocks, as one text."""
     return "\n".join(
-        f"[{part.type}: {part.reference}]" if isinstance(part, Attachment) else text_of([part])
-        for part in parts
+        f"[{part.type}: {part.reference}]" if isinstance(part, Attachment) else text_of([part]) for part in parts
     )
 
 

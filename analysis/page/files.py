@@ -1,0 +1,48 @@
+"""The files around a page: the report that it may show, and the page itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from retape.dialects.loose import Object, obj, parse
+from retape.errors import InputError
+from retape.store.cassette import Cassette
+from retape.terminal import warn
+from retape.textfile import read_text
+
+
+def check_clear_copy(cassette: Cassette, allowed: bool) -> None:
+    if cassette.encrypted and not allowed:
+        raise InputError(
+            f"{cassette.name} is encrypted, and a page would hold its content in the clear. "
+            "If that is intended, add --plaintext."
+        )
+
+
+def read_report(path: str, cassette: Cassette) -> Object:
+    report = obj(parse(read_text(Path(path))))
+    if report.get("verdict") not in ("matched", "diverged") or not isinstance(report.get("divergences"), list):
+        raise InputError(
+            f"{path} is not a replay's report. Make one: retape replay {cassette.name} --report FILE -- CMD"
+        )
+    if report.get("runId") != cassette.header.run_id:
+        warn(f"{path} is the report of another run than {cassette.name}, so its steps may not line up")
+    return report
+
+
+def write_page(path: str, page: str, keep: Iterable[str] = ()) -> None:
+    """Readable by its owner alone, as a cassette is. Never over a cassette, nor over a file in `keep`."""
+    target = Path(path)
+    try:
+        if target.is_file():
+            with target.open("rb") as file:
+                is_input = file.read(16).find(b"RETAPE") >= 0 or target.suffix == ".tape"
+            if is_input or any(target.samefile(other) for other in keep):
+                raise InputError(f"the page would overwrite {path}. Choose another name, such as run.html")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open(target, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+            out.write(page)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another path.") from None

@@ -1,0 +1,186 @@
+"""The four pages. Each is a heading, a lead finding and some views, which page.js draws."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from retape.analysis import diff_text, figures, passages
+from retape.analysis.decisions import Decision
+from retape.analysis.diff import Change, Diff
+from retape.analysis.page.document import document
+from retape.analysis.page.findings import difference_finding, divergence_finding, divergence_title
+from retape.analysis.story import Step, Story
+from retape.dialects.loose import Object, array, count, obj, objects, string
+from retape.terminal import plural
+
+_TEXT_BUDGET = 12 << 20
+"""Characters, shared among a run's steps, so that a page of any run opens quickly."""
+_MOST_FINDINGS = 500
+_TONES = {Change.SAME: "", Change.ADDED: "good", Change.REMOVED: "bad"}
+
+
+def run_page(story: Story) -> str:
+    return document(_about(story) | {"runs": [_run(story)], "views": _run_views(0)})
+
+
+def replay_page(story: Story, report: Object) -> str:
+    """`report` is what `retape replay --report` writes."""
+    divergences = objects(report, "divergences")
+    first = obj(report, "firstDivergence") or obj(divergences, 0)
+    counts = [
+        (f"{count(report, key):,}", label)
+        for key, label in (("matched", "matched"), ("blocked", "blocked"), ("liveCalls", "live calls"))
+    ]
+    views = _run_views(0)
+    if len(divergences) > 1:
+        views.append(_findings("Divergences", [divergence_finding(found) for found in divergences[:_MOST_FINDINGS]]))
+    diverged = report.get("verdict") == "diverged"
+    return document(
+        _about(story)
+        | {
+            "verdict": {
+                "text": "Replay diverged" if diverged else "Replay matched",
+                "tone": "bad" if diverged else "good",
+            },
+            "stats": [(f"{len(story.steps):,}", "steps"), *counts],
+            "lead": first and divergence_finding(first) | {"kicker": "First divergence"},
+            "runs": [_run(story, [count(found, "seq") for found in (first, *divergences)])],
+            "views": views,
+        }
+    )
+
+
+def diff_page(diff: Diff) -> str:
+    differing = [pair for pair in diff.pairs if pair.change is not Change.SAME]
+    rows = [
+        {"tone": _TONES.get(pair.change, "warn"), "cells": [pair.change, _decision(pair.a), _decision(pair.b)]}
+        for pair in diff.pairs
+    ]
+    views: list[Object] = [{"type": "table", "name": "Decisions", "columns": ["", "Run A", "Run B"], "rows": rows}]
+    findings = [difference_finding(pair) for pair in diff.differences[:_MOST_FINDINGS]]
+    if len(findings) > 1:
+        views.append(_findings("Differences", findings))
+    return document(
+        {
+            "title": f"{diff.a.cassette.name} → {diff.b.cassette.name}",
+            "verdict": {"text": diff_text.verdict(diff).capitalize(), "tone": "bad" if findings else "good"},
+            "facts": [
+                (
+                    side,
+                    "; ".join(
+                        filter(
+                            None,
+                            [story.cassette.name, dict(passages.facts(story)).get("models"), passages.totals(story)],
+                        )
+                    ),
+                )
+                for side, story in (("A", diff.a), ("B", diff.b))
+            ],
+            "warnings": diff.warnings,
+            "lead": findings[0] | {"kicker": "First difference"} if findings else None,
+            "runs": [
+                _run(diff.a, [pair.a.seq for pair in differing if pair.a]),
+                _run(diff.b, [pair.b.seq for pair in differing if pair.b]),
+            ],
+            "views": views + _run_views(0, " A") + _run_views(1, " B"),
+        }
+    )
+
+
+def suite_page(report: Object) -> str:
+    """`report` is what `retape test --report` writes."""
+    cases = sorted(objects(report, "cases"), key=lambda case: bool(case.get("passed")))
+    failed = sum(not case.get("passed") for case in cases)
+    groups = [_group(group) for group in objects(report, "groups")[:_MOST_FINDINGS]]
+    table = {"type": "table", "name": "Cases", "columns": ["", "Case", "Why"], "rows": [*map(_case, cases)]}
+    stats = [(len(cases), "cases"), (len(cases) - failed, "passed"), (failed, "failed")]
+    stats += [(count(report, "liveCalls"), "live calls")] if "liveCalls" in report else []
+    return document(
+        {
+            "title": "Regression cases",
+            "verdict": {
+                "text": f"{plural(failed, 'case')} failed" if failed else "All passed",
+                "tone": "bad" if failed else "good",
+            },
+            "stats": [(f"{number:,}", label) for number, label in stats],
+            "warnings": [str(warning) for warning in array(report, "warnings")],
+            "views": [_findings("Causes", groups), table] if groups else [table],
+        }
+    )
+
+
+def _group(group: Object) -> Object:
+    names = [string(case) or string(case, "name") for case in array(group, "cases")]
+    first = obj(group, "firstDivergence")
+    finding = divergence_finding(first) if first else {"title": string(group, "summary") or "no divergence", "rows": []}
+    return finding | {"kicker": plural(len(names), "case"), "names": names}
+
+
+def _case(case: Object) -> Object:
+    first = obj(case, "firstDivergence")
+    why = [str(failure) for failure in array(case, "failures")] or [divergence_title(first)]
+    verdict, tone = ("passed", "good") if case.get("passed") else ("failed", "bad")
+    return {"tone": tone, "cells": [verdict, string(case, "name"), "\n".join(why)]}
+
+
+def _findings(name: str, findings: list[Object]) -> Object:
+    return {"type": "findings", "name": name, "findings": findings}
+
+
+def _decision(decision: Decision | None) -> str:
+    if decision is None:
+        return ""
+    content = figures.brief(diff_text.content(decision) or "", 300)
+    return f"step {decision.seq}: {diff_text.title(decision)}\n{content}".strip()
+
+
+def _about(story: Story) -> Object:
+    usage = story.usage
+    cost = figures.dollars(story.cost) + ("+" if story.cost and story.unpriced else "")
+    stats = [(f"{len(story.steps):,}", "steps"), (figures.duration(story.duration), "duration")]
+    stats += [(f"{usage.input:,}", "tokens in"), (f"{usage.output:,}", "tokens out")] if usage else []
+    stats += [(cost, "cost")] if cost else []
+    return {"title": story.cassette.name, "facts": passages.facts(story), "stats": stats}
+
+
+def _run_views(run: int, suffix: str = "") -> list[Object]:
+    return [{"type": name.lower(), "name": name + suffix, "run": run} for name in ("Timeline", "Conversation")]
+
+
+def _run(story: Story, flagged: Collection[int] = ()) -> Object:
+    """The page opens on the first of the `flagged` steps."""
+    narrator = passages.Narrator(story)
+    length = min(max(_TEXT_BUDGET // (3 * len(story.steps) + 1), 600), 100_000)
+    marked = set(flagged)
+    steps = [_step(step, narrator.tell(step), length) | {"flagged": step.seq in marked} for step in story.steps]
+    return {
+        "duration": max((step.entry.end for step in story.steps), default=0),
+        "first": next(iter(flagged), None),
+        "steps": steps,
+    }
+
+
+def _step(step: Step, told: list[passages.Passage], length: int) -> Object:
+    entry = step.entry
+    return {
+        "seq": step.seq,
+        "kind": entry.kind,
+        "operation": passages.operation(step),
+        "decision": passages.decision(step),
+        "tags": passages.tags(step),
+        "failed": step.failed,
+        "start": entry.start,
+        "end": entry.end,
+        "time": figures.duration(entry.end - entry.start),
+        "measures": passages.measures(step),
+        "earlier": step.earlier,
+        "passages": [(label, name, _text(value, length, step)) for label, value, name in told],
+    }
+
+
+def _text(value: Any, length: int, step: Step) -> str:
+    text = figures.spelled(value)
+    if len(text) <= length:
+        return text
+    return f"{text[:length]}\n… {len(text) - length:,} more characters: retape show TAPE {step.seq}"

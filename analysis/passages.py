@@ -1,0 +1,218 @@
+"""A story in words, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from typing import Any, NamedTuple, assert_never
+
+from retape.analysis import figures
+from retape.analysis.story import Step, Story
+from retape.dialects.loose import dig, string
+from retape.dialects.turn import Attachment, Part, Prompt, Reply, Text, Thinking, ToolCall, ToolResult, Turn
+from retape.store.events import Ending, Role, Source
+from retape.terminal import plural
+
+SETUP = ("system", "tools", "parameters")
+"""The labels of passages that say how a model was set up, rather than what was said."""
+
+_FAILURES = {
+    Ending.ABANDONED: "the client hung up first",
+    Ending.DNS: "the host name did not resolve",
+    Ending.REFUSED: "the connection was refused",
+    Ending.UNREACHABLE: "the host was unreachable",
+    Ending.TLS: "the TLS handshake failed",
+    Ending.RESET: "the connection was reset",
+    Ending.CUT: "the answer was cut short",
+    Ending.INTERRUPTED: "the recording stopped before it ended",
+}
+
+
+class Passage(NamedTuple):
+    label: str
+    """A role, one of SETUP, or: thinking, call, result, error, reply, request, response, retrieved."""
+    value: Any
+    name: str = ""
+    """The tool, for a call or a result."""
+
+
+def facts(story: Story) -> list[tuple[str, str]]:
+    """What is known of a run as a whole."""
+    header, seal = story.cassette.header, story.cassette.seal
+    known = [("run", f"{header.run_id}, recorded {figures.moment(header.time)}")]
+    if header.parent:
+        known.append(("fork of", f"{header.parent.run_id}: {header.parent.reason}"))
+    known.append(("imported from", header.imported_from or ""))
+    if seal is None:
+        known.append(("unsealed", "the recorder stopped early, so later steps may be missing"))
+    else:
+        code = "" if seal.exit_code is None else f" (exit {seal.exit_code})"
+        known.append(("command", (shlex.join(seal.command) + code).strip()))
+        known.append(("not recorded", ", ".join(seal.unrecorded)))
+    known += [
+        ("models", ", ".join(_model(*model) for model in story.models.items())),
+        ("commit", header.commit or ""),
+        ("labels", ", ".join(f"{name}={value}" for name, value in header.labels.items())),
+        ("expires", figures.moment(header.expires) if header.expires else ""),
+    ]
+    for mark in story.cassette.marks:
+        why = mark.reason or string(mark.data, "verdict")
+        known.append(("mark", f"{mark.name} by {mark.who}, {figures.moment(mark.when)}{why and f': {why}'}"))
+    return [(name, text) for name, text in known if text]
+
+
+def _model(asked: str, revisions: list[str]) -> str:
+    return asked if revisions in ([], [asked]) else f"{asked} ({', '.join(revisions)})"
+
+
+def totals(story: Story) -> str:
+    usage, cost = story.usage, figures.dollars(story.cost)
+    if story.unpriced:
+        cost = f"{cost} and {plural(story.unpriced, 'step')} of unknown price" if cost else "price unknown"
+    tokens = f"tokens {figures.tokens_in_full(usage)}" if usage else ""
+    return "; ".join(filter(None, [plural(len(story.steps), "step"), figures.duration(story.duration), tokens, cost]))
+
+
+def operation(step: Step) -> str:
+    model = step.entry.model or (step.turns[0].model if step.turns else None)
+    return f"{step.entry.operation} {model or ''}".strip()
+
+
+def status(step: Step) -> str:
+    entry = step.entry
+    if step.status is None:
+        return "none" if entry.ending is Ending.COMPLETE else entry.ending.value
+    if entry.origin.scheme == "retape":
+        return "raised" if step.status >= 400 else "ok"
+    return f"{step.status} {entry.ending}" if _failure(step) else str(step.status)
+
+
+def tags(step: Step) -> list[str]:
+    entry = step.entry
+    named = [entry.source.value] if entry.source is not Source.CASSETTE else []
+    named += [entry.role.value] if entry.role is not Role.STEP else []
+    return named + ([f"within {entry.within}"] if entry.within else [])
+
+
+def decision(step: Step) -> str:
+    """What came of a step, in a few words."""
+    if len(step.turns) > 1:
+        return plural(len(step.turns), "turn") + (f", {_calls(step)}" if step.uses else "")
+    if step.turns and not step.failed:
+        reply = step.turns[0].reply
+        said = ["answers"] if reply.text and all(call.remote for call in reply.calls) else []
+        return ", ".join([_calls(step), *said] if step.uses else said) or reply.summary or reply.finish_reason
+    if step.turns or step.status is None:
+        return "fails"
+    asked = figures.brief(_asked(step), 80) if _asked(step) else ""
+    got = step.result if step.retrieved is None else plural(len(step.retrieved), "result")
+    if step.failed and string(got, "message"):
+        got = ": ".join(filter(None, [string(got, "type"), got["message"]]))
+    return f"{asked} → {figures.brief(got, 120)}".strip() if got is not None else asked
+
+
+def _calls(step: Step) -> str:
+    return f"calls {', '.join(dict.fromkeys(use.call.name for use in step.uses))}"
+
+
+def _asked(step: Step) -> Any:
+    return next(iter(step.arguments.values())) if len(step.arguments) == 1 else step.arguments
+
+
+def _failure(step: Step) -> str:
+    entry = step.entry
+    # An SDK hangs up as soon as it has the last event of a stream.
+    finished = step.turns and step.turns[-1].reply.finish_reason
+    if entry.ending is Ending.COMPLETE or (entry.ending is Ending.ABANDONED and finished):
+        return ""
+    return _FAILURES[entry.ending] + (f": {entry.detail}" if entry.detail else "")
+
+
+class Narrator:
+    """Tells steps in order, and how a model was set up only when that changes."""
+
+    def __init__(self, story: Story) -> None:
+        self._tool_names = {id(use.result): use.call.name for use in story.uses if use.result}
+        self._setup: dict[str, Any] = {}
+
+    def tell(self, step: Step) -> list[Passage]:
+        told = [passage for turn in step.turns for passage in self._turn(turn)] or list(_plain(step))
+        return told + ([Passage("error", failure)] if (failure := _failure(step)) else [])
+
+    def _turn(self, turn: Turn) -> Iterator[Passage]:
+        yield from self._changed_setup(turn.prompt)
+        for message in turn.prompt.messages:
+            yield from self._parts(message.role, message.parts)
+        yield from self._parts("assistant", turn.reply.parts)
+        yield from _closing(turn.reply)
+
+    def _changed_setup(self, prompt: Prompt) -> Iterator[Passage]:
+        tools = {
+            tool.name: "run by the provider"
+            if tool.remote
+            else {"description": tool.description, "schema": tool.schema}
+            for tool in prompt.tools
+        }
+        for label, value in zip(SETUP, (prompt.system, tools, prompt.parameters), strict=True):
+            if value and value != self._setup.get(label):
+                yield Passage(label, value)
+            self._setup[label] = value
+
+    def _parts(self, role: str, parts: list[Part]) -> Iterator[Passage]:
+        # Citations cut one text into many blocks.
+        text = ""
+        for part in [*parts, None]:
+            if isinstance(part, Text):
+                text += part.text if role == "assistant" or not text else f"\n{part.text}"
+                continue
+            if text.strip():
+                yield Passage(role, text)
+            text = ""
+            match part:
+                case Thinking():
+                    yield from [Passage("thinking", part.text)] if part.text else []
+                case Attachment():
+                    yield Passage(role, f"[{part.type}: {part.reference}]")
+                case ToolCall():
+                    yield Passage("call", part.arguments, part.name + (" (remote)" if part.remote else ""))
+                case ToolResult():
+                    name = self._tool_names.get(id(part), part.name) + (" (failed)" if part.is_error else "")
+                    yield Passage("result", part.content, name.strip())
+                case None:
+                    pass
+                case _:
+                    assert_never(part)
+
+
+def _closing(reply: Reply) -> Iterator[Passage]:
+    if reply.summary:
+        yield Passage("reply", reply.summary)
+    if reply.error:
+        yield Passage("error", reply.error)
+
+
+def _plain(step: Step) -> Iterator[Passage]:
+    if step.turns:
+        return
+    if _asked(step):
+        yield Passage("request", _asked(step))
+    if step.retrieved:
+        yield Passage("retrieved", step.retrieved)
+    if step.result is not None:
+        yield Passage("response", step.result)
+
+
+def measures(step: Step) -> list[tuple[str, str]]:
+    """The small print of one step."""
+    entry, usage = step.entry, step.usage
+    reply = dig([turn.reply for turn in step.turns], -1) or Reply()
+    known = [
+        ("status", status(step)),
+        ("time", f"{figures.duration(entry.end - entry.start)}, from {figures.duration(entry.start)}"),
+        ("revision", reply.revision),
+        ("finish", reply.finish_reason),
+        ("tokens", figures.tokens_in_full(usage) if usage else ""),
+        ("cost", figures.dollars(step.cost)),
+        ("source", ", ".join(dict.fromkeys([entry.source.value, *tags(step)]))),
+    ]
+    return [(name, text) for name, text in known if text]
