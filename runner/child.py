@@ -29,6 +29,15 @@ if TYPE_CHECKING:
 _BACKLOG = 4096
 
 
+class IsolationError(RetapeError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"--isolate on needs a network namespace, but {reason}. "
+            "Run `retape doctor` for the fix, or accept a weaker guarantee with --isolate auto."
+        )
+        self.reason = reason
+
+
 class Child:
     def __init__(
         self,
@@ -128,10 +137,7 @@ def launch(
                 stack.pop_all()
         except NoIsolation as reason:
             if isolate == Isolate.ON:
-                raise RetapeError(
-                    f"--isolate on needs a network namespace, but {reason}. "
-                    "Run `retape doctor` for the fix, or accept a weaker guarantee with --isolate auto."
-                ) from None
+                raise IsolationError(str(reason)) from None
             weaker = (
                 f"no network namespace ({reason}), so the guarantee is weaker: "
                 "a client that ignores the proxy variables can reach live hosts"

@@ -1,0 +1,1 @@
+"""`retape doctor`: tries this machine's isolation and runtimes for real."""
