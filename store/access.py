@@ -1,6 +1,9 @@
 """Who signs a new cassette and may read it; whom a reader is, and whom it trusts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from retape.errors import CassetteError
+from retape.store.cassette import Cassette
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,3 +19,21 @@ class Access:
 
 
 NO_KEYS = Access()
+
+
+def check_plaintext(cassette: Cassette, plaintext: bool, output: str) -> None:
+    """Call before any of the cassette's content goes to `output`, a file that is not encrypted."""
+    if cassette.encrypted and not plaintext:
+        raise CassetteError(
+            f"{cassette.name} is encrypted, and {output} would hold its content in the clear. "
+            "Pass --plaintext if you mean that."
+        )
+
+
+def access_for_copy(parent: Cassette, access: Access, plaintext: bool = False) -> Access:
+    """For writing a cassette made from `parent`. Unless told otherwise, it has the same readers."""
+    if plaintext:
+        return replace(access, recipients=())
+    if parent.encrypted and not access.recipients:
+        return replace(access, recipients=parent.recipients)
+    return access

@@ -4,15 +4,35 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from retape.store.events import Event
+from retape.terminal import one_line
 from retape.version import VERSION
 
 if TYPE_CHECKING:
     from retape.store.entry import Entry
+
+HOLD, RELEASE, INVALIDATE = "hold", "release", "invalidate"
+RESULT = "result"
+"""What was observed when a fork was run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cover:
+    """What stays in the clear in an encrypted cassette, so that it can be listed and pruned with no key."""
+
+    run_id: str
+    time: float
+    expires: float | None = None
+    parent: str | None = None
+    """The parent's run id."""
+    recipients: list[str] = field(default_factory=list)
+    key: bytes | None = None
+    """The stream's key, as an age file."""
+    salt: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +82,25 @@ class Mark:
     when: float
     reason: str = ""
     data: dict[str, Any] = field(default_factory=dict)
+    signer: str | None = None
+    """The fingerprint of the key that signed this mark. The cassette's own signature does not cover it."""
+
+    def __str__(self) -> str:
+        by = f"by {one_line(self.who)} at {timestamp(self.when)}"
+        return f"{by}: {one_line(self.reason)}" if self.reason else by
+
+
+def standing_hold(marks: Sequence[Mark]) -> Mark | None:
+    last = next((mark for mark in reversed(marks) if mark.name in (HOLD, RELEASE)), None)
+    return last if last is not None and last.name == HOLD else None
+
+
+def invalidation(marks: Sequence[Mark]) -> Mark | None:
+    return next((mark for mark in reversed(marks) if mark.name == INVALIDATE), None)
+
+
+def timestamp(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 @dataclass(slots=True)
@@ -75,6 +114,24 @@ class Cassette:
     marks: list[Mark]
     digest: str
     """The hash chain's value at the seal, or at the last whole record if there is none."""
+    signer: str | None = None
+    """The fingerprint of the key whose signature was verified, as `ssh-keygen -l` prints it."""
+    recipients: tuple[str, ...] = ()
+    """The public keys that the file is encrypted to."""
+    torn_mark: bool = False
+    """The file ends in the middle of a mark."""
+
+    @property
+    def encrypted(self) -> bool:
+        return bool(self.recipients)
+
+    @property
+    def held(self) -> Mark | None:
+        return standing_hold(self.marks)
+
+    @property
+    def invalidated(self) -> Mark | None:
+        return invalidation(self.marks)
 
     def events(self) -> Iterator[Event]:
         return (entry.event() for entry in self.entries)

@@ -23,11 +23,8 @@ from retape.store.events import (
     Sender,
     Source,
 )
-from retape.store.records import Record, unpack
+from retape.store.records import MALFORMED, Record, seconds, typed, unpack
 from retape.store.spool import Kept, Spool, fetch
-
-MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
-"""What reading a record of the wrong shape raises."""
 
 _KINDS = {kind.value: kind for kind in Kind}
 
@@ -38,28 +35,32 @@ class Parts:
 
     request: Body = field(default_factory=Body)
     response: Body = field(default_factory=Body)
-    messages: list[tuple[Sender, MessageType, Kept, float]] = field(default_factory=list)
+    messages: list[tuple[Sender, MessageType, list[Kept], float]] = field(default_factory=list)
+    pieces: list[Kept] = field(default_factory=list)
+    """Of a message that is not whole yet."""
     latest: float = 0.0
 
     def add(self, record: Record, spool: Spool) -> None:
         for side, body in (("request", self.request), ("response", self.response)):
             for at, data in record.get(side, ()):
-                body.refer(spool.keep(data), len(data), at / 1e6)
-                self.latest = max(self.latest, at / 1e6)
+                body.refer(spool.keep(typed(data, bytes)), len(data), at := seconds(at))
+                self.latest = max(self.latest, at)
         if "message" in record:
             at, sender, type_, data = record["message"]
-            self.messages.append((Sender(sender), MessageType(type_), spool.keep(data), at / 1e6))
-            self.latest = max(self.latest, at / 1e6)
+            self.pieces.append(spool.keep(typed(data, bytes)))
+            if not record.get("more"):
+                self.messages.append((Sender(sender), MessageType(type_), self.pieces, at := seconds(at)))
+                self.pieces, self.latest = [], max(self.latest, at)
 
 
 class Entry:
     __slots__ = (
-        "_request", "_response", "_trailers", "detail", "end", "ending", "keys", "kind", "model", "operation",
+        "_request", "_response", "_trailers", "delay", "detail", "end", "ending", "keys", "kind", "model", "operation",
         "origin", "parts", "protocol", "role", "seq", "source", "start", "within",
     )  # fmt: skip
 
     def __init__(self, record: Record, origin: Origin, requests: Spool, responses: Spool) -> None:
-        self.seq: int = record["seq"]
+        self.seq = typed(record["seq"], int)
         self.kind = _KINDS[record["kind"]]
         self.operation = sys.intern(record["operation"])
         self.model = sys.intern(record["model"]) if "model" in record else None
@@ -67,25 +68,31 @@ class Entry:
         self.protocol = sys.intern(record["protocol"])
         self.source = Source(record["source"]) if "source" in record else Source.CASSETTE
         self.role = Role(record["role"]) if "role" in record else Role.STEP
-        self.keys = Keys(
-            record["hash"], record["raw"], record.get("shape", record["hash"]), "binds" in record
-        )
-        self.start: float = record["start"] / 1e6
+        normal, raw, request, response = record["hash"], record["raw"], record["request"], record.get("response", b"")
+        shape = record.get("shape", normal)
+        if not (type(normal) is type(raw) is type(shape) is type(request) is type(response) is bytes):
+            raise TypeError("not bytes")
+        self.keys = Keys(normal, raw, shape, record.get("binds") is True)
+        self.start = seconds(record["start"])
         self.end = self.start
+        self.delay = seconds(record["delay"]) if "delay" in record else 0.0
         self.ending = Ending.INTERRUPTED
         self.detail = ""
         self.within: int | None = None
         self.parts: Parts | None = None
-        self._trailers: list[list[str]] | None = None
-        self._request = requests.keep(record["request"])
-        self._response = responses.keep(record["response"]) if "response" in record else None
+        self._trailers: bytes | None = None
+        self._request = requests.keep(request)
+        self._response = responses.keep(response) if response else None
 
     def close(self, record: Record) -> None:
-        self.end = record["end"] / 1e6
+        self.end = seconds(record["end"])
         self.ending = Ending(record["ending"]) if "ending" in record else Ending.COMPLETE
-        self.detail = record.get("detail", "")
-        self.within = record.get("within")
-        self._trailers = record.get("trailers")
+        if "detail" in record:
+            self.detail = typed(record["detail"], str)
+        if "within" in record:
+            self.within = typed(record["within"], int)
+        if "trailers" in record:
+            self._trailers = typed(record["trailers"], bytes)
         if "role" in record:
             self.role = Role(record["role"])
 
@@ -93,7 +100,8 @@ class Entry:
         try:
             fields = unpack(fetch(self._request))
             body = _body(fields["chunks"], self.parts and self.parts.request)
-            return Request(fields["method"], self.origin, fields["target"], _headers(fields["headers"]), body)
+            method, target = typed(fields["method"], str), typed(fields["target"], str)
+            return Request(method, self.origin, target, _headers(fields["headers"]), body)
         except MALFORMED:
             raise self._malformed() from None
 
@@ -103,20 +111,20 @@ class Entry:
         try:
             fields = unpack(fetch(self._response))
             return Response(
-                fields["status"],
+                typed(fields["status"], int),
                 _headers(fields["headers"]),
                 _body(fields["chunks"], self.parts and self.parts.response),
-                fields["reason"],
-                _headers(self._trailers) if self._trailers else [],
-                fields["coding"],
-                fields["at"] / 1e6,
+                typed(fields["reason"], str),
+                _headers(unpack(self._trailers)) if self._trailers else [],
+                typed(fields["coding"], str),
+                seconds(fields["at"]),
             )
         except MALFORMED:
             raise self._malformed() from None
 
     def messages(self) -> list[Message]:
         kept = self.parts.messages if self.parts else ()
-        return [Message(sender, type_, fetch(data), at) for sender, type_, data, at in kept]
+        return [Message(sender, type_, b"".join(map(fetch, pieces)), at) for sender, type_, pieces, at in kept]
 
     def event(self) -> Event:
         return Event(
@@ -136,6 +144,7 @@ class Entry:
             within=self.within,
             protocol=self.protocol,
             messages=self.messages(),
+            delay=self.delay,
         )
 
     def _malformed(self) -> CassetteError:
@@ -143,7 +152,10 @@ class Entry:
 
 
 def _headers(pairs: Any) -> Headers:
-    return [(name, value) for name, value in pairs]
+    headers = [(name, value) for name, value in pairs if type(name) is type(value) is str]
+    if len(headers) < len(pairs):
+        raise TypeError("not text")
+    return headers
 
 
 def _body(inline: Any, parts: Body | None) -> Body:
@@ -151,5 +163,5 @@ def _body(inline: Any, parts: Body | None) -> Body:
         return parts
     body = Body()
     for at, data in inline:
-        body.refer(data, len(data), at / 1e6)
+        body.refer(typed(data, bytes), len(data), seconds(at))
     return body

@@ -208,6 +208,8 @@ class Event:
     protocol: str = "http/1.1"
     """What the client spoke, as an ALPN name."""
     messages: list[Message] = field(default_factory=list)
+    delay: float = 0.0
+    """Seconds for which a fork holds this answer back, whatever the pace."""
 
     @property
     def request_hash(self) -> str:

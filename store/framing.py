@@ -1,29 +1,28 @@
-"""The bytes around the records: preamble, one flushed zstd stream, hash chain, trailer."""
+"""The frames before and after the stream of records. docs/cassette-format.md is the specification.
+
+    preamble | cover | stream of records | finish | mark | mark ...
+
+Cover, finish and marks are zstd skippable frames. A killed recorder leaves a stream that stops anywhere, so the
+frames after it are found by a boundary that is unique to the file, and not by walking the stream.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import os
-from collections.abc import Iterator
-from typing import IO
-
-import zstandard
-
-from retape.store.records import Record, pack
+from typing import IO, NamedTuple
 
 # As in PNG: a high bit, both line endings and a DOS end-of-file, so that any text conversion shows.
 MAGIC = b"\x89RETAPE\r\n\x1a\n"
 FORMAT = 1
-PREAMBLE = MAGIC + FORMAT.to_bytes(2) + b"\0"
-"""The last byte holds flags."""
+PREAMBLE = MAGIC + FORMAT.to_bytes(2)
 
-RECORD_LIMIT = 80 << 20
-WINDOW_LOG = 25
-"""A turn of a chat is stored as a reference to the last one, if that lies within 32 MB."""
+COVER, FINISH, MARK = 0x50, 0x51, 0x52
+SIZE_LIMIT = 16 << 20
+"""Of one record, or of one frame's payload."""
 
-_CHECK_SIZE = 8
-_TRAILER_START = b"\x5e\x2a\x4d\x18\x10\0\0\0"  # a zstd skippable frame of 16 bytes
-_TRAILER_SIZE = len(_TRAILER_START) + 16
+_SKIPPABLE = b"\x2a\x4d\x18"
+_HEAD = 8
+_CHECK = 16
 _BLOCK = 1 << 18
 
 
@@ -31,72 +30,95 @@ class Damage(Exception):
     """The bytes are not what a writer wrote. The reader adds the file's name and the advice."""
 
 
-class RecordWriter:
-    """Each `write` returns once the kernel has the record, so it outlives a killed process."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._file_hash = hashlib.sha256()
-        self.chain = hashlib.sha256(PREAMBLE).digest()
-        parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=WINDOW_LOG, enable_ldm=True)
-        self._compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
-        self._put(PREAMBLE)
-
-    def write(self, record: Record) -> None:
-        payload = pack(record)
-        link = hashlib.sha256(self.chain)
-        link.update(payload)
-        self.chain = link.digest()
-        compressed = self._compressor.compress(len(payload).to_bytes(4) + payload + self.chain[:_CHECK_SIZE])
-        self._put(compressed + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
-
-    def finish(self) -> None:
-        self._put(self._compressor.flush())
-        self._put(_TRAILER_START + self._file_hash.digest()[:16])
-
-    def _put(self, data: bytes) -> None:
-        self._file_hash.update(data)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self._file.write(rest) :]
+class Tail(NamedTuple):
+    frames: list[tuple[int, bytes]]
+    """The type and payload of each whole frame."""
+    end: int
+    """The offset after the last whole frame."""
+    torn: int | None
+    """The type of a last frame that is cut short."""
 
 
-def has_trailer(file: IO[bytes]) -> bool:
-    """Whether a writer finished the file. This tells damage from the cut that a killed recorder leaves."""
-    left = file.seek(0, os.SEEK_END) - _TRAILER_SIZE
-    if left < len(PREAMBLE):
-        return False
+class Front:
+    """The preamble and the cover. Everything after them is bound to their digest."""
+
+    def __init__(self, cover: bytes) -> None:
+        self.cover = cover
+        self.data = PREAMBLE + _frame(COVER, cover + _check(PREAMBLE + cover))
+        self.digest = hashlib.sha256(self.data).digest()
+        self.boundary = _check(self.digest)
+
+    @classmethod
+    def read(cls, file: IO[bytes]) -> Front:
+        file.seek(len(PREAMBLE))
+        head = file.read(_HEAD)
+        size = int.from_bytes(head[4:], "little")
+        if size > SIZE_LIMIT:
+            raise Damage(f"its cover claims {size:,} bytes")
+        content = file.read(size)
+        if len(head) < _HEAD or len(content) < size:
+            raise Damage("it is cut short before its header ends")
+        front = cls(content[:-_CHECK])
+        if front.data != PREAMBLE + head + content:
+            raise Damage("its cover does not match its checksum")
+        return front
+
+    def frame(self, type_: int, payload: bytes) -> bytes:
+        """A frame to go after the stream."""
+        return _frame(type_, self.boundary + payload + _check(self.boundary + bytes([type_]) + payload) + self.boundary)
+
+    def find_tail(self, file: IO[bytes]) -> int:
+        """The offset at which the stream ends."""
+        offset, window = file.seek(len(self.data)), b""
+        while block := file.read(_BLOCK):
+            kept = window[-_CHECK:]
+            window = kept + block
+            if (found := window.find(self.boundary)) >= 0:
+                return max(offset - len(kept) + found - _HEAD, len(self.data))
+            offset += len(block)
+        return offset
+
+    def read_tail(self, file: IO[bytes], start: int) -> Tail:
+        frames: list[tuple[int, bytes]] = []
+        end = file.seek(start)
+        while head := file.read(_HEAD):
+            type_, size = head[0], int.from_bytes(head[4:], "little")
+            if type_ >> 4 != 5 or not _SKIPPABLE.startswith(head[1:4]) or size > SIZE_LIMIT + 3 * _CHECK:
+                raise Damage("there are stray bytes at its end")
+            content = file.read(size)
+            if len(head) < _HEAD or len(content) < size:
+                # With its closing boundary in sight, a frame is not cut: its length is wrong.
+                if not self.boundary.startswith(content[:_CHECK]) or self.boundary in content[_CHECK:]:
+                    raise Damage("there are stray bytes at its end")
+                return Tail(frames, end, type_)
+            payload = content[_CHECK : -2 * _CHECK]
+            if self.frame(type_, payload) != head + content:
+                raise Damage("a frame at its end does not match its checksum")
+            frames.append((type_, payload))
+            end += _HEAD + size
+        return Tail(frames, end, None)
+
+
+def digest_of(file: IO[bytes], size: int) -> bytes:
+    """SHA-256 of the file's first `size` bytes."""
     file.seek(0)
-    file_hash = hashlib.sha256()
-    while left and (block := file.read(min(left, _BLOCK))):
-        file_hash.update(block)
-        left -= len(block)
-    trailer = file.read()
-    starts_right, sums_right = trailer.startswith(_TRAILER_START), trailer[-16:] == file_hash.digest()[:16]
-    if starts_right != sums_right:
-        raise Damage("its checksum does not match its content")
-    return sums_right
+    hashed = hashlib.sha256()
+    while size and (block := file.read(min(size, _BLOCK))):
+        hashed.update(block)
+        size -= len(block)
+    return hashed.digest()
 
 
-def read_payloads(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Each whole record's payload with the chain's value after it. A record that was cut is left out."""
-    file.seek(len(PREAMBLE))
-    decompressor = zstandard.ZstdDecompressor(max_window_size=1 << WINDOW_LOG)
-    read = decompressor.stream_reader(file, read_across_frames=True, closefd=False).read
-    chain = hashlib.sha256(PREAMBLE).digest()
-    try:
-        while len(prefix := read(4)) == 4:
-            size = int.from_bytes(prefix)
-            if size > RECORD_LIMIT:
-                raise Damage(f"a record claims {size:,} bytes")
-            payload, check = read(size), read(_CHECK_SIZE)
-            if len(check) < _CHECK_SIZE:
-                return
-            link = hashlib.sha256(chain)
-            link.update(payload)
-            chain = link.digest()
-            if not chain.startswith(check):
-                raise Damage("its hash chain is broken")
-            yield payload, chain
-    except zstandard.ZstdError:
-        raise Damage("it does not decompress") from None
+def write_all(file: IO[bytes], data: bytes) -> None:
+    """For an unbuffered file, which may take less than it is given."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def _frame(type_: int, content: bytes) -> bytes:
+    return bytes([type_]) + _SKIPPABLE + len(content).to_bytes(4, "little") + content
+
+
+def _check(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:_CHECK]

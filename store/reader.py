@@ -2,134 +2,164 @@
 
 from __future__ import annotations
 
-from typing import IO, Any
+import contextlib
+import gc
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING
 
+from retape import terminal
 from retape.errors import CassetteError
 from retape.store.access import NO_KEYS, Access
-from retape.store.cassette import Cassette, Header, Mark, Seal
-from retape.store.entry import MALFORMED, Entry, Parts
-from retape.store.events import Ending, Origin
-from retape.store.framing import FORMAT, MAGIC, PREAMBLE, Damage, has_trailer, read_payloads
-from retape.store.records import Record, from_plain_record, unpack
-from retape.store.spool import Spool
+from retape.store.cassette import HOLD, INVALIDATE, RELEASE, Cassette, Mark
+from retape.store.contents import Contents
+from retape.store.envelope import Envelope, check_trust, explaining_damage, read_envelope
+from retape.store.files import opened
+from retape.store.framing import Damage
+from retape.store.records import is_json, typed
+from retape.store.signing import trusted_signers
+from retape.store.stream import StreamReader
 
-# Replay seldom needs a recorded request, only its keys, so requests leave memory first.
-_REQUEST_BUDGET = 8 << 20
-_RESPONSE_BUDGET = 32 << 20
+if TYPE_CHECKING:
+    from retape.store.encryption import Identities
+
+
+class LockedError(CassetteError):
+    """The cassette is encrypted, and no identity at hand opens it."""
 
 
 def open_cassette(location: str, access: Access = NO_KEYS) -> Cassette:
-    try:
-        with open(location, "rb") as file:
-            return read_cassette(file, location)
-    except FileNotFoundError:
-        raise CassetteError(
-            f"{location} does not exist. Record it first: retape record {location} -- COMMAND"
-        ) from None
-    except OSError as error:
-        raise CassetteError(
-            f"cannot read {location}: {error.strerror}. Give the path of a cassette."
-        ) from None
+    with opened(location) as file:
+        return read_cassette(file, location, access)
 
 
-def open_for_replay(location: str, access: Access = NO_KEYS) -> Cassette:
+def open_for_replay(location: str, access: Access = NO_KEYS, tell: Callable[[str], None] = terminal.warn) -> Cassette:
     """As `open_cassette`, for a cassette that is about to answer requests."""
-    return open_cassette(location, access)
+    with opened(location, apart=True) as file:
+        return check_replayable(read_cassette(file, location, access), tell)
 
 
-def read_cassette(file: IO[bytes], name: str) -> Cassette:
-    _check_preamble(file.read(64), name)
-    try:
-        finished = has_trailer(file)
-        contents = _Contents()
-        for payload, chain in read_payloads(file):
-            try:
-                contents.add(unpack(payload), chain)
-            except MALFORMED:
-                raise Damage("a record is malformed") from None
-        return contents.cassette(name, finished)
-    except Damage as damage:
+def cassette_bytes(location: str) -> bytes:
+    """The file with its marks, for `read_cassette` to open elsewhere."""
+    with opened(location) as file:
+        return file.read()
+
+
+def check_replayable(cassette: Cassette, tell: Callable[[str], None] = terminal.warn) -> Cassette:
+    if mark := cassette.invalidated:
+        raise CassetteError(f"{cassette.name} was invalidated {mark}\n  Record the run again.")
+    if cassette.torn_mark:
         raise CassetteError(
-            f"{name} is damaged: {damage}. Restore it from a good copy, or record the run again."
-        ) from None
-
-
-def _check_preamble(start: bytes, name: str) -> None:
-    if not start:
-        problem = "is empty. Record the run again."
-    elif start.startswith(b"version https://git-lfs"):
-        problem = "is a Git LFS pointer, not the cassette itself. Fetch it with: git lfs pull"
-    elif PREAMBLE.startswith(start) and start != PREAMBLE:
-        problem = "is damaged: it is cut short. Restore it from a good copy, or record the run again."
-    elif not start.startswith(MAGIC) and b"RETAPE" in start[:12]:
-        problem = (
-            "is damaged: its line endings or encoding were changed, as git or an editor does to text. "
-            "Add '*.tape binary' to .gitattributes and restore the original file."
+            f"{cassette.name} is cut short within a mark, which may have invalidated it. "
+            "Restore it from a good copy, or make that mark again."
         )
-    elif not start.startswith(MAGIC):
-        problem = "is not a Retape cassette. For a HAR, vcrpy, mitmproxy or OTLP file, use: retape import"
-    elif (version := int.from_bytes(start[len(MAGIC) : len(MAGIC) + 2])) > FORMAT:
-        problem = f"has cassette format {version}, newer than this Retape reads ({FORMAT}). Upgrade Retape."
-    elif not start.startswith(PREAMBLE):
-        problem = "is damaged: its preamble is unknown. Restore it from a good copy, or upgrade Retape."
-    else:
-        return
-    raise CassetteError(f"{name} {problem}")
+    if cassette.seal is None:
+        tell(
+            f"{cassette.name} has no seal: its recorder was killed, or the file was cut short. "
+            f"It holds {terminal.plural(len(cassette.entries), 'event')}, and the run may have had more."
+        )
+    return cassette
 
 
-class _Contents:
-    """Puts records together. A record of an unknown type is skipped, like an unknown field."""
+def read_cassette(file: IO[bytes], name: str, access: Access = NO_KEYS) -> Cassette:
+    return read_inside(file, name, read_envelope(file, name), access)
 
-    def __init__(self) -> None:
-        self._header: Header | None = None
-        self._seal: Seal | None = None
-        self._marks: list[Mark] = []
-        self._entries: dict[int, Entry] = {}
-        self._parts: dict[int, Parts] = {}
-        self._origins: dict[tuple[Any, ...], Origin] = {}
-        self._requests = Spool(_REQUEST_BUDGET)
-        self._responses = Spool(_RESPONSE_BUDGET)
-        self._chain = b""
 
-    def add(self, record: Record, chain: bytes) -> None:
-        type_ = record["type"]
-        if (self._header is None) != (type_ == "header"):
-            raise Damage("its header is out of place")
-        if self._seal is None:
-            self._chain = chain
-        elif type_ in ("event", "part", "end", "seal"):
-            raise Damage("events follow its seal")
-        match type_:
-            case "event":
-                self._add_event(record)
-            case "part":
-                self._parts.setdefault(record["seq"], Parts()).add(record, self._responses)
-            case "end":
-                self._entries[record["seq"]].close(record)
-            case "header":
-                self._header = from_plain_record(Header, record)
-            case "seal":
-                self._seal = from_plain_record(Seal, record)
-            case "mark":
-                self._marks.append(from_plain_record(Mark, record))
-
-    def _add_event(self, record: Record) -> None:
-        spelled = tuple(record["origin"])
-        origin = self._origins.get(spelled) or self._origins.setdefault(spelled, Origin(*spelled))
-        entry = Entry(record, origin, self._requests, self._responses)
-        if self._entries.setdefault(entry.seq, entry) is not entry:
-            raise Damage(f"event {entry.seq} appears twice")
-        if "end" in record:
-            entry.close(record)
-
-    def cassette(self, name: str, finished: bool) -> Cassette:
-        if self._header is None:
+def read_inside(file: IO[bytes], name: str, envelope: Envelope, access: Access) -> Cassette:
+    check_trust(envelope, name, trusted := trusted_signers(access.trust))
+    front, cover, finished = envelope.front, envelope.cover, envelope.checksum is not None
+    source = _Source(file, envelope)
+    stream, contents = StreamReader(front.digest, source.left), Contents()
+    with explaining_damage(name), _no_collection():
+        if (cover.key is None) != (not cover.recipients):
+            raise Damage("its cover is malformed")
+        identities, blocks = _decrypted(source, name, envelope, access) if cover.key else (None, source.blocks())
+        for record in stream.records(blocks):
+            contents.add(record)
+        if (header := contents.header) is None:
             raise Damage("it is cut short before its header ends")
-        for seq, parts in self._parts.items():
-            if entry := self._entries.get(seq):
-                entry.parts = parts
-                if entry.ending is Ending.INTERRUPTED:
-                    entry.end = max(entry.end, entry.start + parts.latest)
-        entries = [self._entries[seq] for seq in sorted(self._entries)]
-        seal = self._seal if finished else None
-        return Cassette(name, self._header, entries, seal, self._marks, f"sha256:{self._chain.hex()}")
+        parent = header.parent and header.parent.run_id
+        if (header.run_id, header.time, header.expires, parent) != (
+            cover.run_id,
+            cover.time,
+            cover.expires,
+            cover.parent,
+        ):
+            raise Damage("its cover is not that of its header")
+        if finished and not (stream.whole and contents.seal):
+            raise Damage("its end is missing")
+        if finished and source.digest() != envelope.checksum:
+            raise Damage("it changed while it was being read")
+        marks = [
+            _with_data(mark, data, identities)
+            for mark, data in zip(envelope.marks, envelope.mark_data, strict=True)
+            # Anyone who can write the file can append to it. They may restrict its use, but not add to its story.
+            if not trusted or mark.signer in trusted or mark.name in (HOLD, RELEASE, INVALIDATE)
+        ]
+        seal, digest = contents.seal if finished else None, f"sha256:{stream.chain.hex()}"
+        recipients = tuple(cover.recipients)
+        return Cassette(
+            name, header, contents.entries(), seal, marks, digest, envelope.signer, recipients, envelope.torn_mark
+        )
+
+
+class _Source:
+    """The stream's bytes, hashed as they are read: what is served must be what was checked."""
+
+    def __init__(self, file: IO[bytes], envelope: Envelope) -> None:
+        self._file, self._hash = file, hashlib.sha256(envelope.front.data)
+        self.left = envelope.stream_end - file.seek(len(envelope.front.data))
+
+    def read(self, size: int) -> bytes:
+        data = self._file.read(min(size, self.left))
+        self.left -= len(data)
+        self._hash.update(data)
+        return data
+
+    def blocks(self) -> Iterator[bytes]:
+        while block := self.read(1 << 18):
+            yield block
+
+    def digest(self) -> bytes:
+        for _ in self.blocks():
+            pass
+        return self._hash.digest()
+
+
+def _decrypted(source: _Source, name: str, envelope: Envelope, access: Access) -> tuple[Identities, Iterator[bytes]]:
+    readers = terminal.one_line(", ".join(envelope.cover.recipients)[:400])
+    if not access.identity:
+        raise LockedError(f"{name} is encrypted. Pass --identity with the private key for one of: {readers}")
+    from retape.store.encryption import Blocks, Identities
+
+    identities = Identities(access.identity)
+    if (key := identities.decrypt(envelope.cover.key or b"")) is None:
+        raise LockedError(
+            f"{name} is encrypted, and no identity given opens it. It needs the key for one of: {readers}"
+        )
+    return identities, Blocks(key, envelope.front).open(source.read)
+
+
+def _with_data(mark: Mark, data: bytes | None, identities: Identities | None) -> Mark:
+    if data and identities:
+        data = identities.decrypt(data)
+    if not data:
+        return mark
+    import json
+
+    if not is_json(value := typed(json.loads(data), dict)):
+        raise Damage("a mark is nested too deeply")
+    return replace(mark, data=value)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Entries hold no cycles, and the collector would walk them again and again as they pile up."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -2,41 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, fields
 from typing import Any
 
 import msgpack
 
 from retape.store.body import Chunk
-from retape.store.cassette import Header, Mark, Parent, Seal
+from retape.store.cassette import Cover, Header, Mark, Parent, Seal
 from retape.store.events import Ending, Event, Message, Role, Source
+from retape.store.framing import SIZE_LIMIT
 
 type Record = dict[str, Any]
 
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+"""What reading a record of the wrong shape raises."""
+
+SEGMENT = 1 << 20
+"""A body or message above this size goes in `part` records of about this size."""
+SEGMENT_CHUNKS = 4096
+LAST_MOMENT = 2e11
+"""In seconds from the epoch. Any date up to it can be printed."""
+
+_SMALL = 1 << 14
+"""A value of up to this many bytes cannot unpack into much."""
+_VALUES_LIMIT = 1 << 18
+
 
 def pack(value: object) -> bytes:
+    """Raises ValueError for what a reader would refuse."""
     packed: bytes = msgpack.packb(value, unicode_errors="surrogatepass")
+    if len(packed) > SIZE_LIMIT:
+        raise ValueError(f"a record may take {SIZE_LIMIT >> 20} MB")
+    if len(packed) > _VALUES_LIMIT:
+        unpack(packed)
     return packed
 
 
 def unpack(data: bytes | memoryview) -> Any:
-    return msgpack.unpackb(data, unicode_errors="surrogatepass")
+    if len(data) <= _SMALL:
+        return msgpack.unpackb(data, unicode_errors="surrogatepass")
+    left = _VALUES_LIMIT
+
+    def count[T: (list[Any], dict[Any, Any])](values: T) -> T:
+        nonlocal left
+        left -= len(values)
+        if left < 0:
+            raise ValueError(f"a record may hold {_VALUES_LIMIT:,} values")
+        return values
+
+    limits = {"max_array_len": _VALUES_LIMIT, "max_map_len": _VALUES_LIMIT, "max_ext_len": 0}
+    return msgpack.unpackb(data, unicode_errors="surrogatepass", list_hook=count, object_hook=count, **limits)
 
 
 def micros(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-def plain_record(value: Header | Seal | Mark) -> Record:
+def seconds(micros: object) -> float:
+    if type(micros) is not int or not -(1 << 55) < micros < 1 << 55:
+        raise TypeError("not a time")
+    return micros / 1e6
+
+
+def typed[T](value: object, type_: type[T]) -> T:
+    if type(value) is not type_:
+        raise TypeError(f"not {type_.__name__}")
+    return value
+
+
+def plain_record(value: Header | Seal) -> Record:
     return {"type": type(value).__name__.lower(), **asdict(value)}
 
 
-def from_plain_record[T: (Header, Parent, Seal, Mark)](cls: type[T], record: Record) -> T:
-    known = {field.name: record[field.name] for field in fields(cls) if field.name in record}
-    if known.get("parent") is not None:
-        known["parent"] = from_plain_record(Parent, known["parent"])
+def from_plain_record[T: (Cover, Header, Parent, Seal, Mark)](cls: type[T], record: Record) -> T:
+    known = {}
+    for field in fields(cls):
+        if field.name in typed(record, dict):
+            value, annotation = record[field.name], str(field.type)
+            if annotation == "Parent | None" and value is not None:
+                value = from_plain_record(Parent, value)
+            elif not (value is None and annotation.endswith(" | None")) and not _fits(annotation, value):
+                raise TypeError(f"its {field.name} is of the wrong type, or out of range")
+            known[field.name] = value
     return cls(**known)
+
+
+def _fits(annotation: str, value: Any) -> bool:
+    return _FITS[annotation.removesuffix(" | None")](value)
+
+
+_FITS: dict[str, Callable[[Any], bool]] = {
+    "str": lambda value: isinstance(value, str),
+    "bytes": lambda value: isinstance(value, bytes),
+    "bool": lambda value: isinstance(value, bool),
+    "int": lambda value: type(value) is int,
+    "float": lambda value: type(value) in (int, float) and -LAST_MOMENT / 10 <= value <= LAST_MOMENT,
+    "list[str]": lambda value: isinstance(value, list) and all(_fits("str", item) for item in value),
+    "list[int]": lambda value: isinstance(value, list) and all(_fits("int", item) for item in value),
+    "dict[str, str]": lambda value: isinstance(value, dict) and _fits("list[str]", [*value, *value.values()]),
+    "dict[str, Any]": lambda value: isinstance(value, dict) and is_json(value),
+}
+
+
+def is_json(value: object, depth: int = 64) -> bool:
+    """Whether it holds nothing but JSON's types, nested no deeper than any code can walk."""
+    if isinstance(value, dict):
+        return depth > 0 and all(isinstance(key, str) and is_json(item, depth - 1) for key, item in value.items())
+    if isinstance(value, list):
+        return depth > 0 and all(is_json(item, depth - 1) for item in value)
+    return value is None or isinstance(value, str | int | float)
 
 
 def event_record(event: Event, request_chunks: Iterable[Chunk], response_chunks: Iterable[Chunk]) -> Record:
@@ -76,6 +151,8 @@ def event_record(event: Event, request_chunks: Iterable[Chunk], response_chunks:
         record["shape"] = keys.shape
     if keys.binds:
         record["binds"] = True
+    if event.delay:
+        record["delay"] = micros(event.delay)
     if event.model is not None:
         record["model"] = event.model
     if event.source is not Source.CASSETTE:
@@ -97,7 +174,7 @@ def ending_fields(event: Event) -> Record:
     if event.within is not None:
         record["within"] = event.within
     if event.response is not None and event.response.trailers:
-        record["trailers"] = event.response.trailers
+        record["trailers"] = pack(event.response.trailers)
     return record
 
 
@@ -105,12 +182,11 @@ def chunks_record(seq: int, side: str, chunks: Iterable[Chunk]) -> Record:
     return {"type": "part", "seq": seq, side: _chunks(chunks)}
 
 
-def message_record(seq: int, message: Message) -> Record:
-    return {
-        "type": "part",
-        "seq": seq,
-        "message": [micros(message.at), message.sender, message.type, message.data],
-    }
+def message_records(seq: int, message: Message) -> Iterator[Record]:
+    sender, type_, data, at = message
+    for start in range(0, len(data) or 1, SEGMENT):
+        record = {"type": "part", "seq": seq, "message": [micros(at), sender, type_, data[start : start + SEGMENT]]}
+        yield record | {"more": True} if start + SEGMENT < len(data) else record
 
 
 def _chunks(chunks: Iterable[Chunk]) -> list[tuple[int, bytes]]:

@@ -9,29 +9,32 @@ from __future__ import annotations
 
 import os
 import weakref
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from retape.errors import CassetteError
+from retape.store.framing import write_all
+
+_PAGE = 1 << 15
+"""Small items are written together, in pages of about this size."""
 
 
 class Spilled(NamedTuple):
-    spool: Spool
-    offset: int
-    size: int
+    page: _Page
+    start: int
+    stop: int
 
 
 type Kept = bytes | Spilled
 
 
 def fetch(kept: Kept) -> bytes:
-    return kept if isinstance(kept, bytes) else kept.spool.read(kept)
+    return kept if isinstance(kept, bytes) else kept.page.read()[kept.start : kept.stop]
 
 
 class Spool:
     def __init__(self, budget: int) -> None:
         self._budget = budget
-        self._file: IO[bytes] | None = None
-        self._end = 0
+        self._page: _Page | None = None
 
     def keep(self, data: bytes) -> Kept:
         """`data` itself while the memory budget lasts; after that, a reference to it."""
@@ -39,31 +42,54 @@ class Spool:
             self._budget -= len(data)
             return data
         try:
-            file = self._file or self._open()
-            sealed = self._cipher.encrypt(self._end.to_bytes(12), data, None)
-            file.seek(self._end)
-            file.write(sealed)
-            file.flush()
+            page = self._page = self._page or _Page(_Vault())
+            if page.size + len(data) > _PAGE and page.size:
+                page.write()
+                page = self._page = _Page(page.vault)
         except OSError as error:
             raise CassetteError(
                 f"cannot hold a large body in the temporary folder: {error.strerror}. "
                 "Free some space there, or set TMPDIR."
             ) from None
-        spilled = Spilled(self, self._end, len(sealed))
-        self._end += len(sealed)
-        return spilled
+        page.items.append(data)
+        page.size += len(data)
+        return Spilled(page, page.size - len(data), page.size)
 
-    def read(self, spilled: Spilled) -> bytes:
-        assert self._file is not None
-        self._file.seek(spilled.offset)
-        return self._cipher.decrypt(spilled.offset.to_bytes(12), self._file.read(spilled.size), None)
 
-    def _open(self) -> IO[bytes]:
+class _Page:
+    __slots__ = ("items", "offset", "size", "vault")
+
+    def __init__(self, vault: _Vault) -> None:
+        self.vault, self.size = vault, 0
+        self.items: list[bytes] = []
+        self.offset: int | None = None
+
+    def write(self) -> None:
+        self.offset, self.items = self.vault.append(b"".join(self.items)), []
+
+    def read(self) -> bytes:
+        return b"".join(self.items) if self.offset is None else self.vault.read(self.offset, self.size)
+
+
+class _Vault:
+    def __init__(self) -> None:
         import tempfile
 
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         self._cipher = AESGCM(os.urandom(16))
-        self._file = tempfile.TemporaryFile(prefix="retape-")  # noqa: SIM115 (lives as long as the spool)
+        self._file = tempfile.TemporaryFile(prefix="retape-", buffering=0)  # noqa: SIM115 (lives as long as the vault)
         weakref.finalize(self, self._file.close)
-        return self._file
+        self._last = (-1, b"")
+
+    def append(self, data: bytes) -> int:
+        offset = self._file.seek(0, os.SEEK_END)
+        write_all(self._file, self._cipher.encrypt(offset.to_bytes(12), data, None))
+        return offset
+
+    def read(self, offset: int, size: int) -> bytes:
+        last = self._last
+        if last[0] != offset:
+            sealed = os.pread(self._file.fileno(), size + 16, offset)
+            last = self._last = offset, self._cipher.decrypt(offset.to_bytes(12), sealed, None)
+        return last[1]

@@ -3,68 +3,83 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 from retape.errors import CassetteError
+from retape.store import signing
 from retape.store.access import NO_KEYS, Access
 from retape.store.body import Chunk
-from retape.store.cassette import Header, Seal
+from retape.store.cassette import Cover, Header, Seal
+from retape.store.contents import Contents
+from retape.store.destination import Destination
 from retape.store.events import Event, Message
-from retape.store.framing import RecordWriter
+from retape.store.files import is_remote
+from retape.store.framing import FINISH, Front, write_all
 from retape.store.records import (
+    LAST_MOMENT,
+    MALFORMED,
+    SEGMENT,
+    SEGMENT_CHUNKS,
     Record,
     chunks_record,
     ending_fields,
     event_record,
-    message_record,
+    message_records,
+    pack,
     plain_record,
+    unpack,
 )
+from retape.store.stream import StreamWriter
 
-SEGMENT = 1 << 20
-"""A body above this size goes in `part` records of about this size."""
+if TYPE_CHECKING:
+    from retape.store.encryption import Blocks
 
 
 class CassetteWriter:
-    """A new cassette. With `force`, an old one stays in place until `seal` replaces it."""
+    """A new cassette. With `force`, an old one stays in place until `seal` replaces it.
 
-    def __init__(
-        self, location: str, header: Header, access: Access = NO_KEYS, *, force: bool = False
-    ) -> None:
-        self.header = header
-        self._target = self._path = Path(location)
-        if os.path.lexists(self._target):
-            if self._target.is_dir():
-                raise CassetteError(f"{location} is a folder. Name a file, such as {location}/run.tape")
-            if not force:
-                raise CassetteError(f"{location} already exists. Choose another name, or pass --force.")
-            self._path = self._target.with_name(f"{self._target.stem[:200]}.{header.run_id[:8]}.tape")
+    Each method returns once the kernel has its records, so they outlive a killed process.
+    """
+
+    def __init__(self, location: str, header: Header, access: Access = NO_KEYS, *, force: bool = False) -> None:
+        self.header = header = replace(header, expires=header.expires and min(header.expires, LAST_MOMENT))
+        self._location = location
+        self._failure: CassetteError | None = None
+        self._signer = signing.Signer(access.sign_key) if access.sign_key else None
+        self._checksum = hashlib.sha256()
         with self._writing():
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = open(self._path, "xb", buffering=0, opener=_private)  # noqa: SIM115 (until the seal)
+            Contents().add(unpack(pack(plain_record(header))))  # Write no header that a reader would refuse.
+            self._front, self._blocks = _front(header, access)
+            self._destination = Destination(location, force=force)
+        self._stream: StreamWriter | None = StreamWriter(self._front.digest)
         try:
             with self._writing():
-                self._records = RecordWriter(self._file)
+                self._put(self._front.data)
             self._write(plain_record(header))
-        except CassetteError:
+        except BaseException:
             self.discard()
             raise
 
     def add(self, event: Event) -> None:
         """Write an event that is over."""
         response = event.response
-        if event.messages or (response is not None and response.body.size > SEGMENT):
+        if event.messages or (
+            response and (response.body.size > SEGMENT or response.body.chunk_count > SEGMENT_CHUNKS)
+        ):
             self.begin(event)
             self.end(event)
-        else:
-            self._write(
-                self._opening(event, response.body.chunks() if response else ()) | ending_fields(event)
-            )
+            return
+        with self._writing():
+            self._write(self._opening(event, response.body.chunks() if response else ()) | ending_fields(event))
 
     def begin(self, event: Event) -> None:
         """Write what there is of an event that goes on, so that a killed recorder keeps it."""
-        self._write(self._opening(event, ()))
+        with self._writing():
+            self._write(self._opening(event, ()))
         if event.response is not None:
             self.add_chunks(event.seq, event.response.body.chunks())
         for message in event.messages:
@@ -75,30 +90,41 @@ class CassetteWriter:
             self._write(chunks_record(seq, "response", segment))
 
     def add_message(self, seq: int, message: Message) -> None:
-        self._write(message_record(seq, message))
+        for record in message_records(seq, message):
+            self._write(record)
 
     def end(self, event: Event) -> None:
-        self._write({"type": "end", "seq": event.seq} | ending_fields(event))
+        with self._writing():
+            self._write({"type": "end", "seq": event.seq} | ending_fields(event))
 
     def seal(self, seal: Seal, *, replace: bool = True) -> str:
         """Finish the file and say where it is: beside an old cassette if that is not to be replaced."""
-        self._write(plain_record(seal))
-        with self._writing(), self._file:
-            self._records.finish()
-            os.fsync(self._file.fileno())
-        if replace and self._path != self._target:
-            with self._writing():
-                self._path = self._path.replace(self._target)
-        return str(self._path)
+        self._finish(seal)
+        return self._destination.publish() if replace or is_remote(self._location) else str(self._destination.path)
 
     def close(self) -> str:
-        """Leave the file unsealed, as a killed recorder would, and say where it is."""
-        self._file.close()
-        return str(self._path)
+        """Leave the file as it is, unsealed like that of a killed recorder, and say where it is."""
+        self._stream = None  # Its window takes megabytes.
+        self._destination.close()
+        return str(self._destination.path)
 
     def discard(self) -> None:
-        self._file.close()
-        self._path.unlink(missing_ok=True)
+        self.close()
+        self._destination.path.unlink(missing_ok=True)
+
+    def _finish(self, seal: Seal) -> None:
+        try:
+            self._write(plain_record(seal))
+            assert self._stream is not None
+            with self._writing():
+                last = self._stream.finish()
+                self._put(self._blocks.seal(last) + self._blocks.END if self._blocks else last)
+                checksum = self._checksum.digest()
+                signature = self._signer.fields(signing.CASSETTE, checksum) if self._signer else {}
+                self._put(self._front.frame(FINISH, pack({"sha256": checksum} | signature)))
+                os.fsync(self._destination.file.fileno())
+        finally:
+            self.close()
 
     def _opening(self, event: Event, response_chunks: Iterable[Chunk]) -> Record:
         body = event.request.body
@@ -109,17 +135,33 @@ class CassetteWriter:
         return event_record(event, (), response_chunks)
 
     def _write(self, record: Record) -> None:
-        with self._writing():
-            self._records.write(record)
+        # After a write that failed partway, any more would turn a file that is merely cut into a damaged one.
+        if self._failure or self._stream is None:
+            raise self._failure or CassetteError(f"cannot write {self._location}: its recording is over.")
+        try:
+            data = self._stream.encode(record)
+            self._put(self._blocks.seal(data) if self._blocks else data)
+        except (OSError, *MALFORMED) as error:
+            raise self._fail(error) from None
+
+    def _put(self, data: bytes) -> None:
+        self._checksum.update(data)
+        write_all(self._destination.file, data)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            raise CassetteError(
-                f"cannot write {self._path}: {error.strerror}. Free some space, or choose another path."
-            ) from None
+        except (OSError, *MALFORMED) as error:
+            raise self._fail(error) from None
+
+    def _fail(self, error: BaseException) -> CassetteError:
+        if isinstance(error, OSError):
+            cause = f"{error.strerror}. Free some space, or choose another path."
+        else:
+            cause = f"the run holds what a cassette cannot ({error})."
+        self._failure = CassetteError(f"cannot write {self._location}: {cause}")
+        return self._failure
 
 
 def write_cassette(
@@ -136,14 +178,23 @@ def write_cassette(
     try:
         for event in events:
             writer.add(event)
+        writer._finish(seal)
     except BaseException:
         writer.discard()
         raise
-    writer.seal(seal)
+    writer._destination.publish()
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+def _front(header: Header, access: Access) -> tuple[Front, Blocks | None]:
+    parent = header.parent.run_id if header.parent else None
+    cover = Cover(header.run_id, header.time, header.expires, parent, salt=os.urandom(16))
+    if not access.recipients:
+        return Front(pack(asdict(cover))), None
+    from retape.store.encryption import Blocks, encrypt, public_keys
+
+    key, recipients = os.urandom(32), public_keys(access.recipients)
+    front = Front(pack(asdict(replace(cover, recipients=recipients, key=encrypt(key, recipients)))))
+    return front, Blocks(key, front)
 
 
 def _segments(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
@@ -153,7 +204,7 @@ def _segments(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         for start in range(0, len(data), SEGMENT):
             segment.append(Chunk(data[start : start + SEGMENT], at))
             size += len(segment[-1].data)
-            if size >= SEGMENT:
+            if size >= SEGMENT or len(segment) == SEGMENT_CHUNKS:
                 yield segment
                 segment, size = [], 0
     if segment:

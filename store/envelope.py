@@ -1,0 +1,122 @@
+"""What can be read and checked with no key: the cover, the checksum, the signature and the marks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from retape.errors import CassetteError
+from retape.store import signing
+from retape.store.cassette import Cover, Mark
+from retape.store.framing import FINISH, FORMAT, MAGIC, MARK, PREAMBLE, Damage, Front, digest_of
+from retape.store.records import MALFORMED, Record, from_plain_record, unpack
+
+
+class UnsoundError(CassetteError):
+    """The file could be read, and is not a whole cassette that the user trusts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    front: Front
+    cover: Cover
+    stream_end: int
+    checksum: bytes | None
+    """SHA-256 of everything up to `stream_end`. None if no writer finished the file."""
+    signer: str | None
+    marks: list[Mark]
+    """Without their data."""
+    mark_data: list[bytes]
+    """For each mark: JSON, an age file that holds JSON, or nothing."""
+    end: int
+    """Where the next mark goes."""
+    torn_mark: bool
+
+
+def read_envelope(file: IO[bytes], name: str) -> Envelope:
+    front, cover = read_cover(file, name)
+    with explaining_damage(name):
+        stream_end = front.find_tail(file)
+        tail = front.read_tail(file, stream_end)
+        checksum = signer = None
+        marks, mark_data = [], []
+        for index, (type_, payload) in enumerate(tail.frames):
+            if type_ == FINISH:
+                finish, checksum = unpack(payload), digest_of(file, stream_end)
+                if index or finish["sha256"] != checksum:
+                    raise Damage("its checksum does not match its content")
+                signer = signing.verified_signer(finish, signing.CASSETTE, checksum)
+            elif type_ == MARK:
+                mark, data = read_mark(front, payload)
+                marks.append(mark)
+                mark_data.append(data)
+        torn_mark = tail.torn not in (None, FINISH)
+        return Envelope(front, cover, stream_end, checksum, signer, marks, mark_data, tail.end, torn_mark)
+
+
+def read_cover(file: IO[bytes], name: str) -> tuple[Front, Cover]:
+    file.seek(0)
+    _check_preamble(file.read(64), name)
+    with explaining_damage(name):
+        front = Front.read(file)
+        return front, from_plain_record(Cover, unpack(front.cover))
+
+
+def read_mark(front: Front, payload: bytes) -> tuple[Mark, bytes]:
+    frame = unpack(payload)
+    signer = signing.verified_signer(frame, signing.MARK, signing.mark_digest(front, frame["mark"]))
+    fields: Record = unpack(frame["mark"])
+    if not isinstance(data := fields.get("data", b""), bytes):
+        raise TypeError("data")
+    return from_plain_record(Mark, fields | {"data": {}, "signer": signer}), data
+
+
+def check_trust(envelope: Envelope, name: str, trusted: frozenset[str]) -> None:
+    if not trusted or envelope.signer in trusted:
+        return
+    if envelope.checksum is None:
+        problem = "it has no seal and so no signature: it was cut short, or its recorder was killed"
+    elif envelope.signer is None:
+        problem = "it is not signed"
+    else:
+        problem = f"it is signed by {envelope.signer}, which is not a trusted key"
+    raise UnsoundError(f"{name} is untrusted: {problem}. Get the signed original, or record again with --sign-key.")
+
+
+@contextlib.contextmanager
+def explaining_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Damage, *MALFORMED) as error:
+        cause = error if isinstance(error, Damage) else "a record is malformed"
+        raise UnsoundError(
+            f"{name} is damaged: {cause}. Restore it from a good copy, or record the run again."
+        ) from None
+    except MemoryError:
+        raise CassetteError(f"there is not enough memory to open {name}. Raise the limit, if you trust it.") from None
+
+
+def _check_preamble(start: bytes, name: str) -> None:
+    if start.startswith(PREAMBLE):
+        return
+    text = start.replace(b"\0", b"")
+    if not start:
+        problem = "is empty. Record the run again."
+    elif b"version https://git-lfs" in text:
+        problem = "is a Git LFS pointer, not the cassette itself. Fetch it with: git lfs pull"
+    elif PREAMBLE.startswith(start):
+        problem = "is damaged: it is cut short. Restore it from a good copy, or record the run again."
+    elif not start.startswith(MAGIC) and b"RETAPE" in text[:12] and not text.startswith(b"RETAPE_"):
+        problem = (
+            "is damaged: its line endings or encoding were changed, as git or an editor does to text. "
+            "Add '*.tape binary' to .gitattributes and restore the original file."
+        )
+    elif not start.startswith(MAGIC):
+        problem = "is not a Retape cassette. For a HAR, vcrpy, mitmproxy or OTLP file, use: retape import"
+    elif (version := int.from_bytes(start[len(MAGIC) : len(PREAMBLE)])) > FORMAT:
+        problem = f"has cassette format {version}, newer than this Retape reads ({FORMAT}). Upgrade Retape."
+    else:
+        problem = "is damaged: its format number is unknown. Restore it from a good copy."
+    raise UnsoundError(f"{name} {problem}")

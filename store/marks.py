@@ -1,0 +1,78 @@
+"""Appending a mark. The events, the seal and the signature stay as they are."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import os
+import time
+from typing import IO, Any
+
+from retape.errors import InputError
+from retape.store import signing
+from retape.store.access import NO_KEYS, Access
+from retape.store.cassette import Mark
+from retape.store.envelope import Envelope, read_envelope, read_mark
+from retape.store.files import is_remote, locked, opened
+from retape.store.framing import MARK, write_all
+from retape.store.records import Record, is_json, pack
+
+
+def add_mark(
+    location: str,
+    name: str,
+    reason: str = "",
+    data: dict[str, Any] | None = None,
+    access: Access = NO_KEYS,
+    *,
+    by: str | None = None,
+) -> Mark:
+    """Needs no identity. In an encrypted cassette `data` is encrypted, and the rest of the mark is not."""
+    signer = signing.Signer(access.sign_key) if access.sign_key else None
+    with opened(location) if is_remote(location) else locked(location, "r+b") as file:
+        envelope = read_envelope(file, location)
+        fields: Record = {"name": name, "who": by or _user(), "when": time.time(), "reason": reason}
+        try:
+            mark = pack(fields | ({"data": _stored(data, envelope)} if data else {}))
+            signature = signer.fields(signing.MARK, signing.mark_digest(envelope.front, mark)) if signer else {}
+            payload = pack({"mark": mark} | signature)
+        except ValueError as error:
+            raise InputError(f"cannot mark {location}: {error}. Shorten what the mark holds.") from None
+        frame = envelope.front.frame(MARK, payload)
+        if is_remote(location):
+            from retape.store.remote import put_mark
+
+            put_mark(location, envelope.front, name, frame)
+        else:
+            _append(file, envelope.end, frame)
+    return Mark(**fields, data=data or {}, signer=read_mark(envelope.front, payload)[0].signer)
+
+
+def _stored(data: dict[str, Any], envelope: Envelope) -> bytes:
+    text = json.dumps(data).encode()
+    if not is_json(json.loads(text)):
+        raise ValueError("its data is nested too deeply")
+    if not envelope.cover.recipients:
+        return text
+    from retape.store.encryption import encrypt
+
+    return encrypt(text, envelope.cover.recipients)
+
+
+def _append(file: IO[bytes], end: int, frame: bytes) -> None:
+    """All of the frame or none of it. What lies past `end` is a frame that was cut, and never counted."""
+    file.truncate(file.seek(end))
+    try:
+        write_all(file, frame)
+        os.fsync(file.fileno())
+    except BaseException:
+        file.truncate(end)
+        raise
+
+
+def _user() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return f"{user}@{os.uname().nodename}"
