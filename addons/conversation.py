@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from operator import attrgetter
 
 from retape.addons.playback import Playback, split_framing
 from retape.matching.matcher import Matcher
@@ -19,6 +19,7 @@ from retape.proxy.refusals import grpc_refusal
 from retape.store.events import Ending, Message, MessageType, Response, Sender, without
 
 _POLICY_VIOLATION = 1008
+_READ_AHEAD = 1000
 _WAITS_FOR_MESSAGE = 5
 """A client's message may come this many order waits later than it did when recorded."""
 
@@ -38,78 +39,110 @@ class Conversation:
         self._skip = opened
         self._half_closed = False
         self._last_heard_at = 0.0
+        self._script, self._crossed = _until_server_closes(self._entry.messages())
+        self._expected = deque(pair for pair in enumerate(self._script) if pair[1].sender is Sender.CLIENT)
 
     async def play(self, response: Response) -> None:
         exchange, entry = self._exchange, self._entry
         headers = split_framing(without(response.headers, "sec-websocket-accept", "sec-websocket-extensions"))[0]
         if self._websocket:
             headers.append(("Sec-WebSocket-Accept", websocket_accept(exchange.fields.get("sec-websocket-key", ""))))
-        script = _until_server_closes(entry.messages())
         exchange.start(response.status, response.reason, headers, None)
         if self._websocket or response.trailers or entry.ending is not Ending.COMPLETE:
             exchange.write(b"")
-        for sender, turn in itertools.groupby(enumerate(script), lambda numbered: numbered[1].sender):
-            if sender is Sender.SERVER:
-                await self._say([message for _, message in turn])
-            elif divergence := await self._listen(turn):
-                await self._break_off(divergence)
-                return
-        if self._websocket and entry.ending is Ending.ABANDONED:
+        try:
+            divergence = await self._take_turns()
+        except asyncio.CancelledError:
+            self._check_what_came()
+            raise
+        if divergence is not None:
+            await self._break_off(divergence)
+        elif self._websocket and entry.ending is Ending.ABANDONED:
             if extra := await self._hear(entry.end - entry.start):
-                self._misses.check_message(entry, len(script), None, extra)
+                self._misses.check_message(entry, len(self._script), None, extra)
             exchange.abort(reset=False)
-            return
-        if self._websocket and entry.ending is Ending.COMPLETE:
-            await self._await_goodbye(script)
-        await self._playback.finish(b"", response.trailers)
+        else:
+            if self._websocket and entry.ending is Ending.COMPLETE:
+                await self._see_off()
+            await self._playback.finish(b"", response.trailers)
+
+    async def _take_turns(self) -> Divergence | None:
+        for sender, turn in itertools.groupby(self._script, attrgetter("sender")):
+            if sender is Sender.SERVER:
+                await self._say(list(turn))
+                continue
+            for recorded in turn:
+                heard = await self._hear(recorded.at - self._last_heard_at)
+                self._last_heard_at = recorded.at
+                if divergence := self._check(heard):
+                    return divergence
+        return None
 
     async def _say(self, messages: list[Message]) -> None:
         for message in rebound_messages(messages, self._matcher.bindings):
-            await self._playback.until(message.at, in_stream=True)
+            if not self._playback.is_due(message.at):
+                await self._listening_until(message.at)
+            if message.type is MessageType.CLOSE and self._crossed:
+                await self._playback.gate.spacer.settle()  # or the client's last send would fail, as it did not then
             self._exchange.write(websocket_frame(message) if self._websocket else message.data)
             await self._exchange.drain()
 
-    async def _listen(self, turn: Iterable[tuple[int, Message]]) -> Divergence | None:
-        for number, recorded in turn:
-            heard = None
-            try:
-                heard = await self._hear(recorded.at - self._last_heard_at)
-            except asyncio.CancelledError:
-                if recorded.type is not MessageType.CLOSE:
-                    self._misses.check_message(self._entry, number, recorded, None)
-                raise
-            self._last_heard_at = recorded.at
-            if heard is None and recorded.type is MessageType.CLOSE:
-                continue
-            if divergence := self._misses.check_message(self._entry, number, recorded, heard):
-                return divergence
-        return None
+    async def _listening_until(self, at: float) -> None:
+        """A client whose pings go unanswered through a long pause would hang up."""
+        reading = asyncio.create_task(self._read(_READ_AHEAD))
+        try:
+            await self._playback.until(at, in_stream=True)
+        finally:
+            if not reading.cancel():
+                reading.result()
+
+    def _check(self, heard: Message | None) -> Divergence | None:
+        number, recorded = self._expected.popleft()
+        if heard is None and recorded.type is MessageType.CLOSE:
+            return None
+        return self._misses.check_message(self._entry, number, recorded, heard)
+
+    def _check_what_came(self) -> None:
+        """The client has left, or the run is over, before the conversation's end."""
+        self._parse(b"".join(self._exchange.inbox.take()))
+        while self._expected and self._check(self._next()) is None:
+            pass
+
+    def _parse(self, data: bytes) -> None:
+        if messages := self._framing.read(data, 0.0):
+            self._heard += messages[self._skip :]
+            self._skip = False
+
+    async def _read(self, count: int) -> None:
+        while len(self._heard) < count and (data := await self._exchange.inbox.read()):
+            self._parse(data)
+
+    def _next(self) -> Message | None:
+        return self._redactor.message(self._heard.popleft()) if self._heard else None
 
     async def _hear(self, recorded_gap: float) -> Message | None:
         """The client's next message, redacted. None if it has left, or stays silent."""
         try:
             async with asyncio.timeout(recorded_gap + _WAITS_FOR_MESSAGE * max(self._playback.gate.wait, 1)):
-                while not self._heard and (data := await self._exchange.inbox.read()):
-                    if messages := self._framing.read(data, 0.0):
-                        self._heard += messages[self._skip :]
-                        self._skip = False
+                await self._read(1)
         except TimeoutError:
             return None
-        if self._heard:
-            return self._redactor.message(self._heard.popleft())
-        if self._websocket or self._half_closed:
-            return None
+        if self._heard or self._websocket or self._half_closed:
+            return self._next()
         self._half_closed = True
         return Message(Sender.CLIENT, MessageType.CLOSE, b"")
 
-    async def _await_goodbye(self, script: list[Message]) -> None:
-        """Closing on a client that is about to answer the close frame would reset it."""
-        closes = [message.sender for message in script if message.type is MessageType.CLOSE]
-        if Sender.SERVER not in closes:
-            return
-        while Sender.CLIENT not in closes and (heard := await self._hear(0.0)):
-            if heard.type is MessageType.CLOSE:
-                return
+    async def _see_off(self) -> None:
+        closes = [message.sender for message in self._script if message.type is MessageType.CLOSE]
+        if closes == [Sender.SERVER] and (extra := await self._await_goodbye()) and not self._crossed:
+            self._misses.check_message(self._entry, len(self._script), None, extra)
+
+    async def _await_goodbye(self) -> Message | None:
+        """Closing on a client that is about to answer the close frame would reset it. Gives what else it said."""
+        first = None
+        while (heard := await self._hear(0.0)) and heard.type is not MessageType.CLOSE:
+            first = first or heard
+        return first
 
     async def _break_off(self, divergence: Divergence) -> None:
         self._playback.gate.moved()
@@ -117,13 +150,13 @@ class Conversation:
             reason = f"Retape: replay diverged at step {divergence.seq} ({divergence.reason})"
             close = Message(Sender.SERVER, MessageType.CLOSE, _POLICY_VIOLATION.to_bytes(2) + reason.encode())
             self._exchange.write(websocket_frame(close))
-            await self._await_goodbye([close])
+            await self._await_goodbye()
         self._exchange.end(trailers=None if self._websocket else grpc_refusal(miss_message(divergence)))
 
 
-def _until_server_closes(messages: list[Message]) -> list[Message]:
-    """What a client sent after the server's close frame was only on its way by chance."""
+def _until_server_closes(messages: list[Message]) -> tuple[list[Message], bool]:
+    """The script, and whether messages of the client's crossed the server's close frame. How many did is chance."""
     for number, message in enumerate(messages):
         if message.sender is Sender.SERVER and message.type is MessageType.CLOSE:
-            return messages[: number + 1]
-    return messages
+            return messages[: number + 1], any(each.type is not MessageType.CLOSE for each in messages[number:])
+    return messages, False

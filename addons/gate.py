@@ -12,6 +12,10 @@ from retape.settings.schema import Settings
 from retape.store.entry import Entry
 from retape.store.events import Ending, Role
 
+_LOOK_AGAIN = 0.05
+_WAITS_FOR_BUSY = 4
+_WAITS_FOR_THINKING = 15
+
 
 class Gate:
     def __init__(self, order: Order, spacer: Spacer, settings: Settings) -> None:
@@ -28,13 +32,19 @@ class Gate:
         self._progress.wake()
 
     async def progress(self, within: float) -> bool:
-        """Whether any event was asked for, or ended, in time."""
+        """Whether any event was asked for, or ended, in time. An agent that is still working gets longer."""
+        moved = self._progress.wait()
         try:
-            async with asyncio.timeout(within):
-                await self._progress.wait()
-        except TimeoutError:
-            return False
-        return True
+            await asyncio.wait([moved], timeout=within)
+            deadline = time.monotonic() + self.wait * _WAITS_FOR_BUSY
+            while not moved.done() and self.spacer.idle() is False and time.monotonic() < deadline:
+                await asyncio.wait([moved], timeout=_LOOK_AGAIN)
+            if not moved.done():
+                # The agent may have gone idle because it has just sent the request.
+                await asyncio.wait([moved], timeout=_LOOK_AGAIN)
+            return moved.done()
+        finally:
+            moved.cancel()
 
     def is_open(self, entry: Entry, moment: float, *, in_stream: bool = False) -> bool:
         return not self.pace and not (
@@ -53,13 +63,14 @@ class Gate:
                 await self.spacer.settle()
                 if awaited.seq not in order.asked:
                     order.end(awaited)
-            elif not await self.progress(self._patience(awaited)):
+            elif not await self.progress(self._patience(entry, awaited)):
                 order.stop_waiting_before(moment)
                 self.moved()
         if order.enforced:
             await self.spacer.wait(entry.start, moment)
 
-    def _patience(self, awaited: Entry) -> float:
-        """A client's own time-out runs in real time, whatever the pace."""
-        times_out = awaited.ending is Ending.ABANDONED and awaited.seq in self._order.asked
-        return self.wait + (awaited.end - awaited.start) * max(self.pace, float(times_out))
+    def _patience(self, entry: Entry, awaited: Entry) -> float:
+        """The agent's own pauses and time-outs run in real time, whatever the pace."""
+        if awaited.seq not in self._order.asked:
+            return self.wait + min(max(awaited.start - entry.start, 0.0), self.wait * _WAITS_FOR_THINKING)
+        return self.wait + (awaited.end - awaited.start) * max(self.pace, float(awaited.ending is Ending.ABANDONED))

@@ -16,14 +16,11 @@ _LAST_CHANCE = 2.0
 
 
 async def dial(dialler: Dialler, address: Address, *, tls: bool) -> Link | None:
-    link = None
     try:
         link = await dialler.open_raw(address)
         if tls:
             await dialler.secure(link, address[0])
     except Failure:
-        if link is not None:
-            link.close()
         return None
     return link
 
@@ -52,5 +49,5 @@ async def forward(upstream: Upstream, exchange: Exchange) -> None:
             if call.failure is not None:
                 raise call.failure
             exchange.end(trailers=head.trailers)
-    except Failure:
-        exchange.abort(reset=True)
+    except Failure as failure:
+        exchange.fail(failure.ending, str(failure))

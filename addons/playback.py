@@ -15,6 +15,7 @@ from retape.store.entry import Entry
 from retape.store.events import Ending, Headers, Response, header
 
 _FRAMING = frozenset((*HOP_BY_HOP, "content-length"))
+_CHECKSUMS = ("content-digest", "content-md5", "digest", "repr-digest", "x-amz-checksum-", "x-amz-crc32", "x-goog-hash")
 _CODED_WHOLE = 1 << 20
 _HANG_UP_GRACE = 5.0
 
@@ -49,6 +50,10 @@ class Playback:
             last = encode(last, True)
         await self.finish(last, response.trailers, head_at=response.at if body.size or not sized else None)
 
+    def is_due(self, at: float) -> bool:
+        """For a later piece of a stream."""
+        return self.gate.is_open(self.entry, min(self.entry.start + at, self.entry.end), in_stream=True)
+
     async def until(self, at: float, *, head_at: float | None = None, in_stream: bool = False) -> None:
         """Wait for what came `at` seconds into the event. A head that came earlier goes out meanwhile."""
         entry, gate = self.entry, self.gate
@@ -72,7 +77,7 @@ class Playback:
         elif exchange.started:
             await self.gate.spacer.settle()  # a reset would destroy what the client has not read yet
         await self.until(entry.end)
-        exchange.abort(reset=entry.ending not in (Ending.CUT, Ending.INTERRUPTED))
+        exchange.fail(entry.ending, entry.detail)
 
     def _lands_with_end(self, data: bytes) -> bool:
         return self.gate.is_open(self.entry, self.entry.end) or ends_stream(data)
@@ -82,6 +87,9 @@ class Playback:
         exchange, body, complete = self.exchange, response.body, self.entry.ending is Ending.COMPLETE
         headers, declared = split_framing(response.headers)
         encode = None
+        if response.coding:
+            # They are of the coded bytes, which were not kept. SDKs that find one check it.
+            headers = [pair for pair in headers if not pair[0].lower().startswith(_CHECKSUMS)]
         if response.coding and self._wants(response.coding):
             headers.append(("content-encoding", response.coding))
             encode = encoder(response.coding)

@@ -10,7 +10,7 @@ from retape.addons.journal import Take
 from retape.addons.openings import read_opening
 from retape.addons.run import Run
 from retape.dialects.streams import ends_stream
-from retape.proxy.codings import Decoder, decoded_request, decoder
+from retape.proxy.codings import Decoder, begins_as, decoded_request, decoder
 from retape.proxy.dialling import Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
 from retape.proxy.messages import Framing, GrpcFraming, WebSocketFraming
@@ -24,6 +24,10 @@ _FORGOTTEN = 0.02
 
 _DUPLEX = 1.0
 """An HTTP/2 request that is still open this long after its answer began is a two-way stream."""
+
+_ADVICE = dict.fromkeys((Ending.DNS, Ending.REFUSED, Ending.UNREACHABLE), "") | {
+    Ending.TLS: " If the host has a private CA, pass it with --upstream-ca."
+}
 
 
 class Tee:
@@ -127,11 +131,14 @@ class Tee:
     async def _download(self, call: Call, head: Response) -> None:
         exchange, take = self._exchange, self._take
         coding = (header(head.headers, "content-encoding") or "identity").strip().lower()
-        has_content = not exchange.has_no_body(head.status)
-        decode = decoder(coding) if has_content and head.status != 206 else None
-        if has_content and decode is None and coding != "identity":
-            self._run.warn(f"cannot decode an answer from {exchange.origin} ({coding}), so it is kept unredacted.")
-        streamed = self._start(head, coding if decode else None) is None
+        coded = coding != "identity" and not exchange.has_no_body(head.status)
+        if coded and header(head.headers, "content-length"):
+            await call.inbox.ready()
+        decodes = coded and head.status != 206 and begins_as(coding, call.inbox.peek())
+        if coded and not decodes:
+            self._run.warn(f"cannot decode an answer from {exchange.origin} ({coding}), so it is kept as it came.")
+        decode = decoder(coding) if decodes else None
+        streamed = self._start(head, coding if decodes else None) is None
         if not call.inbox and not call.inbox.closed:
             if streamed:
                 take.save()
@@ -218,11 +225,10 @@ class Tee:
 
     async def _fail(self, failure: Failure) -> None:
         exchange, take = self._exchange, self._take
-        if failure.ending is Ending.TLS:
-            self._run.warn(
-                f"TLS to {exchange.origin.authority} failed: {failure}. The failure is recorded. "
-                "If the host has a private CA, pass it with --upstream-ca."
-            )
+        if failure.ending in _ADVICE:
+            # The agent cannot be shown more than a reset, so the user is told the cause.
+            told = f"cannot reach {exchange.origin.authority} ({failure}). The failure is recorded."
+            self._run.warn(told + _ADVICE[failure.ending])
         try:
             if take.event is None:
                 await self._upload(None)
@@ -234,7 +240,7 @@ class Tee:
             self._abandon()
             raise
         take.close(failure.ending, str(failure), end=self._landed)
-        exchange.abort(reset=failure.ending is not Ending.CUT)
+        exchange.fail(failure.ending, str(failure))
 
     def _abandon(self) -> None:
         inbox = self._exchange.inbox

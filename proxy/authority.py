@@ -40,7 +40,13 @@ class Authority:
         if not (authority.certificate.exists() and authority.key.exists()):
             from retape.proxy.certificates import create_authority
 
-            create_authority(authority)
+            try:
+                create_authority(authority)
+            except OSError as error:
+                raise _unwritable(authority.folder, error) from None
+        elif os.name == "posix" and authority.key.stat().st_mode & 0o077:
+            with contextlib.suppress(OSError):  # on a read-only mount, the mode is its owner's choice
+                authority.key.chmod(0o600)
         return authority
 
     @property
@@ -88,14 +94,26 @@ def _is_file(path: str | None) -> bool:
 def _publish(path: Path, content: bytes) -> None:
     """Other runs share the folder, so a file appears whole or not at all."""
     draft = path.with_suffix(f".{os.urandom(6).hex()}")
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-    draft.replace(path)
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+        draft.replace(path)
+    except OSError as error:
+        raise _unwritable(path.parent, error) from None
+
+
+def _unwritable(folder: str | Path, error: OSError) -> RetapeError:
+    return RetapeError(
+        f"cannot keep certificates in {folder}: {error.strerror}. Set RETAPE_HOME to a folder that you can write to."
+    )
 
 
 def _home() -> Path:
     if chosen := os.environ.get("RETAPE_HOME"):
-        os.makedirs(chosen, 0o700, exist_ok=True)
+        try:
+            os.makedirs(chosen, 0o700, exist_ok=True)
+        except OSError as error:
+            raise _unwritable(chosen, error) from None
         return Path(chosen).absolute()
     data = os.environ.get("XDG_DATA_HOME") or os.environ.get("LOCALAPPDATA") or "~/.local/share"
     home = Path(os.path.expanduser(data), "retape")

@@ -19,6 +19,8 @@ type Encoder = Callable[[bytes, bool], bytes]
 """Takes the next chunk and whether it is the last. All of the chunk can be decoded from what comes back."""
 
 _PIECE = 1 << 20
+_SAMPLE = 256
+_GZIP_MAGIC = 0x1F
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
@@ -28,6 +30,8 @@ def _zlib_decoder(coding: str) -> Decoder:
     def decode(data: bytes) -> Iterator[bytes]:
         nonlocal inflater
         while data:
+            if inflater is not None and inflater.eof and data[0] != _GZIP_MAGIC:
+                return  # padding after the content, which clients ignore
             if inflater is None or inflater.eof:
                 # "deflate" is sent both with and without the zlib header that it should have.
                 bare = coding == "deflate" and data[0] & 0x0F != 8
@@ -84,6 +88,15 @@ _DECODERS = dict.fromkeys(_WINDOW_BITS, _zlib_decoder) | {"br": _brotli_decoder,
 def decoder(coding: str) -> Decoder | None:
     """None for identity, and for a coding that Retape does not know."""
     return _DECODERS[coding](coding) if coding in _DECODERS else None
+
+
+def begins_as(coding: str, start: bytes) -> bool:
+    """False for a coding that Retape does not know, and for a body that is not what its label says."""
+    decode = decoder(coding)
+    try:
+        return decode is not None and next(decode(start[:_SAMPLE]), b"") is not None
+    except ValueError:
+        return False
 
 
 def encoder(coding: str) -> Encoder:

@@ -20,6 +20,11 @@ from retape.proxy.route import Address
 from retape.store.events import DEFAULT_PORTS, Ending, Headers, Origin
 
 _NEXT_ADDRESS_DELAY = 0.25
+_TRUST_VARIABLES = (
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "GIT_SSL_CAINFO",
+)  # fmt: skip
+"""The agent gets Retape's CA in these, so it falls to Retape to trust what they named."""
 
 
 class Failure(Exception):
@@ -38,6 +43,7 @@ class CorporateProxy(NamedTuple):
 class Dialler:
     def __init__(self, upstream_ca: str | None, environ: Mapping[str, str] = os.environ) -> None:
         self._upstream_ca = upstream_ca
+        self._roots = {environ[name] for name in _TRUST_VARIABLES if environ.get(name)}
         self._contexts: dict[tuple[str, ...], ssl.SSLContext] = {}
         self._proxies = {scheme: _read_proxy(environ, scheme) for scheme in ("http", "https")}
         listed = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
@@ -50,10 +56,8 @@ class Dialler:
     async def open(self, origin: Origin, address: Address, protocols: tuple[str, ...] = ()) -> Link:
         """A link on which to speak HTTP to `origin`. Plain HTTP/1 may end at the corporate proxy instead."""
         proxy = self.proxy_for(origin.scheme, address)
-        link = await self.open_raw((proxy.origin.host, proxy.origin.port) if proxy else address)
+        link = await (self._open_proxy(proxy.origin) if proxy else self.open_raw(address))
         try:
-            if proxy is not None and proxy.origin.scheme == "https":
-                await self.secure(link, proxy.origin.host)
             if proxy is not None and (origin.scheme == "https" or "h2" in protocols):
                 await _open_tunnel(link, proxy, address)
             if origin.scheme == "https":
@@ -81,10 +85,22 @@ class Dialler:
     async def secure(self, link: Link, host: str, protocols: tuple[str, ...] = ()) -> None:
         try:
             await link.start_tls(self._context(protocols), host.rstrip("."))
-        except ssl.SSLCertVerificationError as error:
-            raise Failure(Ending.TLS, f"certificate verify failed: {error.verify_message}") from None
-        except OSError as error:
+        except BaseException as error:
+            link.close()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise Failure(Ending.TLS, f"certificate verify failed: {error.verify_message}") from None
+            if not isinstance(error, OSError):
+                raise
             raise Failure(Ending.TLS, getattr(error, "reason", None) or str(error)) from None
+
+    async def _open_proxy(self, proxy: Origin) -> Link:
+        try:
+            link = await self.open_raw((proxy.host, proxy.port))
+            if proxy.scheme == "https":
+                await self.secure(link, proxy.host)
+        except Failure as failure:
+            raise Failure(failure.ending, f"the proxy {proxy.authority}: {failure}") from None
+        return link
 
     def _context(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
         if protocols not in self._contexts:
@@ -94,6 +110,9 @@ class Dialler:
                 import certifi
 
                 context.load_verify_locations(certifi.where())
+            for roots in self._roots:
+                with contextlib.suppress(OSError):  # it may be stale, and meant for a client that is not in use
+                    context.load_verify_locations(roots)
             self._trust_upstream_ca(context)
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             if protocols:

@@ -13,7 +13,7 @@ from retape.proxy.inbox import Inbox
 from retape.proxy.link import Link
 from retape.proxy.route import Address, Route, locate
 from retape.store.body import Body
-from retape.store.events import Headers, Request
+from retape.store.events import Ending, Headers, Request
 
 type Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
 
@@ -21,6 +21,9 @@ HOP_BY_HOP = (
     "connection", "http2-settings", "keep-alive", "proxy-authorization", "proxy-connection", "te",
     "transfer-encoding", "upgrade",
 )  # fmt: skip
+
+STREAM_RESET = "the origin reset the stream: "
+"""How the detail of a failure begins if the name of an HTTP/2 error code follows."""
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _NOT_IN_NAME = re.compile(r"[^!#$%&'*+.^_`|~0-9A-Za-z-]")
@@ -73,6 +76,10 @@ class Exchange(ABC):
     def answer(self, status: int, headers: Headers, body: bytes, reason: str = "") -> None:
         self.start(status, reason, headers, None if status in (204, 304) else len(body))
         self.end(body)
+
+    def fail(self, ending: Ending, detail: str) -> None:
+        """Show the client a failure of the network. Recording and replay both do it here, so they agree."""
+        self.abort(reset=ending not in (Ending.CUT, Ending.INTERRUPTED))
 
     def has_no_body(self, status: int) -> bool:
         return self.method == "HEAD" or status in (204, 304)

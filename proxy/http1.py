@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import re
+
 import httptools
 
 from retape.errors import RetapeError
-from retape.proxy.http1_exchange import (
-    CONTINUE,
-    Http1Exchange,
-    hang_up,
-    head_too_large,
-    not_http,
-    open_exchange,
-)
-from retape.proxy.limits import HEAD_LIMIT
+from retape.proxy.http1_exchange import CONTINUE, Http1Exchange, hang_up, open_exchange
+from retape.proxy.limits import HEAD_LIMIT, head_too_large, not_http
 from retape.proxy.link import Link
 from retape.proxy.port import Port
 from retape.store.events import Headers
+
+_START_OF_HEAD = re.compile(rb"[!-~]+(?:[ \t]|\Z)|\Z")
+_BARE_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Http1Server:
@@ -58,6 +56,8 @@ class Http1Server:
         except RetapeError as error:
             self._released = True
             self._port.refuse(self._link, error)
+        except Exception as error:
+            self._port.break_off(self._link, error)
         finally:
             self._advancing = False
 
@@ -79,9 +79,12 @@ class Http1Server:
         return True
 
     def _read_head(self) -> bool:
+        self._buffer = self._buffer.lstrip(b"\r\n")  # old clients end a body with a spare line break
         size = self._buffer.find(b"\r\n\r\n", 0, HEAD_LIMIT) + 4
         if size == 3:
-            if b"\n\n" in self._buffer[:HEAD_LIMIT]:
+            if not _START_OF_HEAD.match(self._buffer):
+                raise not_http("it does not begin with a method (the proxy's URL must begin with http://)")
+            if _BARE_END_OF_HEAD.search(self._buffer, 0, HEAD_LIMIT):
                 self._hand_over()
             elif len(self._buffer) > HEAD_LIMIT:
                 raise head_too_large()
@@ -135,10 +138,10 @@ class Http1Server:
                 exchange.inbox.close()
 
     def _hand_over(self) -> None:
-        from retape.proxy.layer_servers import LayerHttp1Server
+        from retape.proxy.http1_lenient import LenientHttp1Server
 
         self._link.detach(self.release())
-        self._link.attach(LayerHttp1Server(self._link, self._port))
+        self._link.attach(LenientHttp1Server(self._link, self._port))
 
 
 class _Head:
@@ -153,6 +156,8 @@ class _Head:
 
     def on_url(self, target: bytes) -> None:
         self.target += target
+
+    def on_message_begin(self) -> None:
         if self.exchange is not None:
             # A pipelined request has gone into the parser. Closing tells the client to send it again.
             self.exchange.keep_alive = False

@@ -6,12 +6,14 @@ import re
 from typing import Any
 
 import h11
-from mitmproxy.proxy import commands, events, layer
+from mitmproxy.proxy import events, layer
 from mitmproxy.proxy.layers.http import _http1
 
+from retape.errors import LimitError
 from retape.proxy.limits import HEAD_LIMIT
 
 _INTERIM = re.compile(rb"HTTP/1\.\d 1(?!01)\d\d")
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Http1Client(_http1.Http1Client):
@@ -21,9 +23,9 @@ class Http1Client(_http1.Http1Client):
         while _INTERIM.match(bytes(self.buf)):
             if self.buf.maybe_extract_lines() is None:
                 break
+        if len(self.buf) > HEAD_LIMIT and not _END_OF_HEAD.search(bytes(self.buf), 0, HEAD_LIMIT):
+            raise LimitError(f"an answer's headers exceed the limit of {HEAD_LIMIT >> 10} KB. Check its origin.")
         yield from super().read_headers(event)
-        if self.response is None and len(self.buf) > HEAD_LIMIT:
-            yield commands.CloseConnection(self.conn)
 
     def read_body(self, event: events.Event) -> layer.CommandGenerator[None]:
         if not isinstance(self.body_reader, _TrailerKeeper):

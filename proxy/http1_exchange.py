@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from retape.errors import InputError, LimitError
 from retape.proxy.exchange import Exchange, phrase, wire_headers, wire_text
-from retape.proxy.limits import HEAD_LIMIT
+from retape.proxy.limits import not_http
 from retape.proxy.link import Link
 from retape.proxy.port import Port
 from retape.store.events import Headers
@@ -109,11 +108,3 @@ def hang_up(exchange: Http1Exchange | None, link: Link) -> None:
     if exchange is not None:
         exchange.hang_up()
     link.close()
-
-
-def head_too_large() -> LimitError:
-    return LimitError(f"a request's URL and headers exceed the limit of {HEAD_LIMIT >> 10} KB. Send them in the body.")
-
-
-def not_http(problem: object) -> InputError:
-    return InputError(f"a request is not valid HTTP: {problem}. Check the client that sent it.")

@@ -16,9 +16,9 @@ class Signal:
     def __init__(self) -> None:
         self._waiters: list[asyncio.Future[None]] = []
 
-    async def wait(self) -> None:
+    def wait(self) -> asyncio.Future[None]:
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())
-        await waiter
+        return waiter
 
     def wake(self) -> None:
         while self._waiters:
@@ -57,6 +57,9 @@ class Inbox:
     def close(self) -> None:
         self.closed = True
         self._signal.wake()
+
+    def peek(self) -> bytes:
+        return self._pieces[0] if self._pieces else b""
 
     def take(self) -> list[bytes]:
         pieces, throttled = self._pieces, self._size > _HIGH_WATER

@@ -1,4 +1,4 @@
-"""Driving one of mitmproxy's HTTP layers on a link.
+"""Driving one of mitmproxy's HTTP client layers on a link.
 
 A layer takes events and yields commands. The command that would open a connection is not
 carried out here, so no layer can dial.
@@ -14,6 +14,9 @@ from types import SimpleNamespace
 from typing import cast
 
 import h2.config
+import h2.errors
+import h2.events
+from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.connection import Client, ConnectionState
 from mitmproxy.options import Options
 from mitmproxy.proxy import commands, events
@@ -22,8 +25,8 @@ from mitmproxy.proxy.layers.http._base import HttpConnection, HttpEvent, Receive
 from mitmproxy.proxy.layers.http._http2 import Http2Connection
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
+from retape.proxy.http2 import widen
 from retape.proxy.inbox import Signal
-from retape.proxy.limits import HEAD_LIMIT
 from retape.proxy.link import Link
 
 _OPTIONS = SimpleNamespace(validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0)
@@ -39,10 +42,8 @@ class FlowControlled(BufferedH2Connection):
 
     def __init__(self, config: h2.config.H2Configuration) -> None:
         super().__init__(config)
-        self.local_settings.initial_window_size = 4 << 20
-        self.local_settings.max_concurrent_streams = 1000
-        self.local_settings.max_header_list_size = self.decoder.max_header_list_size = 2 * HEAD_LIMIT
-        self.local_settings.acknowledge()
+        widen(self)
+        self.going_away = False
         self._owed: dict[int, int] = {}
 
     def acknowledge_received_data(self, acknowledged_size: int, stream_id: int) -> None:
@@ -56,6 +57,17 @@ class FlowControlled(BufferedH2Connection):
             self._owed.setdefault(stream_id, 0)
         elif owed := self._owed.pop(stream_id, 0):
             self.acknowledge_received_data(owed, stream_id)
+
+    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[h2.events.Event]]:
+        """Load balancers retire a connection this way, and finish its open streams. h2 would drop them."""
+        if frame.error_code or not self.open_outbound_streams:
+            return super()._receive_goaway_frame(frame)
+        self.going_away = True
+        refused = [number for number, stream in self.streams.items() if stream.open and number > frame.last_stream_id]
+        code = h2.errors.ErrorCodes.REFUSED_STREAM
+        for number in refused:
+            self.reset_stream(number, code)
+        return [], [h2.events.StreamReset(stream_id=number, error_code=code) for number in refused]
 
 
 class LayerDriver(ABC):

@@ -55,7 +55,9 @@ class Link(asyncio.Protocol):
         self.inbox = Inbox(self.throttle)
         self.was_reset = False
         self.lost = False
-        self.when_lost: Callable[[Link], None] | None = None
+        self.when_lost: list[Callable[[Link], None]] = []
+        self.server_name: str | None = None
+        """The name that a client asked for in its TLS hello."""
         self._opened = opened
         self._receiver: Receiver | None = None
         self._tls: list[_Tls] = []  # outermost first: two, through a corporate proxy that itself speaks TLS
@@ -82,13 +84,15 @@ class Link(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, ConnectionError) and not self.inbox.closed:
+            self._read_last_words()
         self.was_reset = exc is not None
         self.lost = True
         self.resume_writing()
         self.eof_received()
         self._receiver = None
-        if self.when_lost is not None:
-            self.when_lost(self)
+        while self.when_lost:
+            self.when_lost.pop()(self)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -178,6 +182,12 @@ class Link(asyncio.Protocol):
         with contextlib.suppress(OSError):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_NOT)
         self.transport.abort()
+
+    def _read_last_words(self) -> None:
+        """A server that refuses an upload answers and hangs up. A write may fail before that answer is read."""
+        with contextlib.suppress(OSError), self.socket.dup() as sock:
+            while data := sock.recv(_RECORD_SIZE):
+                self.data_received(data)
 
     def _deliver(self, data: bytes) -> None:
         if self._receiver is None:

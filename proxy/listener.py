@@ -57,7 +57,7 @@ class Listener:
 
     def accept(self, link: Link, destination: Callable[[socket.socket], Address] | None = None) -> None:
         self._links.add(link)
-        link.when_lost = self._links.discard
+        link.when_lost.append(self._links.discard)
         if destination is None:
             link.attach(Http1Server(link, Port(None, self._proxy_request, self._addon.fail)))
         else:
@@ -152,9 +152,9 @@ class Listener:
             case Spoken.HTTP1:
                 link.attach(Http1Server(link, port))
             case Spoken.HTTP2:
-                from retape.proxy.layer_servers import LayerHttp2Server
+                from retape.proxy.http2 import Http2Server
 
-                link.attach(LayerHttp2Server(link, port))
+                link.attach(Http2Server(link, port))
             case Spoken.TLS if not tls and _may_be_http(hello := await read_hello(link)):
                 if await self._end_tls(addon, link, route, hello):
                     await self._intercept(addon, link, route._replace(scheme="https"))
@@ -167,7 +167,7 @@ class Listener:
         origin = Origin("https", host if route.captured else route.address[0], route.address[1])
         if "h2" in hello.protocols and (protocol is None or await addon.prefers_http2(origin, route.address)):
             protocol = "h2"
-        context = self._authority.server_context(host, protocol)
+        context, link.server_name = self._authority.server_context(host, protocol), hello.server_name
         try:
             await link.start_tls(context)
         except OSError as error:

@@ -20,6 +20,11 @@ class Port(NamedTuple):
     handle: Handler
     fail: Callable[[Exception], None]
 
+    def break_off(self, link: Link, error: Exception) -> None:
+        """For a fault of Retape's own, which asyncio would only log."""
+        self.fail(error)
+        link.reset()
+
     def refuse(self, link: Link, error: RetapeError) -> None:
         """End an HTTP/1 connection whose request cannot be read."""
         self.fail(error)

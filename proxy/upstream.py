@@ -11,7 +11,7 @@ from mitmproxy.proxy.layers.http._base import HttpEvent
 from mitmproxy.proxy.layers.http._http2 import Http2Client
 
 from retape.proxy.dialling import Dialler, Failure
-from retape.proxy.exchange import HOP_BY_HOP, Exchange, text_headers, wire_headers
+from retape.proxy.exchange import HOP_BY_HOP, STREAM_RESET, Exchange, text_headers, wire_headers
 from retape.proxy.http1_client import Http1Client
 from retape.proxy.inbox import Inbox, Signal
 from retape.proxy.layers import LayerDriver
@@ -22,8 +22,8 @@ from retape.store.events import Ending, Headers, Origin, Response, without
 _IDLE_SECONDS = 4.0
 """Many servers drop an idle connection after five, and a request sent at that moment is lost."""
 
-_CALLS_PER_CONNECTION = 900
-"""The HTTP/2 layer drops open streams on a GOAWAY, which nginx sends after 1,000 requests."""
+_PROBE_SECONDS = 1.0
+"""A client's handshake waits this long to learn if the origin has HTTP/2. A host that hangs must fail a request."""
 
 
 class Call:
@@ -33,7 +33,7 @@ class Call:
         self._connection, self._stream_id = connection, stream_id
         self.inbox = Inbox(lambda stop: connection.throttle(self._wire_id, stop))
         self.response: Response | None = None
-        self.failure: Failure | None = None
+        self.failure: Exception | None = None
         self.sent_all = False
         self._answered = Signal()
 
@@ -89,40 +89,44 @@ class Call:
                 if not self._connection.link.was_reset:
                     self.inbox.close()
             case http_events.ResponseProtocolError():
-                self.fail(event.message)
+                self.fail(self._connection.explain(event.message))
         self._answered.wake()
 
-    def fail(self, detail: str) -> None:
+    def fail(self, failure: Exception) -> None:
         if not self.inbox.closed:
-            # An HTTP/2 stream that fails on a connection that lives on was reset by the origin.
-            reset = self._connection.link.was_reset or (self._connection.h2 and self._connection.is_open)
-            self.failure = Failure(Ending.RESET, "reset by the origin") if reset else Failure(Ending.CUT, detail)
+            self.failure = failure
             self.inbox.close()
             self._answered.wake()
 
 
 class _Connection(LayerDriver):
+    """It serves one connection of the agent's, so the origin sees them come and go as it would with no proxy."""
+
     declined_http2 = False
 
     def __init__(self, link: Link, http2: bool, pool: list[_Connection]) -> None:
         self._calls: dict[int, Call] = {}
         self._used = 0
         self._pool = pool
-        self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, link.close)
+        self._client: Link | None = None
+        self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire)
         super().__init__(link, Http2Client if http2 else Http1Client)
         pool.append(self)
         link.attach(self)
 
-    @property
-    def has_room(self) -> bool:
-        room = 1
+    def serves(self, client: Link | None) -> bool:
+        if self._client not in (None, client) or not self._is_usable:
+            return False
         if isinstance(self.layer, Http2Client):
-            room = self.layer.provisional_max_concurrency or self.layer.h2_conn.remote_settings.max_concurrent_streams
-        usable = self.is_open and not self.link.transport.is_closing() and self._used < _CALLS_PER_CONNECTION
-        return usable and len(self._calls) < room
+            most = self.layer.provisional_max_concurrency or self.layer.h2_conn.remote_settings.max_concurrent_streams
+            return len(self._calls) < most
+        return not self._calls
 
-    def call(self, request: http.Request, *, has_body: bool) -> Call:
+    def call(self, client: Link, request: http.Request, *, has_body: bool) -> Call:
         self._expiry.cancel()
+        if self._client is None:
+            self._client = client
+            client.when_lost.append(self._retire)
         self._used += 1
         self._calls[self._used] = call = Call(self, self._used)
         self.send(http_events.RequestHeaders(self._used, request, not has_body))
@@ -135,8 +139,20 @@ class _Connection(LayerDriver):
             return
         if not whole and self.is_open:
             self.send(http_events.RequestProtocolError(stream_id, "", http_events.ErrorCode.CANCEL))
-        if not self._calls and self.is_open:
-            self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.link.close)
+        if not self._is_usable:
+            self._retire()
+        elif not self._calls:
+            self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire)
+
+    def explain(self, message: str) -> Failure:
+        """Turns a layer's complaint into a failure. What it quotes of the answer is left out."""
+        if self.link.was_reset:
+            return Failure(Ending.RESET, "reset by the origin")
+        if message.startswith("stream reset"):
+            return Failure(Ending.RESET, STREAM_RESET + message.partition("(")[2].rstrip(")"))
+        if self.link.inbox.closed:
+            return Failure(Ending.CUT, "the origin closed the connection")
+        return Failure(Ending.CUT, message.partition(":")[0])
 
     def receive(self, event: HttpEvent) -> None:
         if call := self._calls.get(event.stream_id):
@@ -146,12 +162,21 @@ class _Connection(LayerDriver):
         super().peer_closed()
         self._expiry.cancel()
         self._pool.remove(self)
-        self.broken(ConnectionError("the origin closed the connection"))
+        self.broken(self.explain(""))
         self.link.close()
 
     def broken(self, error: Exception) -> None:
         for call in self._calls.values():
-            call.fail(str(error))
+            call.fail(error)
+
+    @property
+    def _is_usable(self) -> bool:
+        ending = (self.h2 is not None and self.h2.going_away) or (self._client is not None and self._client.lost)
+        return self.is_open and not self.link.transport.is_closing() and not ending
+
+    def _retire(self, client: Link | None = None) -> None:
+        if not self._calls:
+            self.link.close()
 
 
 class Upstream:
@@ -163,14 +188,16 @@ class Upstream:
 
     async def speaks_http2(self, origin: Origin, address: Address) -> bool:
         try:
-            return (await self._connection(origin, address, http2=True)).h2 is not None
-        except Failure:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                return (await self._connection(None, origin, address, http2=True)).h2 is not None
+        except (Failure, TimeoutError):
             return False  # the request will fail in the same way, and that is what gets recorded
 
     async def call(self, exchange: Exchange) -> Call:
         """Send the head of the client's request, in the client's HTTP version if the origin has it."""
         origin, target = exchange.origin, exchange.target
-        connection = await self._connection(origin, exchange.address, http2=exchange.protocol == "h2")
+        named = origin._replace(host=exchange.link.server_name or origin.host)
+        connection = await self._connection(exchange.link, named, exchange.address, http2=exchange.protocol == "h2")
         has_body = not exchange.is_websocket and (bool(exchange.inbox) or not exchange.inbox.closed)
         headers = _forwarded_headers(exchange, has_body=has_body, http2=connection.h2 is not None)
         if (
@@ -193,17 +220,17 @@ class Upstream:
             timestamp_start=0,
             timestamp_end=None,
         )
-        return connection.call(request, has_body=has_body)
+        return connection.call(exchange.link, request, has_body=has_body)
 
     def close(self) -> None:
         for connection in itertools.chain.from_iterable(self._pools.values()):
             connection.link.close()
 
-    async def _connection(self, origin: Origin, address: Address, *, http2: bool) -> _Connection:
+    async def _connection(self, client: Link | None, origin: Origin, address: Address, *, http2: bool) -> _Connection:
         for version in (True, False) if http2 and origin.scheme == "https" else (http2,):
             for connection in self._pools.get((origin, address, version), ()):
                 # An HTTP/1 connection serves an HTTP/2 client only if the origin had the choice.
-                if connection.has_room and (version == http2 or connection.declined_http2):
+                if connection.serves(client) and (version == http2 or connection.declined_http2):
                     return connection
         link = await self._dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",))
         chosen = link.protocol == "h2" if origin.scheme == "https" else http2
@@ -215,12 +242,17 @@ class Upstream:
 def _forwarded_headers(exchange: Exchange, *, has_body: bool, http2: bool) -> Headers:
     # Without the extension, WebSocket messages stay uncompressed, so secrets in them can be found.
     headers = without(exchange.headers, *HOP_BY_HOP, "expect", "sec-websocket-extensions")
+    chunked = "transfer-encoding" in exchange.fields
+    if chunked:
+        headers = without(headers, "content-length")
     if "host" not in exchange.fields:
         headers.insert(0, ("Host", exchange.origin.authority))
     if exchange.is_websocket:
         headers += [("Connection", "Upgrade"), ("Upgrade", "websocket")]
     elif http2 and "te" in exchange.fields:
         headers.append(("te", "trailers"))
-    elif not http2 and has_body and "content-length" not in exchange.fields:
+    elif not http2 and has_body and (chunked or "content-length" not in exchange.fields):
         headers.append(("Transfer-Encoding", "chunked"))
+    elif not http2 and chunked:
+        headers.append(("Content-Length", "0"))
     return headers
