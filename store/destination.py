@@ -9,8 +9,9 @@ from pathlib import Path
 from retape.errors import CassetteError
 from retape.home import home
 from retape.store.cassette import standing_hold
-from retape.store.envelope import UnsoundError, read_envelope
+from retape.store.envelope import read_envelope
 from retape.store.files import is_remote, opened, private, refuse_other_urls, try_lock, unlock
+from retape.store.framing import UnsoundError
 
 
 class Destination:

@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from retape.errors import CassetteError
 from retape.store.body import Body
 from retape.store.events import (
     Ending,
@@ -23,6 +22,7 @@ from retape.store.events import (
     Sender,
     Source,
 )
+from retape.store.framing import UnsoundError
 from retape.store.records import MALFORMED, Record, seconds, typed, unpack
 from retape.store.spool import Kept, Spool, fetch
 
@@ -99,7 +99,7 @@ class Entry:
     def request(self) -> Request:
         try:
             fields = unpack(fetch(self._request))
-            body = _body(fields["chunks"], self.parts and self.parts.request)
+            body = _body(fields["chunks"], self.parts.request if self.parts else None)
             method, target = typed(fields["method"], str), typed(fields["target"], str)
             return Request(method, self.origin, target, _headers(fields["headers"]), body)
         except MALFORMED:
@@ -113,7 +113,7 @@ class Entry:
             return Response(
                 typed(fields["status"], int),
                 _headers(fields["headers"]),
-                _body(fields["chunks"], self.parts and self.parts.response),
+                _body(fields["chunks"], self.parts.response if self.parts else None),
                 typed(fields["reason"], str),
                 _headers(unpack(self._trailers)) if self._trailers else [],
                 typed(fields["coding"], str),
@@ -147,8 +147,8 @@ class Entry:
             delay=self.delay,
         )
 
-    def _malformed(self) -> CassetteError:
-        return CassetteError(f"the cassette is damaged: event {self.seq} is malformed. Record the run again.")
+    def _malformed(self) -> UnsoundError:
+        return UnsoundError(f"the cassette is damaged: event {self.seq} is malformed. Record the run again.")
 
 
 def _headers(pairs: Any) -> Headers:

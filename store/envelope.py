@@ -10,12 +10,8 @@ from typing import IO
 from retape.errors import CassetteError
 from retape.store import signing
 from retape.store.cassette import Cover, Mark
-from retape.store.framing import FINISH, FORMAT, MAGIC, MARK, PREAMBLE, Damage, Front, digest_of
+from retape.store.framing import FINISH, FORMAT, MAGIC, MARK, PREAMBLE, Damage, Front, UnsoundError, digest_of
 from retape.store.records import MALFORMED, Record, from_plain_record, unpack
-
-
-class UnsoundError(CassetteError):
-    """The file could be read, and is not a whole cassette that the user trusts."""
 
 
 @dataclass(frozen=True, slots=True)

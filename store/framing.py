@@ -11,6 +11,8 @@ from __future__ import annotations
 import hashlib
 from typing import IO, NamedTuple
 
+from retape.errors import CassetteError
+
 # As in PNG: a high bit, both line endings and a DOS end-of-file, so that any text conversion shows.
 MAGIC = b"\x89RETAPE\r\n\x1a\n"
 FORMAT = 1
@@ -24,6 +26,10 @@ _SKIPPABLE = b"\x2a\x4d\x18"
 _HEAD = 8
 _CHECK = 16
 _BLOCK = 1 << 18
+
+
+class UnsoundError(CassetteError):
+    """The file could be read, and is not a whole cassette that the user trusts."""
 
 
 class Damage(Exception):

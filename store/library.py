@@ -37,6 +37,14 @@ def open_library(location: str) -> Library:
     return _Bucket(location) if is_remote(location) else _Folder(location)
 
 
+def cassettes_at(location: str) -> list[str]:
+    """The cassette that `location` names, or all those below it if it is a folder."""
+    if not os.path.isdir(location) and (location.endswith(SUFFIX) or os.path.exists(location)):
+        return [location]
+    library = open_library(location)
+    return [library.location(name) for name in library.names()]
+
+
 def exists(location: str) -> bool:
     if not is_remote(location):
         return os.path.lexists(location)
@@ -59,7 +67,7 @@ def files_below(folder: str, suffixes: str | tuple[str, ...], *, strict: bool = 
 
     def fail(error: OSError) -> None:
         if strict:
-            raise CassetteError(f"cannot list {error.filename}: {error.strerror}. Name a folder of cassettes.")
+            raise CassetteError(f"cannot list {error.filename}: {error.strerror}. Check the path.")
 
     for here, folders, files in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if name not in _NEVER_SEARCHED]

@@ -11,7 +11,7 @@ from typing import IO, Any
 from retape.errors import InputError
 from retape.store import signing
 from retape.store.access import NO_KEYS, Access
-from retape.store.cassette import Mark
+from retape.store.cassette import Mark, standing_hold
 from retape.store.envelope import Envelope, read_envelope, read_mark
 from retape.store.files import is_remote, locked, opened
 from retape.store.framing import MARK, write_all
@@ -46,6 +46,13 @@ def add_mark(
         else:
             _append(file, envelope.end, frame)
     return Mark(**fields, data=data or {}, signer=read_mark(envelope.front, payload)[0].signer)
+
+
+def is_held(location: str) -> bool:
+    """Or may be: a mark that was cut short could have been a hold."""
+    with opened(location) as file:
+        envelope = read_envelope(file, location)
+    return envelope.torn_mark or standing_hold(envelope.marks) is not None
 
 
 def _stored(data: dict[str, Any], envelope: Envelope) -> bytes:

@@ -59,7 +59,7 @@ def download(url: str, file: IO[bytes]) -> None:
 
 
 def put(url: str, content: bytes | Path) -> None:
-    store, key = _object(url)
+    key = _object(url)[1]
     # The condition on the put decides a race. Looking first covers a server that ignores conditions.
     with contextlib.suppress(DeniedError):
         if exists(url):

@@ -1,0 +1,126 @@
+"""What `retape ls` says of each cassette. One that cannot be opened is listed as far as it can be read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import Any
+
+from retape.errors import CassetteError
+from retape.store.access import Access
+from retape.store.cassette import Cassette, Cover, Mark, invalidation, standing_hold, timestamp
+from retape.store.envelope import Envelope, read_envelope
+from retape.store.files import opened
+from retape.store.reader import LockedError, read_inside
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    """Sealed with no exit code, as a run of the service or an import is."""
+    UNSEALED = "unsealed"
+    LOCKED = "locked"
+    UNREADABLE = "unreadable"
+
+
+@dataclass(slots=True)
+class Listing:
+    location: str
+    outcome: Outcome = Outcome.UNREADABLE
+    problem: str | None = None
+    size: int | None = None
+    cover: Cover | None = None
+    signer: str | None = None
+    marks: list[Mark] = field(default_factory=list)
+    events: int | None = None
+    exit_code: int | None = None
+    models: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def expires(self) -> float | None:
+        return self.cover.expires if self.cover else None
+
+    def to_json(self) -> dict[str, Any]:
+        cover, held, invalidated = self.cover, standing_hold(self.marks), invalidation(self.marks)
+        return {
+            "cassette": self.location,
+            "runId": cover and cover.run_id,
+            "parent": cover and cover.parent,
+            "time": cover and timestamp(cover.time),
+            "expires": None if self.expires is None else timestamp(self.expires),
+            "outcome": self.outcome,
+            "problem": self.problem,
+            "exitCode": self.exit_code,
+            "events": self.events,
+            "bytes": self.size,
+            "models": self.models,
+            "labels": self.labels,
+            "signer": self.signer,
+            "recipients": cover.recipients if cover else [],
+            "held": held and mark_json(held),
+            "invalidated": invalidated and mark_json(invalidated),
+        }
+
+
+def mark_json(mark: Mark) -> dict[str, Any]:
+    when = timestamp(mark.when)
+    return {"name": mark.name, "who": mark.who, "when": when, "reason": mark.reason, "signer": mark.signer}
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """All that is given must hold. Of several models or outcomes, one is enough. Values may be globs."""
+
+    labels: Mapping[str, str]
+    models: Sequence[str]
+    outcomes: Sequence[str]
+    expires_by: float | None
+    held: bool
+    invalidated: bool
+
+    def admits(self, listing: Listing) -> bool:
+        labels, expires = listing.labels, listing.expires
+        return (
+            all(name in labels and _like(labels[name], value) for name, value in self.labels.items())
+            and (not self.models or any(_like(model, wanted) for model in listing.models for wanted in self.models))
+            and (not self.outcomes or listing.outcome in self.outcomes)
+            and (self.expires_by is None or (expires is not None and expires <= self.expires_by))
+            and (not self.held or standing_hold(listing.marks) is not None)
+            and (not self.invalidated or invalidation(listing.marks) is not None)
+        )
+
+
+def describe(location: str, access: Access) -> Listing:
+    listing = Listing(location)
+    try:
+        with opened(location) as file:
+            _from_outside(listing, envelope := read_envelope(file, location))
+            _from_inside(listing, read_inside(file, location, envelope, access))
+    except LockedError:
+        listing.outcome = Outcome.LOCKED
+    except CassetteError as error:
+        listing.problem = str(error)
+    return listing
+
+
+def _from_outside(listing: Listing, envelope: Envelope) -> None:
+    listing.size, listing.cover, listing.signer = envelope.end, envelope.cover, envelope.signer
+    listing.marks = envelope.marks
+
+
+def _from_inside(listing: Listing, cassette: Cassette) -> None:
+    listing.events, listing.labels = len(cassette.entries), cassette.header.labels
+    listing.models = list(dict.fromkeys(entry.model for entry in cassette.entries if entry.model))
+    if cassette.seal is None:
+        listing.outcome = Outcome.UNSEALED
+    else:
+        listing.exit_code = cassette.seal.exit_code
+        listing.outcome = {0: Outcome.OK, None: Outcome.UNKNOWN}.get(listing.exit_code, Outcome.FAILED)
+
+
+def _like(value: str, pattern: str) -> bool:
+    return value == pattern or fnmatchcase(value, pattern)
