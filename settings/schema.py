@@ -75,7 +75,6 @@ class Settings:
             environ,
             secret_variables=self.secret_variables,
             plain_variables=self.plain_variables,
-            replaying=replaying,
         )
 
     def keyer(self, redactor: Redactor) -> Keyer:

@@ -71,6 +71,15 @@ class RedactRule:
         return not (self.header is None and self.query is None and self.json is None)
 
     @property
+    def takes_all(self) -> bool:
+        """Whether it takes the whole of what its place holds."""
+        return self.pattern is None and self.detect is None
+
+    @property
+    def removes_place(self) -> bool:
+        return self.takes_all and self.action is Action.REMOVE
+
+    @property
     def name(self) -> str:
         chosen = (f"{key} = {value}" for key, value in self.table.items() if key != "action")
         return self.reason or ", ".join(chosen)

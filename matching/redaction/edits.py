@@ -1,0 +1,69 @@
+"""Changes to bytes, and making them in a stream without moving its chunk boundaries."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from retape.store.body import Chunk
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    new: bytes
+
+
+def shifted(edits: Iterable[Edit], by: int) -> list[Edit]:
+    return [Edit(start + by, end + by, new) for start, end, new in edits]
+
+
+def after(edits: Iterable[Edit], place: int) -> list[Edit]:
+    """What is left of `edits` when the bytes before `place` are gone."""
+    return [Edit(max(start - place, 0), end - place, new) for start, end, new in edits if end > place]
+
+
+def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
+    """Here and below, edits are in order and do not overlap."""
+    pieces, place = [], 0
+    for start, end, new in edits:
+        pieces += [data[place:start], new]
+        place = end
+    return b"".join([*pieces, data[place:]]) if pieces else data
+
+
+class Splicer:
+    """New text goes into the chunk where the old began. Places count from the start of the stream."""
+
+    def __init__(self) -> None:
+        self._chunks: deque[Chunk] = deque()
+        self._edits: deque[Edit] = deque()
+        self._released = 0
+        self._skip_to = 0
+
+    def add(self, chunk: Chunk) -> None:
+        self._chunks.append(chunk)
+
+    def release(self, edits: Iterable[Edit], up_to: int) -> list[Chunk]:
+        """The chunks that end by `up_to`, before which no more edits will come."""
+        self._edits += edits
+        released = []
+        while self._chunks and (end := self._released + len(self._chunks[0].data)) <= up_to:
+            chunk, start = self._chunks.popleft(), self._released
+            local = [Edit(0, self._skip_to - start, b"")] if self._skip_to > start else []
+            while self._edits and self._edits[0].start < end:
+                self._skip_to = self._edits[0].end
+                local += shifted([self._edits.popleft()], -start)
+            if data := edited(chunk.data, local):
+                released.append(Chunk(data, chunk.at))
+            self._released = end
+        return released
+
+
+def edited_chunks(chunks: Iterable[Chunk], edits: Iterable[Edit]) -> list[Chunk]:
+    splicer, size = Splicer(), 0
+    for chunk in chunks:
+        splicer.add(chunk)
+        size += len(chunk.data)
+    return splicer.release(edits, size)

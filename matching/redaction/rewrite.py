@@ -1,0 +1,59 @@
+"""Swapping values in a recorded answer, wherever redaction would find them: escaped, encoded, or split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from retape.matching.redaction.contents import Contents
+from retape.matching.redaction.conversations import Conversation
+from retape.matching.redaction.edits import edited
+from retape.matching.redaction.escapes import to_bytes
+from retape.matching.redaction.finder import Finder
+from retape.matching.redaction.heads import for_changed_body, wire_bytes
+from retape.matching.redaction.scrubber import Scrubber
+from retape.matching.redaction.vault import Vault
+from retape.store.body import Body, Chunk
+from retape.store.events import Headers, Message, Response, without
+
+
+class Rewriter:
+    def __init__(self, replacements: Mapping[str, str]) -> None:
+        """`replacements` is old to new. It may grow between uses."""
+        self._replacements = replacements
+        self._contents = Contents(Finder(Vault(), defaults=False))
+        self._count = 0
+
+    def response(self, response: Response) -> Response:
+        from dataclasses import replace
+
+        finder = self._current().finder
+        scrubber = Scrubber(self._contents, response.headers)
+        chunks = [each for chunk in response.body.chunks() for each in scrubber.feed(chunk)] + scrubber.finish()
+        values = ((name, wire_bytes(value)) for name, value in response.headers)
+        headers = [(name, _one_line(edited(value, finder.text(value)))) for name, value in values]
+        if not scrubber.changed:
+            return replace(response, headers=headers)
+        return replace(response, headers=for_changed_body(headers, (body := Body(chunks)).size), body=body)
+
+    def messages(self, messages: Iterable[Message]) -> list[Message]:
+        conversation = Conversation(self._current())
+        return [each for message in messages for each in conversation.feed(message)] + conversation.finish()
+
+    def _current(self) -> Contents:
+        if self._count != len(self._replacements):
+            for old, new in list(self._replacements.items())[self._count :]:
+                self._contents.finder.vault.hunt(to_bytes(old), to_bytes(new), bounded=False)
+            self._count = len(self._replacements)
+        return self._contents
+
+
+def _one_line(value: bytes) -> str:
+    return value.replace(b"\r", b" ").replace(b"\n", b" ").decode("latin-1")
+
+
+def rewrite(chunks: Iterable[Chunk], headers: Headers, replacements: Mapping[str, str]) -> Iterator[Chunk]:
+    return Rewriter(replacements).response(Response(200, without(headers), Body(chunks))).body.chunks()
+
+
+def rewrite_messages(messages: Iterable[Message], replacements: Mapping[str, str]) -> list[Message]:
+    return Rewriter(replacements).messages(messages)

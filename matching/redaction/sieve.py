@@ -1,0 +1,74 @@
+"""Looking for many strings in one pass, while more are added."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ahocorasick_rs import BytesAhoCorasick
+
+
+class Sieve[T]:
+    """An automaton cannot grow. So there are several, each at most half the last, merged as a binary counter is."""
+
+    def __init__(self) -> None:
+        self._meanings: dict[bytes, list[T]] = {}
+        self._new: list[bytes] = []
+        self._levels: list[tuple[list[bytes], BytesAhoCorasick]] = []
+
+    def add(self, needle: bytes, meaning: T) -> None:
+        if needle not in self._meanings:
+            self._new.append(needle)
+        self._meanings.setdefault(needle, []).append(meaning)
+
+    def hits(self, data: bytes) -> Iterator[tuple[int, T]]:
+        """Where each needle starts, in no order."""
+        for needles, automaton in self._built():
+            for index, start, _ in automaton.find_matches_as_indexes(data, overlapping=True):
+                for meaning in self._meanings[needles[index]]:
+                    yield start, meaning
+
+    def catches(self, data: bytes) -> bool:
+        return any(automaton.find_matches_as_indexes(data) for _, automaton in self._built())
+
+    def _built(self) -> list[tuple[list[bytes], BytesAhoCorasick]]:
+        if self._new:
+            from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+            needles, self._new = self._new, []
+            while self._levels and len(self._levels[-1][0]) <= 2 * len(needles):
+                needles = self._levels.pop()[0] + needles
+            kind = Implementation.DFA if len(needles) < 1000 else Implementation.ContiguousNFA
+            self._levels.append((needles, BytesAhoCorasick(needles, implementation=kind)))
+        return self._levels
+
+
+class Beginnings:
+    """Tells whether text stops partway through one of some strings."""
+
+    def __init__(self) -> None:
+        self._sorted: list[bytes] = []
+        self._starts: set[bytes] = set()
+        self._longest = 0
+        self._spaced = False
+
+    def add(self, text: bytes) -> None:
+        insort(self._sorted, text)
+        self._starts |= {text[:1], text[:2]}
+        self._longest = max(self._longest, len(text))
+        self._spaced |= len(text.split()) > 1
+
+    def may_follow(self, tail: bytes) -> bool:
+        tail = tail[-self._longest :] if self._spaced else last_word(tail[-self._longest :])
+        for start in range(len(tail)):
+            if tail[start : start + 2] in self._starts:
+                index = bisect_left(self._sorted, rest := tail[start:])
+                if index < len(self._sorted) and self._sorted[index].startswith(rest):
+                    return True
+        return False
+
+
+def last_word(text: bytes) -> bytes:
+    return b"" if not text or text[-1:].isspace() else text.rsplit(None, 1)[-1]
