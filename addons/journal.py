@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from retape.matching.keys import Keyer
+from retape.matching.redaction.heads import for_changed_body
 from retape.matching.redaction.redactor import Redactor
 from retape.store.body import Body, Chunk
 from retape.store.events import Ending, Event, Headers, Message, Request, Response, Role
@@ -103,8 +104,12 @@ class Take:
             self.save()
             journal.writer.end(event)
         else:
-            if event.response is not None:
-                event.response.body = Body(self._held)
+            if (response := event.response) is not None:
+                response.body = Body(self._held)
+                if self._body.changed:
+                    # The body may have given away a secret that a header holds too.
+                    headers = journal.redactor.headers(response.headers)
+                    response.headers = for_changed_body(headers, response.body.size)
             journal.writer.add(event)
         return event.end
 

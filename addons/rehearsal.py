@@ -22,7 +22,7 @@ class Rehearsal:
             redact=_recorded_policy(cassette),
             secret_variables=(*settings.secret_variables, *header.secret_variables),
         )
-        self.redactor = self.settings.redactor(environ, replaying=True)
+        self.redactor = self.settings.redactor(environ)
         self.keyer = self.settings.keyer(self.redactor)
         recorded = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
         self.placeholders = {**self.redactor.variables, **recorded}

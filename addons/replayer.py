@@ -19,6 +19,7 @@ from retape.matching.matcher import Match, Matcher
 from retape.matching.misses import Misses
 from retape.matching.rebinding import rebound, with_rpc_ids
 from retape.matching.report import Divergence, Report
+from retape.matching.traces import TRACE
 from retape.matching.wording import miss_message
 from retape.proxy.exchange import Exchange
 from retape.proxy.link import Link
@@ -44,6 +45,11 @@ class Replayer(Run):
         self.attempts: list[Entry | Request] = []
         """What the agent asked for, in order: the event that answered, or the redacted request that missed."""
         self._gate = Gate(self.matcher.order, self.spacer, self.settings)
+        self._translator = None
+        if rehearsal.cassette.header.imported_from == TRACE:
+            from retape.matching.traces.translator import Translator
+
+            self._translator = Translator(self.matcher, self.redactor)
 
     async def exchange(self, exchange: Exchange) -> None:
         if self.turns_away(exchange):
@@ -70,6 +76,8 @@ class Replayer(Run):
         self.attempts.append(match.entry)
         self._gate.moved()
         try:
+            if match.entry.delay:
+                await asyncio.sleep(match.entry.delay * max(1 - self.settings.pace, 0))
             await self._play(exchange, request, match)
         finally:
             self._gate.end(match.entry)
@@ -119,6 +127,8 @@ class Replayer(Run):
         """None if the request has been answered some other way: as a miss, or as housekeeping."""
         matcher = self.matcher
         self.redactor.notice(request)
+        if self._translator:
+            request = self._translator.as_traced(request)
         match = matcher.find_verbatim(matcher.keyer.raw(request))
         if match is not None and matcher.order.must_be_asked_before(match.entry) is None:
             return match
@@ -147,6 +157,10 @@ class Replayer(Run):
         bindings = self.matcher.bindings
         if response is not None and (bindings.renamed or bindings.rpc_ids):
             response = rebound(response, bindings, match.comparison.rpc_ids if match.comparison else {})
+        if response is not None and self._translator:
+            response = self._translator.as_asked(request, match.entry, response)
+        if response is not None and (restorer := self.redactor.restorer()):
+            response = restorer.response(response)
         if response is not None and (
             response.status == 101 or (exchange.is_grpc and media_type(response.headers).startswith("application/grpc"))
         ):

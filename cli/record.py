@@ -16,6 +16,15 @@ from retape.terminal import plural, say
 @options.isolate
 @options.publish
 @options.labels
+@click.option(
+    "--input-file",
+    "input_files",
+    metavar="PATH",
+    multiple=True,
+    help="Keep this file, folder or glob, redacted. Replay says if it differs.",
+)
+@click.option("--input-variable", "input_variables", metavar="NAME", multiple=True, help="The same for a variable.")
+@click.option("--input-stdin", is_flag=True, help="The same for stdin, which is read to its end first.")
 @options.sign_key
 @options.recipients
 @options.keep
@@ -36,7 +45,7 @@ def command(tape: str, argv: tuple[str, ...], force: bool, **flags: object) -> i
     recorded = record(tape, argv, load_settings(flags), force=force)
     background = f", {plural(recorded.background, 'background call')} left out" if recorded.background else ""
     say(f"recorded {plural(recorded.events, 'event')} to {recorded.location}{background}")
-    if Path(recorded.location) != Path(tape):
+    if recorded.exit_code and Path(recorded.location) != Path(tape):
         say(
             f"the command exited {recorded.exit_code}, so {tape} is unchanged. "
             f"To keep this run instead: {shlex.join(['mv', recorded.location, tape])}"

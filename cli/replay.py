@@ -2,21 +2,25 @@
 
 import click
 
-from retape.cli import options
+from retape.cli import custody_options, options
 from retape.terminal import say
 
 
 @click.command()
 @options.tape
 @options.report
+@click.option("--html", metavar="FILE", type=click.Path(), help="Write the outcome as one self-contained page.")
 @click.option("--pace", metavar="X", help="Keep the recorded timing, times X. 0, the default, answers at once.")
 @click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
 @options.isolate
 @options.publish
 @options.trust
 @options.identity
+@custody_options.plaintext
 @options.wrapped_command
-def command(tape: str, argv: tuple[str, ...], report: str | None, **flags: object) -> int:
+def command(
+    tape: str, argv: tuple[str, ...], report: str | None, html: str | None, plaintext: bool, **flags: object
+) -> int:
     """Run CMD against the cassette alone, with no network.
 
     Exits 123 if the run diverged, and otherwise as CMD did.
@@ -29,15 +33,26 @@ def command(tape: str, argv: tuple[str, ...], report: str | None, **flags: objec
     from retape.cli.output import check_writable, write_json
     from retape.runner.replay import replay
     from retape.settings.loading import load_settings
+    from retape.store.access import check_plaintext
     from retape.store.reader import open_for_replay
 
     settings = load_settings(flags)
     check_writable(report, not_over=tape)
-    replayed = replay(open_for_replay(tape, settings.access), argv, settings, confine=True)
+    check_writable(html, not_over=tape)
+    cassette = open_for_replay(tape, settings.access)
+    if html is not None:
+        check_plaintext(cassette, plaintext, html)
+    replayed = replay(cassette, argv, settings, confine=True)
 
     from retape.runner.verdict import verdict
 
     say(verdict(replayed, argv))
     if report is not None:
         write_json(report, replayed.report.to_json())
+    if html is not None:
+        from retape.analysis.page import files, pages
+        from retape.analysis.story import read_story
+
+        page = pages.replay_page(read_story(cassette), replayed.report.to_json())
+        files.write_page(html, page, keep=[report] if report else [])
     return replayed.exit_code

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from retape.addons.recorder import Recorder
 from retape.proxy.authority import Authority
 from retape.runner.child import launch
+from retape.runner.inputs import Inputs
 from retape.settings.schema import Settings
 
 
@@ -30,10 +31,22 @@ def record(
     force: bool = False,
     environ: Mapping[str, str] = os.environ,
 ) -> Recorded:
+    inputs = Inputs.to_keep(settings, environ)
     authority = Authority.load()
     recorder = Recorder(location, settings, environ, force=force, commit=git_commit())
     try:
-        child = launch(command, environ, authority, isolate=settings.isolate, publish=settings.publish, replaying=None)
+        # Before the command starts, or loading would run down the time-out of its first call.
+        recorder.warm_up()
+        inputs.keep(recorder)
+        child = launch(
+            command,
+            environ,
+            authority,
+            isolate=settings.isolate,
+            publish=settings.publish,
+            replaying=None,
+            stdin=inputs.stdin,
+        )
     except BaseException:
         recorder.journal.writer.discard()
         raise
@@ -42,17 +55,21 @@ def record(
     recorder.spacer.idle = child.idle
 
     async def run() -> Recorded:
-        recorder.warm_up()
         exit_code = await child.run(recorder)
-        if not (recorder.journal.count or recorder.background or recorder.warnings or child.refused):
-            recorder.warn(
-                "the run made no calls that Retape saw. If it should have, `retape doctor` checks "
-                "that this machine's runtimes reach the proxy."
-            )
+        if recorder.journal.count == len(inputs.values) and not recorder.background:
+            recorder.warn(_no_calls(sorted(child.refused)))
         sealed = recorder.finish(command, exit_code, refused=sorted(child.refused), replace=exit_code == 0)
         return Recorded(exit_code, sealed, recorder.journal.count, recorder.background)
 
     return asyncio.run(run())
+
+
+def _no_calls(refused: list[int]) -> str:
+    if refused:
+        advice = f"It found nothing listening on localhost port {', '.join(map(str, refused[:5]))}."
+    else:
+        advice = "If it should have, `retape doctor` checks that this machine's runtimes reach the proxy."
+    return f"the run made no calls that Retape saw. {advice}"
 
 
 def git_commit() -> str | None:

@@ -12,6 +12,7 @@ from retape.addons.rehearsal import Rehearsal
 from retape.errors import DIVERGED
 from retape.proxy.authority import Authority
 from retape.runner.child import launch
+from retape.runner.inputs import Inputs
 from retape.runner.isolation.process import Stream
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette
@@ -51,16 +52,18 @@ def replay(
 ) -> Replayed:
     """With `confine`, this process gives up the network for good."""
     rehearsal = Rehearsal(cassette, settings, environ)
+    variables = {**environ, **rehearsal.placeholders}
+    inputs = Inputs.to_compare(cassette, variables, cwd, stdin=stdin is None)
     child = launch(
         command,
-        {**environ, **rehearsal.placeholders},
+        variables,
         Authority.load(public_roots=False),
         isolate=settings.isolate,
         publish=settings.publish,
         replaying=rehearsal.addresses,
         refused=rehearsal.refused,
         cwd=cwd,
-        stdin=stdin,
+        stdin=inputs.stdin or stdin,
         stdout=stdout,
         stderr=stderr,
         own_group=timeout is not None,
@@ -74,12 +77,13 @@ def replay(
         from retape.addons.replayer import Replayer
 
         replayer = (make_replayer or Replayer)(rehearsal)
+        replayer.tell, replayer.spacer.idle, replayer.report.isolation = tell, child.idle, child.isolation
+        if child.weaker:
+            replayer.warn(child.weaker)
+        inputs.compare(replayer)
     except BaseException:
-        child.kill()
+        child.close()
         raise
-    replayer.tell, replayer.spacer.idle, replayer.report.isolation = tell, child.idle, child.isolation
-    if child.weaker:
-        replayer.warn(child.weaker)
 
     async def run() -> tuple[int, bool]:
         running = asyncio.create_task(child.run(replayer))

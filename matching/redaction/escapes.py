@@ -15,7 +15,12 @@ ANY_ESCAPE = re.compile(_BACKSLASH + rb"|%[0-9a-fA-F]{2}|&(?:amp|lt|gt|quot|#39|
 
 _MEANINGS = {
     **{b"\\" + bytes([letter]): bytes([byte]) for letter, byte in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True)},
-    b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">", b"&quot;": b'"', b"&#39;": b"'", b"&#x27;": b"'",
+    b"&amp;": b"&",
+    b"&lt;": b"<",
+    b"&gt;": b">",
+    b"&quot;": b'"',
+    b"&#39;": b"'",
+    b"&#x27;": b"'",
 }
 _LAYERS = 4
 

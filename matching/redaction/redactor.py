@@ -17,6 +17,7 @@ from retape.store.events import Event, Headers, Message, Request, Response, head
 if TYPE_CHECKING:
     from retape.matching.redaction.contents import Contents
     from retape.matching.redaction.conversations import Conversation
+    from retape.matching.redaction.rewrite import Rewriter
     from retape.matching.redaction.scrubber import Scrubber
     from retape.matching.redaction.vault import Vault
 
@@ -35,6 +36,7 @@ class Redactor:
         self.variables: dict[str, str] = {}
         """The placeholder for each secret variable that is set."""
         self._rules = rules
+        self._restorer: Rewriter | None = None
         self._from_environment: dict[bytes, tuple[str, str]] = {}
         self._noticed: dict[tuple[str, str], None] = {}
         self._seen: set[tuple[str, str]] = set()
@@ -88,6 +90,15 @@ class Redactor:
         from retape.matching.redaction.markers import marker_pattern
 
         return marker_pattern("1")
+
+    def restorer(self) -> Rewriter | None:
+        """In replay, gives the agent its own values back where the recorded answers have markers for them."""
+        if self.own_markers is None or not self.vault.originals:
+            return None
+        from retape.matching.redaction.rewrite import Rewriter
+
+        self._restorer = self._restorer or Rewriter(self.vault.originals)
+        return self._restorer
 
     def notice(self, request: Request) -> None:
         """Remember the credentials in the headers of a request that may need no redacting."""

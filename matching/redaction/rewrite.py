@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from retape.matching.redaction.contents import Contents
 from retape.matching.redaction.conversations import Conversation
@@ -24,8 +25,8 @@ class Rewriter:
         self._count = 0
 
     def response(self, response: Response) -> Response:
-        from dataclasses import replace
-
+        if response.body.is_large:
+            return response
         finder = self._current().finder
         scrubber = Scrubber(self._contents, response.headers)
         chunks = [each for chunk in response.body.chunks() for each in scrubber.feed(chunk)] + scrubber.finish()

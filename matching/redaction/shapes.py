@@ -26,6 +26,9 @@ class Shape(NamedTuple):
     inside_word: bool = False
 
 
+_PEM = rb"-----BEGIN[ A-Z\d]* PRIVATE KEY[ A-Z]*-----\s*((?:\s*+-?[\w+/=:,]++)+)"
+_GITLAB = "glpat- gldt- glft- glsoat- glrt- glcbt- glimt- glptt- glagent- gloas-"
+
 SHAPES = (
     Shape("OpenAI or Anthropic key", "sk-", rb"sk-(?=[\w-]*[\dA-Z])(?:[\w-]{0,40}[^\W_]{16}|[\w-]{32})[\w-]*"),
     Shape("OpenAI realtime key", "ek_", rb"ek_[0-9a-f]{32,}"),
@@ -34,11 +37,12 @@ SHAPES = (
     Shape("Google client secret", "GOCSPX-", rb"GOCSPX-[\w-]{20,}"),
     Shape("Bedrock key", "ABSKQmVkcm9j bedrock-api-key-", rb"[\w+/-]{60,}=*"),
     Shape("model provider's key", "gsk_ xai- hf_ r8_ pplx- csk- fw_ tvly- jina_", rb"\w+?[_-](?:dev-)?[^\W_]{24,}\w*"),
-    Shape("service key", "pcsk_ lsv2_ nvapi- github_pat_ npm_ whsec_ shpat_ lin_api_ xapp-", rb"(?=[\w-]*\d)[\w-]{36,}"),
+    Shape("service key", "pcsk_ lsv2_ nvapi- github_pat_ whsec_ shpat_ lin_api_ xapp-", rb"(?=[\w-]*\d)[\w-]{36,}"),
+    Shape("npm token", "npm_", rb"npm_[^\W_]{36,}"),
     Shape("Stripe test key", "sk_test_ rk_test_", rb"\w{32,}"),
     Shape("age identity", "AGE-SECRET-KEY-1", rb"[A-Z\d-]{74}"),
     Shape("JSON web token", "eyJ", rb"eyJ[\w-]{8,2000}+\.eyJ[\w-]{4,}+\.[\w-]{16,}"),
-    Shape("private key", "-----BEGIN", rb"-----BEGIN[ A-Z\d]* PRIVATE KEY[ A-Z]*-----\s*((?:\s*+-?[\w+/=:,]++)+)", "", True),
+    Shape("private key", "-----BEGIN", _PEM, "", True),
     Shape("Azure account key", "AccountKey=", rb"AccountKey=([\w+/]{40,}=*)"),
     Shape("password in a URL", "://", rb"://[^\s/:@?#]{0,200}:([^\s/@?#\"'<>{}$]{1,500})@[\w\[]", "", True),
     Shape("Slack webhook", "/services/T", rb"/services/T[A-Z\d]{6,}/B[A-Z\d]{6,}/(\w{20,})", "", True),
@@ -46,7 +50,7 @@ SHAPES = (
     Shape("Telegram bot token", ":AA", rb"(?<=\d{8}):(AA[\w-]{33})(?![\w-])", "", True),
     Shape("AWS access key", "AKIA ASIA ABIA ACCA", rb"[A-Z\d]{20}(?![\w+])", "aws"),
     Shape("GitHub token", "ghp_ gho_ ghu_ ghs_ ghr_", plugin="github_token"),
-    Shape("GitLab token", "glpat- gldt- glft- glsoat- glrt- glcbt- glimt- glptt- glagent- gloas-", plugin="gitlab_token"),
+    Shape("GitLab token", _GITLAB, plugin="gitlab_token"),
     Shape("PyPI token", "pypi-AgE", plugin="pypi_token"),
     Shape("SendGrid key", "SG.", rb"SG\.[\w-]+\.[\w-]+", "sendgrid"),
     Shape("Slack token", "xoxa- xoxb- xoxp- xoxo- xoxs- xoxr-", plugin="slack"),
