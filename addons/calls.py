@@ -22,7 +22,7 @@ PREFIX = "/_retape/"
 ORIGIN = Origin("retape", "boundary", 0)
 JSON: Headers = [("content-type", "application/json")]
 
-_ROUTE = re.compile(r"/_retape/(?:[\w-]+/)??(calls|results)/([^?]+)(\?alone=true)?")
+_ROUTE = re.compile(r"/_retape/(calls|results)/([^?]+)(\?alone=true)?")
 
 
 def read_route(exchange: Exchange) -> tuple[str, str, bool]:

@@ -11,23 +11,27 @@ from typing import Any
 
 from retape.store.events import Request, header
 
-_METHODS = ("ping", "server/discover")
+_OUTCOMES: dict[str, dict[str, Any]] = {
+    "ping": {"result": {}},
+    "server/discover": {"error": {"code": -32601, "message": "Method not found"}},
+}
+_ON_STDIO = {"/mcp/listen": {"result": None}} | {f"/mcp/{method}": outcome for method, outcome in _OUTCOMES.items()}
 _SMALL = 4096
 
 
 def local_answer(request: Request) -> tuple[int, bytes] | None:
     """The status and JSON body for a housekeeping request. None for any other."""
+    if request.origin.scheme == "retape":
+        outcome = _ON_STDIO.get(request.target)
+        return None if outcome is None else (200, json.dumps(outcome).encode())
     if request.method in ("GET", "DELETE"):
         in_session = header(request.headers, "mcp-session-id") or header(request.headers, "mcp-protocol-version")
         listens = "text/event-stream" in (header(request.headers, "accept") or "")
         resumes = header(request.headers, "last-event-id")
         return (405, b"") if in_session and (request.method == "DELETE" or (listens and not resumes)) else None
     call = _rpc_call(request)
-    if call.get("method") not in _METHODS:
-        return None
-    unknown = {"error": {"code": -32601, "message": "Method not found"}}
-    answer = {"jsonrpc": "2.0", "id": call.get("id"), **({"result": {}} if call["method"] == "ping" else unknown)}
-    return 200, json.dumps(answer).encode()
+    outcome = _OUTCOMES.get(str(call.get("method")))
+    return None if outcome is None else (200, json.dumps({"jsonrpc": "2.0", "id": call.get("id"), **outcome}).encode())
 
 
 def _rpc_call(request: Request) -> dict[str, Any]:

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-_UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 IGNORE: list[dict[str, Any]] = [
     {"path": "*/responses", "json": "prompt_cache_key", "reason": "OpenAI prompt cache key"},
     {"path": "*/chat/completions", "json": "prompt_cache_key", "reason": "OpenAI prompt cache key"},
     {"pattern": "pyd_ai_[0-9a-f]{32}", "reason": "pydantic-ai tool call id"},
-    {"json": "clientRequestToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
-    {"json": "ClientRequestToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
-    {"host": "*.amazonaws.com", "json": "clientToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
-    {"host": "*.amazonaws.com", "json": "ClientToken", "pattern": _UUID, "reason": "AWS SDK idempotency token"},
+    {"json": "clientRequestToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
+    {"json": "ClientRequestToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
+    {"host": "*.amazonaws.com", "json": "clientToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
+    {"host": "*.amazonaws.com", "json": "ClientToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
 ]
 
 BACKGROUND: list[dict[str, Any]] = [

@@ -1,0 +1,1 @@
+"""`retape learn`: telling noise from change, and writing the rules for the noise."""

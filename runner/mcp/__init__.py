@@ -1,0 +1,1 @@
+"""`retape mcp`: an MCP server on stdio, as boundary calls."""
