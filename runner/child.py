@@ -18,7 +18,7 @@ from retape.runner.environment import client_variables
 from retape.runner.isolation import system
 from retape.runner.isolation.addresses import PROXY_PORT
 from retape.runner.isolation.loopback import Loopback
-from retape.runner.isolation.process import Command, NoIsolation, Process, Stream
+from retape.runner.isolation.process import Command, NoIsolation, Process, Sockets, Stream
 from retape.runner.isolation.signals import Forwarding
 from retape.settings.schema import Isolate
 
@@ -42,21 +42,22 @@ class Child:
     def __init__(
         self,
         process: Process,
-        proxy: socket.socket,
-        published: Sequence[socket.socket],
+        sockets: Sockets,
         loopback: Loopback,
         authority: Authority,
+        signals: Forwarding,
+        held: contextlib.ExitStack,
         weaker: str | None,
     ) -> None:
         self.isolation = "namespace" if process.network else "variables"
         self.weaker = weaker
         """Why `auto` fell back to the variables, as one line for the user."""
         self._process = process
-        self._proxy = proxy
-        self._published = published
+        self._sockets = sockets
         self._loopback = loopback
         self._authority = authority
-        self._signals = Forwarding(process.signal)
+        self._signals = signals
+        self._held = held
 
     @property
     def refused(self) -> frozenset[int]:
@@ -77,19 +78,18 @@ class Child:
         """Serve the command until it and its descendants have ended. Gives the exit code as a shell does."""
         from retape.runner.isolation.serving import serving
 
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._signals.stop)
-            stack.callback(self._process.close)
-            for listening in (self._proxy, *self._published):
-                stack.enter_context(listening)
-            async with serving(
-                self._process, self._proxy, self._published, self._loopback, self._authority, addon
-            ):
+        with self._held:
+            async with serving(self._process, self._sockets, self._loopback, self._authority, addon):
                 status = await self._process.wait()
         return 128 - status if status < 0 else status
 
     def kill(self) -> None:
+        """End the command and its descendants at once. `run` then returns."""
         self._process.kill()
+
+    def close(self) -> None:
+        """In place of `run`: kill the command, and give back its sockets and this process's signals."""
+        self._held.close()
 
     def idle(self) -> bool | None:
         """Whether every thread of every process of the command is waiting. None if the system cannot tell."""
@@ -117,41 +117,37 @@ def launch(
     the recording's `Child.refused`.
     """
 
-    def start(port: int, isolated: bool) -> Process:
-        url = f"http://127.0.0.1:{port}"
-        clients = client_variables(url, authority, variables, isolated=isolated)
-        environment = {**variables, **clients, "RETAPE_URL": url}
-        grouped = own_group or not _has_terminal()
-        described = Command(command, environment, cwd, stdin, stdout, stderr, grouped)
-        try:
-            return system.start(described, authority.folder, isolated=isolated)
-        except OSError as error:
-            raise _cannot_start(command[0], cwd, error) from None
+    def start(isolated: bool, weaker: str | None = None) -> Child:
+        with contextlib.ExitStack() as held:
+            signals = Forwarding()
+            held.callback(signals.stop)
+            published = [held.enter_context(each) for port in set(publish) if isolated for each in _publish(port)]
+            proxy = None if isolated else held.enter_context(socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG))
+            url = f"http://127.0.0.1:{proxy.getsockname()[1] if proxy else PROXY_PORT}"
+            clients = client_variables(url, authority, variables, isolated=isolated)
+            environment = {**variables, **clients, "RETAPE_URL": url}
+            described = Command(command, environment, cwd, stdin, stdout, stderr, own_group or not _has_terminal())
+            try:
+                process = system.start(described, authority.certificate, isolated=isolated)
+            except OSError as error:
+                raise _cannot_start(command[0], cwd, error) from None
+            held.callback(process.close)
+            signals.deliver_to(process.signal)
+            proxy = process.network.proxy if process.network else proxy
+            assert proxy is not None
+            loopback = Loopback(replaying, refused, reserved=publish if isolated else ())
+            return Child(process, Sockets(proxy, published), loopback, authority, signals, held.pop_all(), weaker)
 
-    weaker = None
-    if isolate != Isolate.OFF:
-        try:
-            with contextlib.ExitStack() as stack:
-                published = [stack.enter_context(each) for port in set(publish) for each in _publish(port)]
-                process = start(PROXY_PORT, isolated=True)
-                stack.pop_all()
-        except NoIsolation as reason:
-            if isolate == Isolate.ON:
-                raise IsolationError(str(reason)) from None
-            weaker = (
-                f"no network namespace ({reason}), so the guarantee is weaker: "
-                "a client that ignores the proxy variables can reach live hosts"
-            )
-        else:
-            assert process.network
-            loopback = Loopback(replaying, refused, reserved=publish)
-            return Child(process, process.network.proxy, published, loopback, authority, None)
-
-    with contextlib.ExitStack() as stack:
-        proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG))
-        process = start(proxy.getsockname()[1], isolated=False)
-        stack.pop_all()
-    return Child(process, proxy, (), Loopback(replaying, refused), authority, weaker)
+    try:
+        return start(isolated=isolate != Isolate.OFF)
+    except NoIsolation as reason:
+        if isolate == Isolate.ON:
+            raise IsolationError(str(reason)) from None
+        weaker = (
+            f"no network namespace ({reason}), so the guarantee is weaker: "
+            "a client that ignores the proxy variables can reach live hosts"
+        )
+    return start(isolated=False, weaker=weaker)
 
 
 def confine() -> None:

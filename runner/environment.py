@@ -55,27 +55,28 @@ def client_variables(
     one as a closed port does, which a proxy cannot.
     """
     exempt = "localhost,127.0.0.1,0.0.0.0,::1" if isolated else ""
+    bundle = authority.bundle
     variables: dict[str, str] = {}
     for value, names, rivals in (
         (proxy_url, _PROXY, _RIVAL_PROXY),
         (exempt, _EXEMPT, _RIVAL_EXEMPT),
-        (str(authority.bundle), _BUNDLE, _RIVAL_BUNDLE),
+        (str(bundle), _BUNDLE, _RIVAL_BUNDLE),
     ):
         variables |= dict.fromkeys([*names, *(name for name in base if name.lower() in rivals)], value)
 
     # Node adds this file to its own roots and parses all of it at start-up, so it is short where it can be.
-    extra = authority.bundle if base.get("NODE_EXTRA_CA_CERTS") else authority.certificate
+    extra = bundle if base.get("NODE_EXTRA_CA_CERTS") else authority.certificate
     variables["NODE_EXTRA_CA_CERTS"] = str(extra)
     if not isolated:
         preload = str(NODE_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
         variables["NODE_USE_ENV_PROXY"] = "1"
         variables["NODE_OPTIONS"] = _extended(base.get("NODE_OPTIONS", ""), f'--require "{preload}"')
-    java = _java_options(proxy_url, authority, isolated)
+    java = _java_options(proxy_url, java_trust_store(bundle, authority.folder), isolated)
     variables["JAVA_TOOL_OPTIONS"] = _extended(base.get("JAVA_TOOL_OPTIONS", ""), java)
     return variables
 
 
-def _java_options(proxy_url: str, authority: Authority, isolated: bool) -> str:
+def _java_options(proxy_url: str, trust_store: Path, isolated: bool) -> str:
     proxy = urlsplit(proxy_url)
     properties = {
         "http.proxyHost": proxy.hostname,
@@ -83,7 +84,7 @@ def _java_options(proxy_url: str, authority: Authority, isolated: bool) -> str:
         "https.proxyHost": proxy.hostname,
         "https.proxyPort": proxy.port or 80,
         "http.nonProxyHosts": "localhost|127.*|0.0.0.0|[::1]" if isolated else "",
-        "javax.net.ssl.trustStore": java_trust_store(authority.bundle, authority.folder),
+        "javax.net.ssl.trustStore": trust_store,
         "javax.net.ssl.trustStoreType": "JKS",
         # The store has no secret to protect, and a password meant for the user's own would not open it.
         "javax.net.ssl.trustStorePassword": "",

@@ -12,7 +12,7 @@ OWN_V4, OWN_V6 = "198.18.0.1", "fd72:6574:6170::1"
 CATCHER_V4, CATCHER_V6 = "198.18.0.2", "fd72:6574:6170::2"
 NAMESERVER = "198.18.0.53"
 
-WILDCARDS = ("0.0.0.0", "::")
+_WILDCARDS = ("0.0.0.0", "::")
 
 
 def is_local(host: str) -> bool:
@@ -48,6 +48,6 @@ def _hosts_file() -> dict[str, list[str]]:
         except OSError:
             continue
         # Block lists send names to 0.0.0.0, and do not mean this machine by it.
-        for name in names if address not in WILDCARDS else ():
+        for name in names if address not in _WILDCARDS else ():
             table.setdefault(name, []).append(address)
     return table

@@ -7,6 +7,8 @@ import socket
 from collections.abc import Callable
 
 _MOST_FLOWS = 256
+_LOOK_UP_PATIENCE = 2.0
+"""Less than a resolver waits. Behind a corporate proxy, the host's own DNS may never answer."""
 
 type _Endpoint = tuple[str, int]
 
@@ -44,6 +46,7 @@ class _Flow:
 class Forwarder:
     def __init__(self) -> None:
         self._flows: dict[tuple[_Endpoint, _Endpoint], _Flow] = {}
+        self._private: dict[str, asyncio.Future[bool]] = {}
 
     def send(self, data: bytes, source: _Endpoint, target: _Endpoint, reply: Callable[[bytes], None]) -> None:
         # Kept in order of last use.
@@ -55,11 +58,10 @@ class Forwarder:
 
     async def is_private(self, name: str) -> bool:
         """Whether `name` really has an address that is not public."""
-        try:
-            found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
-        except (OSError, ValueError):
-            return False
-        return not all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
+        if name not in self._private:
+            self._private[name] = asyncio.get_running_loop().run_in_executor(None, _is_private, name)
+        answered, _ = await asyncio.wait([self._private[name]], timeout=_LOOK_UP_PATIENCE)
+        return any(each.result() for each in answered)
 
     def nameserver(self) -> str:
         with contextlib.suppress(OSError), open("/etc/resolv.conf", errors="replace") as file:
@@ -71,6 +73,14 @@ class Forwarder:
     def close(self) -> None:
         while self._flows:
             self._flows.popitem()[1].close()
+
+
+def _is_private(name: str) -> bool:
+    try:
+        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
+        return False
+    return not all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
 
 
 def accepts_connections(host: str, port: int) -> bool:

@@ -56,9 +56,7 @@ class Question(NamedTuple):
         """A response with the address of the type asked for. Without `addresses`, one with no record."""
         record = b""
         if addresses:
-            family, address = (
-                (socket.AF_INET, addresses[0]) if self.type == A else (socket.AF_INET6, addresses[1])
-            )
+            family, address = (socket.AF_INET, addresses[0]) if self.type == A else (socket.AF_INET6, addresses[1])
             data = socket.inet_pton(family, address)
             record = struct.pack(">HHHIH", 0xC000 | _HEADER.size, self.type, 1, _TTL, len(data)) + data
         ident, flags, *_ = _HEADER.unpack_from(self.message)

@@ -49,6 +49,13 @@ class Command(NamedTuple):
         )
 
 
+class Sockets(NamedTuple):
+    """Where Retape listens for a command, besides its namespace's own sockets."""
+
+    proxy: socket.socket
+    published: Sequence[socket.socket]
+
+
 class Network(Protocol):
     """A namespace in which every connection arrives at Retape."""
 

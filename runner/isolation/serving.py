@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from retape.proxy.listener import Listener
 from retape.runner.isolation.loopback import Loopback
 from retape.runner.isolation.names import Names
-from retape.runner.isolation.process import Process
+from retape.runner.isolation.process import Process, Sockets
 from retape.runner.isolation.servers import OwnServers
 
 if TYPE_CHECKING:
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 @contextlib.asynccontextmanager
 async def serving(
     process: Process,
-    proxy: socket.socket,
-    published: Sequence[socket.socket],
+    sockets: Sockets,
     loopback: Loopback,
     authority: Authority,
     addon: Addon,
@@ -34,18 +33,18 @@ async def serving(
         return names.host(address), port
 
     listener = Listener(authority, addon)
-    servers = OwnServers(process, loopback, proxy.getsockname()[1])
+    servers = OwnServers(process, loopback, sockets.proxy.getsockname()[1])
     listener.local = servers.claim
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(servers.close)
         stack.push_async_callback(listener.close)
-        await listener.serve(proxy)
+        await listener.serve(sockets.proxy)
         if network := process.network:
             listener.rename = names.host
             stack.enter_context(network.steering(loopback, names, addon))
             for listening in network.transparent:
                 await listener.serve(listening, destination=destination)
-        for listening in published:
+        for listening in sockets.published:
             servers.publish(listening)
         yield
     for host, port in loopback.unexplained():

@@ -18,13 +18,16 @@ FORWARDED = STOPPING | _named("SIGUSR1", "SIGUSR2")
 
 
 class Forwarding:
+    """Made before the command starts, since its first act may be to invite a signal."""
+
     # Handlers belong to the process, which may run several commands at once.
     _active: ClassVar[list["Forwarding"]] = []
     _replaced: ClassVar[dict[int, Any]] = {}
 
-    def __init__(self, send: Callable[[int], None]) -> None:
+    def __init__(self) -> None:
         self.interrupted = False
-        self._send = send
+        self._early: list[int] = []
+        self._send: Callable[[int], None] = self._early.append
         self._active.append(self)
         if _may_handle():
             for number in FORWARDED - self._replaced.keys():
@@ -32,16 +35,30 @@ class Forwarding:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._replaced[number] = signal.signal(number, self._handle)
 
+    def deliver_to(self, send: Callable[[int], None]) -> None:
+        self._send = send
+        for number in self._early:
+            send(number)
+
     def stop(self) -> None:
         self._active.remove(self)
-        while self._replaced and not self._active and _may_handle():
-            signal.signal(*self._replaced.popitem())
+        if not self._active and _may_handle():
+            self._restore()
+
+    @classmethod
+    def _restore(cls) -> None:
+        while cls._replaced:
+            signal.signal(*cls._replaced.popitem())
 
     @classmethod
     def _handle(cls, number: int, _frame: FrameType | None) -> None:
-        for forwarding in list(cls._active):
+        active = list(cls._active)
+        for forwarding in active:
             forwarding.interrupted |= number in STOPPING
             forwarding._send(number)
+        if not active:  # The last run ended in a thread that may not set handlers.
+            cls._restore()
+            signal.raise_signal(number)
 
 
 def _may_handle() -> bool:

@@ -9,10 +9,10 @@ if sys.platform == "linux":
     from retape.runner.isolation.linux import kept, namespace
 
 
-def start(command: Command, folder: Path, *, isolated: bool) -> Process:
+def start(command: Command, certificate: Path, *, isolated: bool) -> Process:
     """Raises NoIsolation, before the command has run, or the OSError that kept it from starting."""
     if sys.platform == "linux":
-        return kept.KeptProcess(command, folder, isolated=isolated)
+        return kept.KeptProcess(command, certificate, isolated=isolated)
     if isolated:
         raise NoIsolation("only Linux has them")
     from retape.runner.isolation.portable import PortableProcess

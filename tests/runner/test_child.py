@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from retape.store.reader import open_cassette
-from support.world import RETAPE, python
+from support.world import NO_NAMESPACES, RETAPE, python
 
 both_ways = pytest.mark.parametrize("isolate", ["on", "off"])
 
@@ -64,7 +64,7 @@ def test_a_signal_reaches_the_command_once_and_the_cassette_is_sealed(user, numb
         assert recorder.stdout.readline() == f"{number.name}\n"
         assert finish(recorder) == ("", 7)
     cassette = open_cassette(str(user.folder / "run.tape"))
-    assert cassette.seal is not None and len(cassette.events) == 1
+    assert cassette.seal is not None and len(list(cassette.events())) == 1
 
 
 @pytest.mark.parametrize("sent_by", ["keyboard", "kill"])
@@ -83,6 +83,37 @@ def test_in_a_terminal_an_interrupt_arrives_once(user, sent_by):
         assert finish(recorder) == ("", 7)
     os.close(keyboard)
     os.close(terminal)
+
+
+@both_ways
+def test_ctrl_c_ends_an_agent_that_owns_a_terminal_and_leaves_a_sealed_cassette(user, isolate):
+    import fcntl
+    import termios
+
+    keyboard, terminal = os.openpty()
+    agent = python("""
+        import os, subprocess, urllib.request
+        assert all(map(os.isatty, range(3)))
+        urllib.request.urlopen("https://api.example.test/").read()
+        subprocess.run(["sh", "-c", "echo $$ ready; exec sleep 600"])
+    """)
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    own = {"before": lambda: fcntl.ioctl(0, termios.TIOCSCTTY), **streams}
+    with record(user, agent, "--isolate", isolate, **own) as recorder, open(keyboard) as screen:
+        os.close(terminal)
+        tool = int(next(line for line in screen if "ready" in line).split()[0])
+        os.write(keyboard, b"\x03")
+        assert recorder.wait() == 128 + signal.SIGINT
+    assert is_gone(tool)
+    assert open_cassette(str(user.folder / "run.tape")).seal.exit_code == 128 + signal.SIGINT
+
+
+def test_an_interrupted_replay_exits_as_its_command_did(user):
+    user.record(["curl", "-s", "http://api.example.test/"])
+    with user.start([RETAPE, "replay", "run.tape", "--", "sh", "-c", "echo; exec sleep 600"]) as replayer:
+        replayer.stdout.readline()
+        replayer.terminate()
+        assert replayer.wait() == 128 + signal.SIGTERM
 
 
 @both_ways
@@ -168,7 +199,8 @@ def test_idle_tells_a_waiting_command_from_one_with_a_busy_grandchild(user):
 
         def start(script):
             reader, writer = os.pipe()
-            child = launch(["sh", "-c", script], os.environ, Authority.load(), isolate="on", replaying=None, stdout=writer)
+            command = ["sh", "-c", script]
+            child = launch(command, os.environ, Authority.load(), isolate="on", replaying=None, stdout=writer)
             os.read(reader, 1)
             return child
 
@@ -178,6 +210,48 @@ def test_idle_tells_a_waiting_command_from_one_with_a_busy_grandchild(user):
         print({busy.idle() for _ in range(20)})
     """)
     assert user.run(driver).out == "{False}\n"
+
+
+@pytest.mark.parametrize("prefix", [[], NO_NAMESPACES], ids=["namespace", "fallback"])
+def test_many_runs_in_one_process_with_threads_leak_nothing(user, prefix):
+    driver = python("""
+        import concurrent.futures, gc, os, signal, threading, warnings, psutil
+        from retape.errors import CommandError
+        from retape.proxy.authority import Authority
+        from retape.runner.child import launch
+        from retape.runner.doctor.round_trip import round_trip
+
+        gc.disable()
+        warnings.simplefilter("error")
+        authority = Authority.load(public_roots=False)
+
+        def runs(_=None):
+            assert round_trip(["curl", "-sS"], authority, "auto").problem is None
+            launch(["sleep", "600"], os.environ, authority, isolate="auto", replaying=None).close()
+            try:
+                launch(["absent"], os.environ, authority, isolate="auto", replaying=None)
+            except CommandError:
+                pass
+
+        def state():
+            handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
+            me = psutil.Process()
+            print(me.num_fds(), me.children(), threading.active_count(), handlers, len(warnings.filters))
+
+        runs()
+        state()
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            others = pool.map(runs, range(12))
+            for _ in range(3):
+                runs()
+            list(others)
+        runs()
+        state()
+    """)
+    outcome = user.run([*prefix, *driver])
+    assert (outcome.code, outcome.err) == (0, "")
+    before, after = outcome.out.splitlines()
+    assert before == after and "[] 1" in after
 
 
 def test_launching_needs_neither_asyncio_nor_ssl_nor_a_way_out():

@@ -20,6 +20,7 @@ NODE = ["fetch", "https", "openai"]
 ALL = [*PYTHON, *NODE, "go", "java", "ruby", "curl", "git", "grandchild"]
 IGNORE_PROXIES = ["aiohttp", "http_client"]
 SKIP_LOCALHOST = ["go", "ruby"]
+EXEMPT_ALL = {"NO_PROXY": "*", "no_proxy": "*"}
 
 
 @pytest.fixture(scope="session")
@@ -81,10 +82,10 @@ def test_every_client_is_recorded_replayed_and_missed_in_a_namespace(user, clien
     record_replay_and_miss(user, client, name, REMOTE, "--isolate", "on")
 
 
-@pytest.mark.parametrize("name", ALL)
-def test_every_client_is_caught_on_localhost_in_a_namespace(user, client, name):
-    events = 2 if name == "git" else 1
-    assert "answer-" in user.round_trip(client(name, LOCAL, "apple"), "--isolate", "on", events=events).out
+@pytest.mark.parametrize("name", ["httpx", "aiohttp", "fetch", "go", "java", "ruby", "curl"])
+def test_every_runtime_is_caught_on_localhost_in_a_namespace_despite_an_inherited_no_proxy(user, client, name):
+    recorded = user.round_trip(client(name, LOCAL, "apple"), "--isolate", "on", events=1, variables=EXEMPT_ALL)
+    assert "answer-" in recorded.out
 
 
 @pytest.mark.parametrize("name", [name for name in ALL if name not in [*IGNORE_PROXIES, "ruby"]])
@@ -102,8 +103,7 @@ def test_the_variables_alone_serve_ruby_though_it_looks_the_name_up(user, client
 
 @pytest.mark.parametrize("name", ["httpx", "fetch", "java", "curl"])
 def test_the_variables_alone_catch_localhost_despite_an_inherited_no_proxy(user, client, name):
-    exempt = {"NO_PROXY": "*", "no_proxy": "*"}
-    user.round_trip(client(name, LOCAL, "apple"), "--isolate", "off", events=1, variables=exempt)
+    user.round_trip(client(name, LOCAL, "apple"), "--isolate", "off", events=1, variables=EXEMPT_ALL)
 
 
 @pytest.mark.parametrize(
@@ -113,4 +113,4 @@ def test_the_variables_alone_catch_localhost_despite_an_inherited_no_proxy(user,
 def test_a_client_that_slips_past_the_variables_leaves_a_warning(user, client, name, origin):
     recorded = user.record(client(name, origin, "apple"), "--isolate", "off")
     assert "answer-" in recorded.out
-    assert "no events" in recorded.err
+    assert "no calls" in recorded.err

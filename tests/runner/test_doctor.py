@@ -28,7 +28,7 @@ def test_doctor_makes_a_round_trip_with_every_runtime_and_contacts_no_host(user)
 
 
 def test_a_runtime_that_fails_is_named_with_its_own_words(user):
-    (user.folder / "curl").write_text('#!/bin/sh\n[ "$1" = --version ] && exec echo curl 1.0\necho no luck >&2\n')
+    (user.folder / "curl").write_text('#!/bin/sh\n[ "$1" = --version ] && echo curl 1.0 && exit\necho no luck >&2\n')
     (user.folder / "curl").chmod(0o755)
     outcome = user.run([RETAPE, "doctor"], variables=only(user))
     lines = {line.split()[1]: line for line in outcome.out.splitlines()}

@@ -41,7 +41,8 @@ def test_java_keeps_the_users_options_and_reads_the_trust_store(authority, tmp_p
             TrustManagerFactory factory = TrustManagerFactory.getInstance("PKIX");
             factory.init((java.security.KeyStore) null);
             int trusted = ((X509TrustManager) factory.getTrustManagers()[0]).getAcceptedIssuers().length;
-            System.out.println(System.getProperty("mine") + " " + System.getProperty("https.proxyPort") + " " + trusted);
+            String port = System.getProperty("https.proxyPort");
+            System.out.println(System.getProperty("mine") + " " + port + " " + trusted);
         } }
     """)
     own = "-Dmine=kept -Dhttps.proxyPort=1 -Djavax.net.ssl.trustStorePassword=changeit"
@@ -66,7 +67,8 @@ def test_node_keeps_the_users_options_and_tunnels_any_socket_with_credentials(au
         const net = require("net");
         console.log(process.title);
         const socket = net.connect(25, "mail.test").on("data", (data) => process.stdout.write(data));
-        socket.end(" early").on("close", () => net.connect(25, "::1").on("error", (error) => console.log("", error.code)));
+        const next = () => net.connect(25, "::1").on("error", (error) => console.log("", error.code));
+        socket.end(" early").on("close", next);
     """
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=proxy, args=[server], daemon=True).start()

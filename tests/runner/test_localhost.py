@@ -96,7 +96,8 @@ def test_many_connections_at_once_all_reach_an_own_server(user):
 
         async def main():
             server = await asyncio.start_server(lambda _, writer: writer.write(b"!"), "127.0.0.1", backlog=512)
-            links = await asyncio.gather(*(asyncio.open_connection(*server.sockets[0].getsockname()) for _ in range(300)))
+            address = server.sockets[0].getsockname()
+            links = await asyncio.gather(*(asyncio.open_connection(*address) for _ in range(300)))
             print(len(b"".join([await reader.read(1) for reader, _ in links])))
 
         asyncio.run(main())
@@ -112,6 +113,37 @@ def test_a_tool_on_the_host_replays_after_it_is_gone(user, isolate):
         assert user.record(agent, "--isolate", isolate).out == "200\n"
     replayed = user.replay(agent, "--isolate", isolate)
     assert (replayed.code, replayed.out) == (0, "200\n")
+
+
+@pytest.mark.parametrize(("first", "bound"), [("::1", "127.0.0.1"), ("127.0.0.1", "::")])
+def test_a_tool_that_listens_on_one_of_localhosts_addresses_is_found_every_time(user, first, bound):
+    tool = """
+        import socket, sys
+        server = socket.create_server((sys.argv[1], 8000), family=socket.getaddrinfo(sys.argv[1], 0)[0][0])
+        print(flush=True)
+        for _ in range(2):
+            with server.accept()[0] as link:
+                link.recv(1000)
+                link.sendall(b"HTTP/1.0 204 Fine\\r\\n\\r\\n")
+    """
+    agent = """
+        import socket, sys
+        for _ in range(2):
+            for address in sorted(["::1", "127.0.0.1"], key=sys.argv[1].__ne__):
+                try:
+                    link = socket.create_connection((address, 8000))
+                    break
+                except ConnectionRefusedError:
+                    pass
+            link.sendall(b"GET / HTTP/1.1\\r\\nHost: localhost:8000\\r\\n\\r\\n")
+            print(link.recv(100).split()[1])
+    """
+    with user.start(python(tool, bound)) as running:
+        running.stdout.readline()
+        try:
+            assert user.round_trip(python(agent, first), events=2).out == "b'204'\n" * 2
+        finally:
+            running.kill()
 
 
 def test_a_tool_may_come_up_after_the_run_began(user):

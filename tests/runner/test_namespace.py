@@ -94,7 +94,8 @@ def test_a_client_may_dial_the_address_that_it_looked_up(user, via):
         link = http.client.HTTPConnection(address if sys.argv[1] == "directly" else "127.0.0.1:1023")
         if sys.argv[1] == "tunnel":
             link.set_tunnel(address, 80)
-        link.request("GET", f"http://{address}/" if sys.argv[1] == "proxy" else "/", headers={"Host": "api.example.test"})
+        target = f"http://{address}/" if sys.argv[1] == "proxy" else "/"
+        link.request("GET", target, headers={"Host": "api.example.test"})
         print(link.getresponse().read())
     """
     assert "answer-" in user.round_trip(python(agent, via), events=1).out
@@ -225,13 +226,3 @@ def test_a_cassette_replays_under_the_other_isolation(user, first, second, url):
     agent = python("import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read())", url)
     recorded, replayed = user.record(agent, "--isolate", first), user.replay(agent, "--isolate", second)
     assert (replayed.code, replayed.out) == (0, recorded.out)
-
-
-def test_a_client_with_its_own_cas_gets_a_hint(user, world):
-    agent = """
-        import ssl, sys, urllib.request
-        urllib.request.urlopen("https://api.example.test", context=ssl.create_default_context(cafile=sys.argv[1]))
-    """
-    recorded = user.record(python(agent, world.folder / "origin.pem"))
-    hint = next(line for line in recorded.err.splitlines() if "Retape's certificate" in line)
-    assert "api.example.test" in hint and "SSL_CERT_FILE" in hint

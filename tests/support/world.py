@@ -97,6 +97,9 @@ class User:
             for folder in (self.folder, home):
                 os.chown(folder, NOBODY, NOBODY)
         self.variables = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
+        # This user cannot write beside the sources, and would compile them anew in every run.
+        self.variables["PYTHONPYCACHEPREFIX"] = str(home / "bytecode")
+        self.variables["AWS_EC2_METADATA_DISABLED"] = "true"
         self.variables["RETAPE_UPSTREAM_CA"] = str(world.folder / "origin.pem")
 
     def start(self, command, variables=(), before=None, **options):
@@ -125,7 +128,7 @@ class User:
                 out, err = process.communicate(timeout=200)
             finally:
                 process.kill()
-        assert "Traceback" not in err or "/retape/" not in err, err
+        assert "/cli/main.py" not in err and "internal error" not in err, err
         return Outcome(process.returncode, out, err, self.world.contacts()[heard:])
 
     def record(self, command, *flags, prefix=(), **options):

@@ -23,14 +23,18 @@ from retape.runner.isolation.linux import libc, namespace, rules, tree
 from retape.runner.isolation.process import GRACE, Command, NoIsolation
 from retape.runner.isolation.signals import FORWARDED, KEYBOARD
 
+_ECHO = 1.0
+"""For this many seconds after the whole group got a signal, Retape's word of it is taken to be that same signal."""
 
-def keep(command: Command, folder: Path | None, control: socket.socket, supply: socket.socket) -> NoReturn:
-    """The life of the forked process. Without a `folder` for its files, it builds no namespace."""
+
+def keep(command: Command, certificate: Path | None, control: socket.socket, supply: socket.socket) -> NoReturn:
+    """The life of the forked process. It builds a namespace if given the CA `certificate` to trust there."""
     try:
         # Retape's objects live on in this copy, and none of them may close or flush anything from here.
         gc.disable()
         signal.set_wakeup_fd(-1)
-        _Keeper(command, control, supply).run(folder)
+        keeper = _Keeper(command, control, supply)
+        keeper.run(certificate)
     except NoIsolation as reason:
         control.send(f"refused {reason}".encode())
     finally:
@@ -43,24 +47,29 @@ class _Keeper:
         self._control = control
         self._supply = supply
         self._pid = 0
+        self._held: list[object] = []
+        """Never dropped: a Popen would reap its process, and a socket would warn or close a reused number."""
         self._status: int | None = None
-        self._heard: set[int] = set()
+        self._heard: dict[int, float] = {}
+        self._unclaimed: set[int] = set()
 
-    def run(self, folder: Path | None) -> None:
+    def run(self, certificate: Path | None) -> None:
         # A handler, unlike SIG_IGN, does not pass to the command.
         for number in {signal.SIGCHLD, *FORWARDED}:
             if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda heard, _: self._heard.add(heard))
-        sockets = namespace.enter(folder, self._have_ids_mapped) if folder else {}
+                signal.signal(number, self._hear)
+        sockets = namespace.enter(certificate, self._have_ids_mapped) if certificate else {}
+        self._held.append(sockets)
         with contextlib.suppress(OSError):  # Some emulators lack it.
             libc.adopt_orphans()
         try:
-            # Held to the end, since a Popen that is dropped reaps its process.
             child = self._command.spawn()
         except (OSError, ValueError) as error:
             self._control.send(b"failed %d" % (getattr(error, "errno", None) or errno.EINVAL))
             return
+        self._held.append(child)
         self._pid = child.pid
+        self._heard.clear()  # The command was not there to hear these.
         try:
             if self._command.own_group:
                 os.setpgid(0, 0)  # Out of reach of a SIGKILL to Retape's group.
@@ -72,6 +81,16 @@ class _Keeper:
         finally:
             self._kill_all()
         self._control.send(b"exited %d" % (-signal.SIGKILL if self._status is None else self._status))
+
+    def _hear(self, number: int, _frame: object) -> None:
+        self._heard[number] = time.monotonic()
+        self._unclaimed.add(number)
+
+    def _group_got(self, number: int) -> bool:
+        """Two quick signals may reach the keeper as one and Retape as two, so counting alone will not do."""
+        unclaimed = number in self._unclaimed
+        self._unclaimed.discard(number)
+        return number in self._heard and (unclaimed or time.monotonic() - self._heard[number] < _ECHO)
 
     def _have_ids_mapped(self) -> None:
         self._control.send(b"map")
@@ -99,9 +118,7 @@ class _Keeper:
             if self._status is not None and deadline is None:
                 deadline = time.monotonic() + GRACE
                 self._signal_all(signal.SIGTERM)
-            ready = dict(
-                events.poll(None if deadline is None else max(0, deadline - time.monotonic()) * 1000)
-            )
+            ready = dict(events.poll(None if deadline is None else max(0, deadline - time.monotonic()) * 1000))
             if not ready:
                 return
             if woken in ready:
@@ -120,10 +137,8 @@ class _Keeper:
         with contextlib.suppress(OSError):
             if number in KEYBOARD and self._command.own_group:
                 os.killpg(self._pid, number)
-            elif number in KEYBOARD and number in self._heard:
-                # The whole group got it, and a second Ctrl-C would cut the command's clean-up short.
-                self._heard.remove(number)
-            else:
+            # A second Ctrl-C would cut the command's clean-up short.
+            elif number not in KEYBOARD or not self._group_got(number):
                 os.kill(self._pid, number)
 
     def _supply_socket(self) -> None:

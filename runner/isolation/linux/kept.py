@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import socket
+import threading
 import warnings
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -23,20 +24,25 @@ if TYPE_CHECKING:
     from retape.runner.isolation.loopback import Loopback
     from retape.runner.isolation.names import Names
 
+_FORKING = threading.Lock()
+"""The warning filters are the process's, and one keeper must not inherit another's end of its sockets."""
+
 
 class KeptProcess:
-    def __init__(self, command: Command, folder: Path, *, isolated: bool) -> None:
-        self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._supply, supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    def __init__(self, command: Command, certificate: Path, *, isolated: bool) -> None:
         self._sockets: dict[str, socket.socket] = {}
         self._host: socket.socket | None = None
-        with control, supply, warnings.catch_warnings():
+        with _FORKING, warnings.catch_warnings(), contextlib.ExitStack() as keepers_ends:
+            self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self._supply, supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            keepers_ends.enter_context(control)
+            keepers_ends.enter_context(supply)
             # The keeper imports nothing and logs nothing, so it needs no lock that another thread may hold.
             warnings.simplefilter("ignore", DeprecationWarning)
             self._keeper = os.fork()
             if self._keeper == 0:
                 self._control.close()
-                keeper.keep(command, folder if isolated else None, control, supply)
+                keeper.keep(command, certificate if isolated else None, control, supply)
         try:
             # Opened now, because replay is about to leave the host's network.
             with contextlib.suppress(OSError):
@@ -97,6 +103,9 @@ class KeptProcess:
         return made[0]
 
     def close(self) -> None:
+        # Closing would not tell the keeper, if some fork of this process holds a copy.
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
         for each in (self._control, self._supply, self._host, *self._sockets.values()):
             if each:
                 each.close()
@@ -149,7 +158,7 @@ class _Network:
 
 
 def _receive(link: socket.socket) -> tuple[str, list[socket.socket]]:
-    message, descriptors, _, _ = socket.recv_fds(link, 4096, 32)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
+    # Unlike socket.recv_fds, this leaves no moment in which another thread's command could inherit them.
+    message, attached, _, _ = link.recvmsg(4096, socket.CMSG_SPACE(32 * 4), socket.MSG_CMSG_CLOEXEC)
+    descriptors = [descriptor for *_, data in attached for descriptor in memoryview(data).cast("i")]
     return message.decode(), [socket.socket(fileno=descriptor) for descriptor in descriptors]

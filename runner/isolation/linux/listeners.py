@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from retape.runner.isolation.linux import netlink
 
-_BY_FAMILY, _LISTEN = 20, 10
+_BY_FAMILY, _LISTEN, _V6_ONLY = 20, 10, 11
 
 
 class Listening(NamedTuple):
@@ -22,5 +22,7 @@ def listeners(diagnostics: socket.socket, port: int) -> list[Listening]:
         for reply in netlink.ask(diagnostics, netlink.message(_BY_FAMILY, netlink.DUMP, query)):
             if int.from_bytes(reply[4:6]) == port:
                 address = socket.inet_ntop(family, reply[8 : 8 + size]).removeprefix("::ffff:")
-                found.append(Listening(address, struct.unpack_from("=I", reply, 68)[0]))
+                found.append(Listening(address, inode := struct.unpack_from("=I", reply, 68)[0]))
+                if address == "::" and netlink.attributes(reply[72:]).get(_V6_ONLY) != b"\1":
+                    found.append(Listening("0.0.0.0", inode))
     return found

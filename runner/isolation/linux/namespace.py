@@ -3,18 +3,15 @@
 import contextlib
 import errno
 import os
-import re
 import socket
 import struct
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from retape.runner.isolation import addresses
-from retape.runner.isolation.linux import libc, netlink, rules
+from retape.runner.isolation.linux import mounts, netlink, rules
 from retape.runner.isolation.linux.netlink import attribute
 from retape.runner.isolation.process import NoIsolation
-from retape.runner.truststore import publish_file
 
 _NET_ADMIN, _NET_RAW, _SYS_ADMIN, _NET_BIND_SERVICE = 12, 13, 21, 10
 _NEW_LINK, _NEW_ADDRESS, _NEW_ROUTE = 16, 20, 24
@@ -24,15 +21,8 @@ _LOCAL_TABLE, _BOOT, _HOST_SCOPE, _LOCAL_ROUTE, _NO_DAD = 255, 3, 254, 2, 2
 _OPTIONS = {socket.AF_INET: (socket.SOL_IP, 19, 20), socket.AF_INET6: (socket.IPPROTO_IPV6, 75, 74)}
 _BACKLOG, _BUFFER = 4096, 1 << 22
 
-# Daemons that would look a name up on the command's behalf, from outside its namespace.
-_RESOLVER_SOCKETS = (
-    "/var/run/nscd/socket",
-    "/run/systemd/resolve/io.systemd.Resolve",
-    "/run/avahi-daemon/socket",
-)
 
-
-def enter(folder: Path, have_ids_mapped: Callable[[], None]) -> dict[str, socket.socket]:
+def enter(certificate: Path, have_ids_mapped: Callable[[], None]) -> dict[str, socket.socket]:
     """Move this single-threaded process into a new namespace. Gives the sockets that serve it, by role."""
     with _step("this system does not let this user create one"):
         if _is_privileged():
@@ -42,7 +32,7 @@ def enter(folder: Path, have_ids_mapped: Callable[[], None]) -> dict[str, socket
             have_ids_mapped()
     with _step("this system does not let this user set one up"):
         families = _route_everything_here()
-        _replace_resolver(folder)
+        mounts.replace_system_files(certificate)
         sockets = _open_sockets(families)
     with _step("the kernel lacks nftables with tproxy, socket and log"):
         sockets["held"] = netlink.connect(netlink.NETFILTER)
@@ -63,9 +53,7 @@ def map_ids(pid: int | str, uid: int, gid: int) -> None:
         if uid == 0 and pid != "self":
             ranges = [line.split() for line in Path("/proc/self", name).read_text().splitlines()]
             with contextlib.suppress(PermissionError):
-                (process / name).write_text(
-                    "".join(f"{first} {first} {count}\n" for first, _, count in ranges)
-                )
+                (process / name).write_text("".join(f"{first} {first} {count}\n" for first, _, count in ranges))
                 continue
         (process / "setgroups").write_text("deny")
         (process / name).write_text(f"{own} {own} 1")
@@ -124,29 +112,10 @@ def _route_family(link: socket.socket, family: socket.AddressFamily, own: str) -
     netlink.ask(link, netlink.message(_NEW_ROUTE, flags, route + device + source))
 
 
-def _replace_resolver(folder: Path) -> None:
-    """Leave /etc/hosts and Retape as the only sources of names, with no search domain to alter them."""
-    libc.keep_mounts_private()
-    replacements = {"/etc/resolv.conf": f"nameserver {addresses.NAMESERVER}\nsearch .\n".encode()}
-    with contextlib.suppress(FileNotFoundError):
-        switch = Path("/etc/nsswitch.conf").read_bytes()
-        replacements["/etc/nsswitch.conf"] = re.sub(rb"(?m)^\s*hosts:.*", b"hosts: files dns", switch)
-    for target, content in replacements.items():
-        source = folder / f"{zlib.crc32(content):08x}-{os.path.basename(target)}"
-        if not source.exists():
-            publish_file(source, content)
-        if os.path.exists(target):
-            libc.cover(target, str(source))
-    for target in filter(os.path.exists, _RESOLVER_SOCKETS):
-        libc.cover(target, os.devnull)
-
-
 def _open_sockets(families: list[socket.AddressFamily]) -> dict[str, socket.socket]:
     sockets = {"proxy": socket.create_server(("127.0.0.1", addresses.PROXY_PORT), backlog=_BACKLOG)}
     for family in families:
-        version, catcher = (
-            (4, addresses.CATCHER_V4) if family == socket.AF_INET else (6, addresses.CATCHER_V6)
-        )
+        version, catcher = (4, addresses.CATCHER_V4) if family == socket.AF_INET else (6, addresses.CATCHER_V6)
         level, transparent, original_destination = _OPTIONS[family]
         tcp = sockets[f"tcp{version}"] = socket.socket(family, socket.SOCK_STREAM)
         udp = sockets[f"udp{version}"] = socket.socket(family, socket.SOCK_DGRAM)

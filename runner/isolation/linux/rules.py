@@ -45,9 +45,7 @@ def install(link: socket.socket, ipv6: bool) -> None:
     for number, (kind, body) in enumerate(changes, 1):
         # An error is reported whether asked for or not, so one acknowledgement covers the batch.
         flags = netlink.CREATE | netlink.APPEND | (netlink.ACK if number == len(changes) else 0)
-        batch += netlink.message(
-            _NFTABLES << 8 | kind, flags, _subject(_INET, 0) + attribute(1, _TABLE) + body
-        )
+        batch += netlink.message(_NFTABLES << 8 | kind, flags, _subject(_INET, 0) + attribute(1, _TABLE) + body)
     netlink.ask(link, batch + netlink.message(_BATCH_END, 0, _subject(0, _NFTABLES)))
 
 

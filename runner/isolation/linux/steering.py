@@ -15,7 +15,6 @@ import socket
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from retape.runner.isolation.addresses import WILDCARDS
 from retape.runner.isolation.datagrams import Datagrams, Endpoint
 from retape.runner.isolation.linux import packets, rules
 
@@ -70,11 +69,14 @@ class Steering:
             self._loopback.note_own(port)
             return False
         host = self._names.host(address)
-        return self._loopback.claims(host, port, lambda: self._host_listens(host, port))
-
-    def _host_listens(self, host: str, port: int) -> bool:
-        reachable = {host, "::"} if ":" in host else {host, *WILDCARDS}
-        return not reachable.isdisjoint(self._process.host_listening(port) or ())
+        if not self._loopback.recording and self._loopback.is_tool(port):
+            return True
+        on_host = self._process.host_listening(port) or []
+        reached = host in on_host or ("::" if ":" in host else "0.0.0.0") in on_host
+        if on_host and not reached and self._loopback.is_tool(port):
+            # `localhost` has two addresses, and a refusal at one is what sends a client to the other.
+            return False
+        return self._loopback.claims(host, port, lambda: reached)
 
     def _read_datagram(self, source: socket.socket) -> None:
         data, [(_, _, original)], _, sender = source.recvmsg(1 << 16, socket.CMSG_SPACE(28))
