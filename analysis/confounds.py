@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from retape.analysis.noise import Noise
 from retape.analysis.story import Story
+from retape.matching.rules import IgnoreRule
 from retape.store.events import Kind
 
 
@@ -19,9 +21,31 @@ def confounds(a: Story, b: Story) -> Iterator[str]:
     for name in inputs_a | inputs_b:
         if inputs_a.get(name) != inputs_b.get(name):
             yield f"the input {name} differs"
+    for side, story in (("A", a), ("B", b)):
+        if story.cassette.seal is None:
+            yield f"{side} is unsealed: its recorder stopped early, so later steps may be missing"
     codes = [seal.exit_code for story in (a, b) if (seal := story.cassette.seal) and seal.exit_code is not None]
     if len(set(codes)) == 2:
         yield f"the exit code differs: {codes[0]} in A, {codes[1]} in B"
+
+
+def other_prompts(a: Story, b: Story, rules: Sequence[IgnoreRule]) -> Iterator[str]:
+    ours, theirs = _opening(a, rules), _opening(b, rules)
+    return (f"{name} differs" for name in ours if theirs and ours[name] != theirs[name])
+
+
+def _opening(story: Story, rules: Sequence[IgnoreRule]) -> dict[str, object]:
+    """What the first chat of a run was told, before the model had any say."""
+    step = next((step for step in story.steps if step.turns and step.turns[0].reply.parts), None)
+    if step is None:
+        return {}
+    prompt = step.turns[0].prompt
+    told = {
+        "the system prompt": prompt.system,
+        "the set of tool definitions": {tool.name: [tool.description, tool.schema] for tool in prompt.tools},
+        "the first request's text": [message.text for message in prompt.messages],
+    }
+    return Noise(story, rules).mask(step, told)
 
 
 def _settings(story: Story) -> dict[str, set[str]]:

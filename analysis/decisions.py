@@ -18,7 +18,7 @@ from retape.store.events import Kind, Role
 
 _MCP_ACTS = ("tools/call", "resources/read", "prompts/get")
 # Signs and marks that belong to a number stay with it: -4.0 is not 40.
-_WORD = re.compile(r"[-+]?\d+(?:[.,:]\d+)*|\w+|[^\w\s.,;:!?'\"`*_()\-‘’“”–—…]")
+_WORD = re.compile(r"[-+]?[$€£¥]?\d+(?:[.,:]\d+)*|\w+|[^\w\s.,;:!?'\"`*_()\-‘’“”–—…]")
 
 
 class Act(StrEnum):

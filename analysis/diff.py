@@ -6,13 +6,15 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from retape.analysis.confounds import confounds
+from rapidfuzz.distance import LCSseq, Levenshtein
+
+from retape.analysis.confounds import confounds, other_prompts
 from retape.analysis.decisions import Act, Decision, decisions_of
 from retape.analysis.story import Story
+from retape.matching import known
 from retape.matching.paths import spell
 from retape.matching.rules import IgnoreRule
 
@@ -29,7 +31,8 @@ class Field(NamedTuple):
     path: str
     a: Any
     b: Any
-    """None also where a run lacks the field."""
+    absent: str | None = None
+    """`a` or `b`, if that run lacks the field."""
 
 
 @dataclass(slots=True)
@@ -58,7 +61,9 @@ class Diff:
     """All decisions of both runs, in order."""
     differences: list[Pair]
     warnings: list[str]
-    """What else differs, and may be the cause: the model, its parameters, a tool's answer."""
+    """What was changed besides: the model, its revision, its parameters, an input."""
+    notes: list[str]
+    """What the model was told differently, and so may explain the differences."""
 
     @property
     def same_decisions(self) -> bool:
@@ -72,13 +77,15 @@ class Diff:
 
 def diff_stories(a: Story, b: Story, rules: Sequence[IgnoreRule] = (), *, answers: bool = True) -> Diff:
     """`rules` add to those that the runs were recorded under. `answers=False` leaves the final answer out."""
-    rules = [*rules, *_recorded_rules(a), *_recorded_rules(b)]
+    rules = [*rules, *_recorded_rules(a), *_recorded_rules(b), *_shipped_rules()]
     ours, theirs = (
         [decision for decision in decisions_of(story, rules) if answers or decision.act is not Act.ANSWER]
         for story in (a, b)
     )
     pairs = _align(ours, theirs)
-    return Diff(a, b, pairs, _fold_effects(pairs), [*confounds(a, b), *_other_outcome(pairs)])
+    differences = _fold_effects(pairs)
+    causes = [*other_prompts(a, b, rules), *_other_outcome(pairs)] if differences else []
+    return Diff(a, b, pairs, differences, list(confounds(a, b)), causes)
 
 
 def differing_fields(a: Any, b: Any, path: tuple[str | int, ...] = ()) -> Iterator[Field]:
@@ -87,7 +94,7 @@ def differing_fields(a: Any, b: Any, path: tuple[str | int, ...] = ()) -> Iterat
             if key in a and key in b:
                 yield from differing_fields(a[key], b[key], (*path, key))
             else:
-                yield Field(spell((*path, key)), a.get(key), b.get(key))
+                yield Field(spell((*path, key)), a.get(key), b.get(key), "b" if key in a else "a")
     elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         for at, (ours, theirs) in enumerate(zip(a, b, strict=True)):
             yield from differing_fields(ours, theirs, (*path, at))
@@ -98,6 +105,11 @@ def differing_fields(a: Any, b: Any, path: tuple[str | int, ...] = ()) -> Iterat
 def _recorded_rules(story: Story) -> list[IgnoreRule]:
     tables = story.cassette.header.rules.get("ignore", ())
     return [IgnoreRule.read(table, f"a rule in {story.cassette.name}") for table in tables]
+
+
+def _shipped_rules() -> list[IgnoreRule]:
+    """Those for a model's requests are left out: no decision holds what they name."""
+    return [IgnoreRule.read(table, "Retape's own rules") for table in known.IGNORE if "path" not in table]
 
 
 def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
@@ -144,13 +156,19 @@ def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
 
 
 def _common(a: list[str], b: list[str]) -> list[tuple[int, int]]:
-    """The places of a long common subsequence. Equal ends go first, since difflib is slow on repeats."""
-    most = min(len(a), len(b))
-    head = next((at for at in range(most) if a[at] != b[at]), most)
-    tail = next((at for at in range(most - head) if a[-1 - at] != b[-1 - at]), most - head)
-    middle = SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=False)
-    blocks = [(head + i, head + j, size) for i, j, size in middle.get_matching_blocks()]
-    blocks = [(0, 0, head), *blocks, (len(a) - tail, len(b) - tail, tail)]
+    """The places of decisions that both runs made, in the same order.
+
+    Edit distance goes first, as it keeps a changed step in place among many equal ones. Within a stretch
+    that it would rewrite, a common subsequence then tells which steps only moved.
+    """
+    numbers: dict[str, int] = {}
+    ours, theirs = ([numbers.setdefault(key, len(numbers)) for key in keys] for keys in (a, b))
+    blocks = []
+    i = j = 0
+    for block in Levenshtein.editops(ours, theirs).as_matching_blocks():
+        within = LCSseq.editops(ours[i : block.a], theirs[j : block.b]).as_matching_blocks()
+        blocks += [(i + inner.a, j + inner.b, inner.size) for inner in within] + [(block.a, block.b, block.size)]
+        i, j = block.a + block.size, block.b + block.size
     return [(i + at, j + at) for i, j, size in blocks for at in range(size)]
 
 

@@ -13,11 +13,13 @@ def diff_json(diff: Diff) -> Object:
     differences = [_difference(pair) for pair in diff.differences]
     return {
         "sameDecisions": diff.same_decisions,
+        "sameActions": diff.same_actions,
         "a": _run(diff.a),
         "b": _run(diff.b),
         "firstDifference": differences[0] if differences else None,
         "differences": differences,
         "warnings": diff.warnings,
+        "notes": diff.notes,
     }
 
 

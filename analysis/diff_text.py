@@ -42,6 +42,8 @@ def headline(pair: Pair) -> str:
 def verdict(diff: Diff) -> str:
     if diff.same_decisions:
         return f"same decisions ({len(diff.pairs):,} compared)"
+    if diff.same_actions:
+        return "decisions differ in the final answer alone"
     return f"decisions differ in {plural(len(diff.differences), 'place')}"
 
 
@@ -59,13 +61,17 @@ def print_diff(diff: Diff, screen: Screen) -> None:
         screen.line((f"{side}  ", "bold"), story.cassette.name, (f"  {passages.totals(story)}", "dim"))
     for warning in diff.warnings:
         screen.line(("warning: ", "yellow"), warning)
+    for note in diff.notes:
+        screen.line(("note: ", "dim"), note)
 
 
 def _print_fields(pair: Pair, indent: str, screen: Screen) -> None:
     if pair.change in (Change.ADDED, Change.REMOVED) and content(pair.decision):
         screen.line(indent, (figures.brief(content(pair.decision), _VALUE_LENGTH), "red" if pair.a else "green"))
-    for path, a, b in pair.fields[:_MOST_FIELDS]:
-        ours, theirs = _from_where_they_part(compact(a), compact(b))
+    for path, a, b, absent in pair.fields[:_MOST_FIELDS]:
+        ours, theirs = _from_where_they_part(
+            "(absent)" if absent == "a" else compact(a), "(absent)" if absent == "b" else compact(b)
+        )
         if len(path + ours + theirs) <= 64:
             screen.line(indent, path, ("   A ", "dim"), (ours, "red"), ("   B ", "dim"), (theirs, "green"))
         else:

@@ -25,11 +25,11 @@ type Path = tuple[str | int, ...]
 class Noise:
     def __init__(self, story: Story, rules: Sequence[IgnoreRule]) -> None:
         self._header = story.cassette.header
-        self._rules = [rule for rule in rules if not rule.header]
+        self._rules = [rule for rule in rules if rule.part != "headers"]
 
     def ignores(self, step: Step) -> bool:
         """Whether a rule names the whole event."""
-        return any(not (rule.json or rule.query or rule.pattern) and rule.kind for rule in self._covering(step))
+        return any(not (rule.field or rule.pattern) and rule.kind for rule in self._covering(step))
 
     def mask(self, step: Step, content: Object) -> Object:
         rules = self._covering(step)
@@ -47,15 +47,15 @@ class Noise:
         rules = [
             rule for rule in self._rules if rule.kind in (None, entry.kind) and rule.scope.covers_origin(entry.origin)
         ]
-        request = entry.request() if rules else None
-        return [rule for rule in rules if request and rule.scope.covers(request)]
+        request = entry.request() if any(rule.scope.path or rule.scope.method for rule in rules) else None
+        return [rule for rule in rules if request is None or rule.scope.covers(request)]
 
     def _walk(self, value: Any, path: Path, rules: list[IgnoreRule], step: Step) -> Any:
         for rule in rules:
             named = _names(rule, path)
             if named and not rule.pattern:
                 return IGNORED
-            if rule.pattern and isinstance(value, str) and (named or not (rule.json or rule.query)):
+            if rule.pattern and isinstance(value, str) and (named or not rule.field):
                 value = rule.pattern.sub(_blank, value)
         if isinstance(value, dict):
             return {key: self._walk(inner, (*path, key), rules, step) for key, inner in value.items()}
@@ -79,13 +79,11 @@ class Noise:
 
 
 def _names(rule: IgnoreRule, path: Path) -> bool:
-    if rule.query:
-        return path == ("query", rule.query)
-    if rule.json is None or path[0] in ("query", "path"):
+    if rule.field is None or path[0] == "path" or (path[0] == "query") != (rule.part == "query"):
         return False
     # Rules name a place in the body as sent, where a function's or an MCP tool's arguments lie deeper.
     sent = (path[1:], path, ("params", *path), ("arguments", *path)) if path[0] == "arguments" else (path[1:],)
-    return any(rule.json.matches(steps) for steps in sent)
+    return any(rule.field.matches(steps) for steps in sent)
 
 
 def _blank(found: re.Match[str]) -> str:

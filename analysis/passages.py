@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, assert_never
 
 from retape.analysis import figures
 from retape.analysis.story import Step, Story
-from retape.dialects.loose import dig, string
+from retape.dialects.loose import string
 from retape.dialects.turn import Attachment, Part, Prompt, Reply, Text, Thinking, ToolCall, ToolResult, Turn
 from retape.store.events import Ending, Role, Source
 from retape.terminal import plural
 
-SETUP = ("system", "tools", "parameters")
+_SETUP = ("system", "tools", "parameters")
 """The labels of passages that say how a model was set up, rather than what was said."""
 
 _FAILURES = {
@@ -30,7 +30,7 @@ _FAILURES = {
 
 class Passage(NamedTuple):
     label: str
-    """A role, one of SETUP, or: thinking, call, result, error, reply, request, response, retrieved."""
+    """A role, one of _SETUP, or: thinking, call, result, error, reply, request, response, retrieved."""
     value: Any
     name: str = ""
     """The tool, for a call or a result."""
@@ -53,6 +53,8 @@ def facts(story: Story) -> list[tuple[str, str]]:
         ("models", ", ".join(_model(*model) for model in story.models.items())),
         ("commit", header.commit or ""),
         ("labels", ", ".join(f"{name}={value}" for name, value in header.labels.items())),
+        ("signed by", story.cassette.signer or ""),
+        ("encrypted", f"to {plural(len(story.cassette.recipients), 'key')}" if story.cassette.encrypted else ""),
         ("expires", figures.moment(header.expires) if header.expires else ""),
     ]
     for mark in story.cassette.marks:
@@ -91,6 +93,7 @@ def tags(step: Step) -> list[str]:
     entry = step.entry
     named = [entry.source.value] if entry.source is not Source.CASSETTE else []
     named += [entry.role.value] if entry.role is not Role.STEP else []
+    named += [f"delayed {figures.duration(entry.delay)}"] if entry.delay else []
     return named + ([f"within {entry.within}"] if entry.within else [])
 
 
@@ -101,7 +104,7 @@ def decision(step: Step) -> str:
     if step.turns and not step.failed:
         reply = step.turns[0].reply
         said = ["answers"] if reply.text and all(call.remote for call in reply.calls) else []
-        return ", ".join([_calls(step), *said] if step.uses else said) or reply.summary or reply.finish_reason
+        return ", ".join([_calls(step), *said] if step.uses else said) or reply.summary or _wordless(reply)
     if step.turns or step.status is None:
         return "fails"
     asked = figures.brief(_asked(step), 80) if _asked(step) else ""
@@ -109,6 +112,10 @@ def decision(step: Step) -> str:
     if step.failed and string(got, "message"):
         got = ": ".join(filter(None, [string(got, "type"), got["message"]]))
     return f"{asked} → {figures.brief(got, 120)}".strip() if got is not None else asked
+
+
+def _wordless(reply: Reply) -> str:
+    return ", ".join(part.type for part in reply.parts if isinstance(part, Attachment)) or reply.finish_reason
 
 
 def _calls(step: Step) -> str:
@@ -153,7 +160,7 @@ class Narrator:
             else {"description": tool.description, "schema": tool.schema}
             for tool in prompt.tools
         }
-        for label, value in zip(SETUP, (prompt.system, tools, prompt.parameters), strict=True):
+        for label, value in zip(_SETUP, (prompt.system, tools, prompt.parameters), strict=True):
             if value and value != self._setup.get(label):
                 yield Passage(label, value)
             self._setup[label] = value
@@ -205,7 +212,7 @@ def _plain(step: Step) -> Iterator[Passage]:
 def measures(step: Step) -> list[tuple[str, str]]:
     """The small print of one step."""
     entry, usage = step.entry, step.usage
-    reply = dig([turn.reply for turn in step.turns], -1) or Reply()
+    reply = step.turns[-1].reply if step.turns else Reply()
     known = [
         ("status", status(step)),
         ("time", f"{figures.duration(entry.end - entry.start)}, from {figures.duration(entry.start)}"),

@@ -33,14 +33,16 @@ class Screen:
         """With `fit`, a terminal gets no more than its width. A pipe gets all."""
         room = self.width if fit else None
         pieces = []
-        for span in spans:
-            text, style = (span, "") if isinstance(span, str) else span
-            text = one_line(text)
+        styled = [(span, "") if isinstance(span, str) else span for span in spans]
+        while styled and not styled[-1][0].strip(" "):
+            styled.pop()
+        for at, (raw, style) in enumerate(styled, 1):
+            text = one_line(raw if at < len(styled) else raw.rstrip(" "))
             if room is not None:
                 text = shorten(text, room)
                 room -= cell_len(text)
             pieces.append(f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and text and self._colour else text)
-        self._out.write("".join(pieces).rstrip(" ") + "\n")
+        self._out.write("".join(pieces) + "\n")
 
     def block(self, text: str, indent: int, style: str = "") -> None:
         """Indented, so that no recorded line can pass for one of Retape's."""

@@ -35,6 +35,8 @@ def _run(story: Story) -> Object:
         "retapeVersion": header.retape,
         "digest": cassette.digest,
         "sealed": seal is not None,
+        "signer": cassette.signer,
+        "encrypted": cassette.encrypted,
         "command": seal.command if seal else [],
         "exitCode": seal and seal.exit_code,
         "unrecorded": seal.unrecorded if seal else [],
@@ -42,7 +44,8 @@ def _run(story: Story) -> Object:
         "labels": header.labels,
         "importedFrom": header.imported_from,
         "marks": [
-            {"name": mark.name, "who": mark.who, "when": moment(mark.when), "reason": mark.reason, "data": mark.data}
+            {"name": mark.name, "who": mark.who, "when": moment(mark.when), "reason": mark.reason}
+            | {"data": mark.data, "signer": mark.signer}
             for mark in cassette.marks
         ],
         "models": [{"model": model, "revisions": revisions} for model, revisions in story.models.items()],
@@ -66,6 +69,7 @@ def _event(step: Step) -> Object:
         "within": event.within,
         "start": event.start,
         "duration": round(event.duration, 6),
+        "delay": event.delay,
         "ending": event.ending,
         "detail": event.detail,
         "protocol": event.protocol,

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from rich.cells import cell_len
 
 from retape.analysis import figures, passages
-from retape.analysis.passages import SETUP, Narrator, Passage
+from retape.analysis.noise import Noise
+from retape.analysis.passages import Narrator, Passage
 from retape.analysis.screen import Screen, Span, pad
 from retape.analysis.story import Step, Story
+from retape.dialects.loose import compact
 from retape.dialects.plain import as_text, message_value
 from retape.dialects.reading import read_turns
+from retape.dialects.turn import Prompt
 from retape.store.body import WHOLE_LIMIT, Body
 from retape.store.events import Event, Headers, Kind, Role, media_type
 from retape.terminal import one_line, plural
@@ -20,10 +24,12 @@ _COLUMNS = ("#", "kind", "operation", "status", "time", "tokens", "cost")
 _NUMERIC = ("#", "time", "tokens", "cost")
 _KIND_STYLES = {Kind.MODEL: "magenta", Kind.TOOL: "cyan", Kind.RETRIEVAL: "green", Kind.STATE: "yellow"}
 _LABEL_STYLES = {"user": "blue", "assistant": "magenta", "call": "cyan", "result": "cyan", "error": "red"}
+_UNTOLD = ("tools", "parameters", "thinking", "reply")
 _MOST_PASSAGES = 12
 
 
-def print_timeline(story: Story, screen: Screen) -> None:
+def print_timeline(story: Story, screen: Screen, *, brief: bool = False) -> None:
+    """A line for each step and, unless `brief`, under it what is new there."""
     screen.line((story.cassette.name, "bold"))
     screen.fields([*passages.facts(story), ("total", passages.totals(story))])
     if not story.steps:
@@ -35,8 +41,9 @@ def print_timeline(story: Story, screen: Screen) -> None:
         if any(cells)
     }
     others = sum(widths.values()) - widths.get("operation", 0) + 2 * len(widths)
-    room = max(screen.width - others - 20, 22) if screen.width else None
+    room = max(screen.width - others - 20, 24) if screen.width else None
     widths["operation"] = min(widths.get("operation", 0), room or 60)
+    left = screen.width - others - widths["operation"] if screen.width else math.inf
 
     def columns(cells: tuple[str, ...], styles: dict[str, str]) -> list[Span]:
         return [
@@ -52,8 +59,14 @@ def print_timeline(story: Story, screen: Screen) -> None:
         styles = {"kind": _KIND_STYLES.get(step.entry.kind, "dim"), "operation": "bold"}
         styles["status"] = "red" if step.failed else "dim"
         tags = "".join(f"[{tag}] " for tag in passages.tags(step))
-        screen.line(*columns(cells, styles), (tags, "yellow"), passages.decision(step), fit=True)
-        _print_briefly(narrator.tell(step), step, " " * (widths["#"] + 4), screen)
+        decision = passages.decision(step)
+        # What a tool was asked, and what it said, get lines of their own where the terminal is too narrow.
+        below = not (brief or step.turns) and cell_len(tags + decision) > left
+        screen.line(*columns(cells, styles), (tags, "yellow"), "" if below else decision, fit=True)
+        if not brief:
+            skipped = _UNTOLD if below else (*_UNTOLD, "request", "response")
+            told = [passage for passage in narrator.tell(step) if passage.label not in skipped]
+            _print_briefly(told, step, " " * (widths["#"] + 4), screen)
 
 
 def _cells(step: Step) -> tuple[str, ...]:
@@ -68,8 +81,6 @@ def _cell(name: str, text: str, width: int, *, cut: bool) -> str:
 
 
 def _print_briefly(told: list[Passage], step: Step, indent: str, screen: Screen) -> None:
-    skipped = (*SETUP, "thinking", "reply", "request", "response")
-    told = [passage for passage in told if passage.label not in skipped]
     if len(step.turns) == 1 and len(told) > _MOST_PASSAGES + 1:
         screen.line(indent, (f"… {len(told) - _MOST_PASSAGES:,} more: show step {step.seq}", "dim"))
         told = told[-_MOST_PASSAGES:]
@@ -89,7 +100,7 @@ def print_step(story: Story, screen: Screen, *, history: bool) -> None:
         for earlier in before:
             narrator.tell(earlier)
     screen.line((f"step {step.seq}: {event.kind} {passages.operation(step)}", "bold"))
-    screen.fields([*passages.measures(step), ("protocol", event.protocol), ("hash", event.request_hash)])
+    screen.fields([*passages.measures(step), *_setup(step), ("protocol", event.protocol), ("hash", event.request_hash)])
     request, response = event.request, event.response
     _print_head(f"{request.method} {request.url}", request.headers, screen)
     if not step.turns:
@@ -102,13 +113,32 @@ def print_step(story: Story, screen: Screen, *, history: bool) -> None:
             _print_head("trailers", response.trailers, screen)
     if not step.turns:
         _print_messages(event, screen)
-    if step.earlier:
+    told = narrator.tell(step)
+    if repeated := _repeated(step, told):
         screen.line()
-        screen.line((f"… {plural(step.earlier, 'earlier message')} left out; --all shows them", "dim"))
-    for passage in narrator.tell(step):
-        if step.turns or passage.label in ("retrieved", "error"):
+        screen.line((f"… left out, as told before: {repeated}. --all shows everything", "dim"))
+    for passage in told:
+        if passage.label in ("retrieved", "error") or (step.turns and passage.label != "parameters"):
             screen.line()
             _print_passage(passage, 0, screen)
+
+
+def _setup(step: Step) -> list[tuple[str, str]]:
+    prompt = step.turns[-1].prompt if step.turns else Prompt()
+    tools = ", ".join(tool.name for tool in prompt.tools)
+    parameters = ", ".join(f"{name}={compact(value)}" for name, value in prompt.parameters.items())
+    return [(name, text) for name, text in (("parameters", parameters), ("tools", tools)) if text]
+
+
+def _repeated(step: Step, told: list[Passage]) -> str:
+    prompt = step.turns[0].prompt if step.turns else Prompt()
+    labels = {passage.label for passage in told}
+    parts = {
+        "the system prompt": prompt.system and "system" not in labels,
+        "the tool definitions": prompt.tools and "tools" not in labels,
+        plural(step.earlier, "earlier message"): step.earlier,
+    }
+    return ", ".join(name for name, left_out in parts.items() if left_out)
 
 
 def _print_head(first_line: str, headers: Headers, screen: Screen) -> None:
@@ -145,8 +175,9 @@ def _print_passage(passage: Passage, indent: int, screen: Screen) -> None:
 
 def print_stable(story: Story, screen: Screen) -> None:
     """The story without step numbers, times, ids or costs, so that a line differs only if the run does."""
-    screen.fields(fact for fact in passages.facts(story) if fact[0] in ("command", "models", "labels", "unsealed"))
-    narrator = Narrator(story)
+    in_git = ("command", "models", "labels", "unsealed", "not recorded")
+    screen.fields(fact for fact in passages.facts(story) if fact[0] in in_git)
+    narrator, noise = Narrator(story), Noise(story, ())
     for step in story.steps:
         told = narrator.tell(step)
         entry = step.entry
@@ -154,7 +185,8 @@ def print_stable(story: Story, screen: Screen) -> None:
             continue
         screen.line()
         source = "".join(f" [{tag}]" for tag in passages.tags(step) if not tag.startswith("within"))
-        screen.line(f"{entry.kind} {passages.operation(step)}: {passages.status(step)}{source}")
+        operation = f"{noise.mask_operation(step)} {entry.model or ''}".strip()
+        screen.line(f"{entry.kind} {operation}: {passages.status(step)}{source}")
         for passage in told:
             if passage.label != "thinking":
                 _print_passage(passage, 2, screen)

@@ -2,7 +2,7 @@
 
 import click
 
-from retape.cli import options
+from retape.cli import custody_options, options
 
 
 @click.command()
@@ -10,7 +10,7 @@ from retape.cli import options
 @click.argument("b", type=click.Path(readable=False))
 @click.option("--json", "as_json", is_flag=True, help="Print the differences as JSON.")
 @click.option("--html", metavar="FILE", type=click.Path(), help="Also write them as one self-contained page.")
-@click.option("--plaintext", is_flag=True, help="Allow a page in the clear from an encrypted cassette.")
+@custody_options.plaintext
 @click.option("--ignore-answer", is_flag=True, help="Do not compare the final answers.")
 @options.identity
 def command(
@@ -34,6 +34,7 @@ def command(
     from retape.analysis.screen import Screen
     from retape.analysis.story import read_story
     from retape.settings.loading import load_settings
+    from retape.store.access import check_plaintext
     from retape.store.reader import open_cassette
 
     settings = load_settings({"identity": identity})
@@ -41,7 +42,7 @@ def command(
     diff = diff_stories(ours, theirs, settings.ignore, answers=not ignore_answer)
     if html is not None:
         for story in (ours, theirs):
-            files.check_clear_copy(story.cassette, plaintext)
+            check_plaintext(story.cassette, plaintext, html)
         files.write_page(html, pages.diff_page(diff))
     if as_json:
         print(json.dumps(diff_json(diff), indent=2))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from retape.cli import options
+from retape.cli import custody_options, options
 
 if TYPE_CHECKING:
     from retape.store.cassette import Cassette
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print the run, or step SEQ alone, as JSON.")
 @click.option("--html", metavar="FILE", type=click.Path(), help="Write the run as one self-contained page.")
 @click.option("--report", metavar="FILE", type=click.Path(), help="With --html: lay a replay's report over it.")
-@click.option("--plaintext", is_flag=True, help="Allow a page in the clear from an encrypted cassette.")
+@custody_options.plaintext
+@click.option("--brief", is_flag=True, help="One line for each step, without what was said.")
 @click.option("--all", "history", is_flag=True, help="With SEQ: also the history that a chat turn repeats.")
 @click.option(
     "--body", type=click.Choice(["request", "response"]), help="With SEQ: write that body's bytes, and no more."
@@ -33,6 +34,7 @@ def command(
     html: str | None,
     report: str | None,
     plaintext: bool,
+    brief: bool,
     history: bool,
     body: str | None,
     stable: bool,
@@ -47,7 +49,8 @@ def command(
       retape show refund.tape --json
       retape show refund.tape --html refund.html --report report.json
     """
-    forms = {"--json": as_json, "--html": html is not None, "--body": body, "--stable": stable, "--all": history}
+    forms = {"--json": as_json, "--html": html is not None, "--body": body}
+    forms |= {"--brief": brief, "--stable": stable, "--all": history}
     _check_usage([flag for flag, given in forms.items() if given], seq, report)
 
     from dataclasses import replace
@@ -70,8 +73,10 @@ def command(
     elif at is not None:
         so_far = read_story(replace(cassette, entries=cassette.entries[: at + 1]))
         show_text.print_step(so_far, Screen(), history=history)
+    elif stable:
+        show_text.print_stable(read_story(cassette), Screen())
     else:
-        (show_text.print_stable if stable else show_text.print_timeline)(read_story(cassette), Screen())
+        show_text.print_timeline(read_story(cassette), Screen(), brief=brief)
 
 
 def _check_usage(forms: list[str], seq: int | None, report: str | None) -> None:
@@ -81,7 +86,7 @@ def _check_usage(forms: list[str], seq: int | None, report: str | None) -> None:
         raise click.UsageError("--report is shown on a page. Add --html FILE.")
     if seq is None and forms in (["--body"], ["--all"]):
         raise click.UsageError(f"{forms[0]} is about one step. Give its number: retape show TAPE SEQ")
-    if seq is not None and forms in (["--html"], ["--stable"]):
+    if seq is not None and forms in (["--html"], ["--brief"], ["--stable"]):
         raise click.UsageError(f"{forms[0]} is about the whole run. Leave out the step number.")
 
 
@@ -98,8 +103,9 @@ def _place_of(seq: int, cassette: Cassette) -> int:
 def _write_page(cassette: Cassette, path: str, report: str | None, plaintext: bool) -> None:
     from retape.analysis.page import files, pages
     from retape.analysis.story import read_story
+    from retape.store.access import check_plaintext
 
-    files.check_clear_copy(cassette, plaintext)
+    check_plaintext(cassette, plaintext, path)
     replayed = None if report is None else files.read_report(report, cassette)
     story = read_story(cassette)
     page = pages.run_page(story) if replayed is None else pages.replay_page(story, replayed)

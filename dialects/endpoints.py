@@ -17,6 +17,8 @@ class Endpoint(NamedTuple):
     needs: tuple[str, ...] = ()
     """Fields that a request to an unknown host must have. `a|b` is either."""
     method: str = "POST"
+    socket: bool = False
+    """Whether it is a WebSocket, whose dialect defines `read_conversation`."""
 
 
 _GOOGLE = r"/(?:models|tunedModels|endpoints)/(?P<model>[^/]+)(?::|%3A)"
@@ -31,6 +33,7 @@ ENDPOINTS = (
     Endpoint(r"/completions", "openai.completions", "openai_chat", ("model", "prompt")),
     Endpoint(r"/serving-endpoints/(?P<model>[^/]+)/invocations", "openai.chat", "openai_chat", ("messages",)),
     Endpoint(r"/responses", "openai.responses", "openai_responses", ("model", "input|prompt|instructions")),
+    Endpoint(r"/v1/responses", "openai.responses", "openai_responses", ("model",), "GET", socket=True),
     Endpoint(r"/responses/compact", "openai.responses.compact", "openai_responses", ("model",)),
     Endpoint(r"/responses/input_tokens", "openai.responses.input_tokens", "openai_responses", ("model",)),
     Endpoint(r"/responses/resp_[\w-]+", "openai.responses.retrieve", "openai_responses", method="GET"),
@@ -40,7 +43,7 @@ ENDPOINTS = (
     Endpoint(r"/images/(?:generations|edits|variations)", "openai.images", "tasks", ("model", "prompt|image")),
     Endpoint(r"/audio/speech", "openai.speech", "tasks", ("model", "input")),
     Endpoint(r"/audio/(?:transcriptions|translations)", "openai.transcriptions", "tasks", ("model", "file")),
-    Endpoint(r"/realtime", "openai.realtime", "openai_realtime", ("model|deployment",), "GET"),
+    Endpoint(r"/realtime", "openai.realtime", "openai_realtime", ("model|deployment",), "GET", socket=True),
     Endpoint(r"/messages", "anthropic.messages", "anthropic", ("model", "messages", "max_tokens")),
     Endpoint(r"/messages/count_tokens", "anthropic.count_tokens", "anthropic", ("model", "messages")),
     Endpoint(r"/v1/complete", "anthropic.complete", "tasks", ("model", "max_tokens_to_sample")),
@@ -51,7 +54,7 @@ ENDPOINTS = (
     Endpoint(_GOOGLE + r"(?:embedContent|batchEmbedContents)", "gemini.embedContent", "tasks"),
     Endpoint(_VERTEX + r"predict", "gemini.predict", "tasks"),
     Endpoint(r"/v1(?:alpha|beta)/models/(?P<model>(?:imagen|veo)[^/]+):predict", "gemini.predict", "tasks"),
-    Endpoint(_GOOGLE_RPC + r"\w+[./]BidiGenerateContent\w*", "gemini.live", "gemini_live", method="GET"),
+    Endpoint(_GOOGLE_RPC + r"\w+[./]BidiGenerateContent\w*", "gemini.live", "gemini_live", method="GET", socket=True),
     Endpoint(_GOOGLE_RPC + r"\w+/(?:Stream)?GenerateContent", "gemini.generateContent", "tasks"),
     Endpoint(_GOOGLE_RPC + r"\w+/(?:Count|Compute)Tokens", "gemini.countTokens", "tasks"),
     Endpoint(_GOOGLE_RPC + r"\w+/(?:Batch)?EmbedContents?", "gemini.embedContent", "tasks"),
@@ -70,6 +73,7 @@ ENDPOINTS = (
     Endpoint(r"/api/chat", "ollama.chat", "ollama", ("model", "messages")),
     Endpoint(r"/api/generate", "ollama.generate", "ollama", ("model", "prompt")),
     Endpoint(r"/api/embed(?:dings)?", "ollama.embed", "tasks", ("model", "input|prompt")),
+    Endpoint(r"/gen_ai/chat", "gen_ai.chat", "gen_ai", ("system_instructions", "messages")),
 )
 
 _PROVIDERS = {

@@ -1,5 +1,8 @@
 """OpenAI's Responses API."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 from retape.dialects.loose import Object, count, obj, objects, string
 from retape.dialects.openai_chat import content_parts, read_usage
 from retape.dialects.parameters import sampling
@@ -41,6 +44,16 @@ def read_prompt(body: Object) -> Prompt:
     return prompt
 
 
+def read_conversation(messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]:
+    """Over a WebSocket, each `response.create` is a request, and what follows it is the stream."""
+    starts = [at for at, message in enumerate(messages) if message.get("type") == "response.create"]
+    for start, end in pairwise([*starts, len(messages)]):
+        events = messages[start + 1 : end]
+        reply = read_reply(join_stream(events))
+        reply.error = string(events, -1, "error", "message") or string(events, -1, "response", "error", "message")
+        yield read_prompt(messages[start]), reply
+
+
 def read_tools(holder: Object) -> list[Tool]:
     tools = []
     for tool in objects(holder, "tools"):
@@ -48,6 +61,7 @@ def read_tools(holder: Object) -> list[Tool]:
         if type_ == "namespace":
             tools += read_tools(tool)
         else:
+            tool = obj(tool, "function") or tool
             name = string(tool, "name") or f"{type_} {string(tool, 'server_label')}".strip()
             tools.append(Tool(name, string(tool, "description"), tool.get("parameters"), _is_remote(type_, tool)))
     return tools
@@ -120,8 +134,7 @@ def _built_in_call(type_: str, id_: str, item: Object) -> list[Part]:
 
 
 def read_reply(body: Object) -> Reply:
-    # A compaction hands the user's messages back among its output.
-    items = [item for item in objects(body, "output") if item.get("role") in (None, "assistant")]
+    items = [item for item in objects(body, "output") if _is_reply(item)]
     return Reply(
         [part for item in items for part in _parts(item)],
         string(body, "incomplete_details", "reason") or string(body, "status"),
@@ -130,6 +143,11 @@ def read_reply(body: Object) -> Reply:
         string(body, "id"),
         summary=tokens_counted(body.get("input_tokens")),
     )
+
+
+def _is_reply(item: Object) -> bool:
+    """A compaction hands the user's messages back among its output. xAI gives its calls any role."""
+    return item.get("type", "message") != "message" or item.get("role") in (None, "assistant")
 
 
 def join_stream(events: list[Object]) -> Object:

@@ -14,9 +14,16 @@ from retape.dialects.streams import stream_objects
 from retape.dialects.turn import Prompt, Reply, Turn, Usage
 from retape.store.events import Event, Kind, Message, Request, Response, header, media_type
 
-_CONVERSATIONS = ("openai_realtime", "gemini_live")
 _ACTS_UNASKED = re.compile(r"compound|sonar|search-(?:preview|api)|deep-research|:online$")
 """Models that search or run code with no tool in the request."""
+_HELD = (
+    ("hosted agent", ("agent_id",)),
+    ("stored prompt", ("prompt", "id")),
+    ("cached content", ("cachedContent",)),
+    ("cached content", ("cached_content",)),
+    ("preset", ("preset",)),
+)
+"""Fields that name something which the provider holds, and which may have tools of its own."""
 
 
 class Dialect(Protocol):
@@ -39,7 +46,7 @@ def read_turns(event: Event) -> list[Turn]:
     endpoint = model_endpoint(event.request) if event.kind is Kind.MODEL else None
     if endpoint is None:
         return []
-    if endpoint.dialect in _CONVERSATIONS and event.messages:
+    if endpoint.socket and event.messages:
         return _conversation(endpoint, event.request, event.messages)
     return [_turn(endpoint, event.request, event.response)]
 
@@ -52,15 +59,21 @@ def read_turn(request: Request, response: Response | None = None) -> Turn | None
 
 def remote_tools(request: Request) -> list[str]:
     """The tools that the provider itself may run for this request: web search, MCP connectors, code."""
-    turn = read_turn(request)
-    if turn is None:
+    endpoint = model_endpoint(request)
+    if endpoint is None:
         return []
+    turn = _turn(endpoint, request, None)
     names = [tool.name for tool in turn.prompt.tools if tool.remote]
+    body = obj(parse_body(request.body))
+    if endpoint.socket or (request.body.size and not body and _may_hold_tools(endpoint)):
+        names.append("any that it asks for, as Retape cannot read its tools in advance")
     if turn.model and _ACTS_UNASKED.search(turn.model):
         names.append(f"those built into {turn.model}")
-    if agent := string(parse_body(request.body), "agent_id"):
-        names.append(f"those of the hosted agent {agent}")
-    return names
+    return names + [f"those of the {what} {name}" for what, steps in _HELD if (name := string(body, *steps))]
+
+
+def _may_hold_tools(endpoint: Endpoint) -> bool:
+    return endpoint.dialect != "tasks" or endpoint.operation in ("gemini.generateContent", "xai.chat")
 
 
 def asks_for_remote_tools(request: Request) -> bool:
@@ -75,17 +88,14 @@ def error_message(body: Any) -> str:
     return ""
 
 
-def _module(endpoint: Endpoint) -> object:
-    return importlib.import_module(f"retape.dialects.{endpoint.dialect}")
+def _module(dialect: str) -> object:
+    return importlib.import_module(f"retape.dialects.{dialect}")
 
 
 def _turn(endpoint: Endpoint, request: Request, response: Response | None) -> Turn:
     provider = provider_at(request.origin.host) or ("ollama" if endpoint.dialect == "ollama" else None)
     turn = Turn(endpoint.operation, provider, model_asked(request), Prompt(), Reply())
-    dialect = cast(
-        Dialect,
-        _module(endpoint._replace(dialect="tasks") if endpoint.dialect in _CONVERSATIONS else endpoint),
-    )
+    dialect = cast(Dialect, _module("tasks" if endpoint.socket else endpoint.dialect))
     turn.prompt = dialect.read_prompt(obj(parse_body(request.body)))
     if response is not None and not response.body.is_large:
         turn.reply, turn.streamed = _reply(dialect, response)
@@ -126,7 +136,7 @@ def _conversation(endpoint: Endpoint, request: Request, messages: list[Message])
     said = [fields for message in messages if (fields := obj(parse(message.data)))]
     provider, model = provider_at(request.origin.host), model_asked(request)
     turns = []
-    for prompt, reply in cast(ConversationDialect, _module(endpoint)).read_conversation(said):
+    for prompt, reply in cast(ConversationDialect, _module(endpoint.dialect)).read_conversation(said):
         prompt.continues = True
         turns.append(Turn(endpoint.operation, provider, model or reply.revision or None, prompt, reply, True))
     return turns

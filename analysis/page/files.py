@@ -13,14 +13,6 @@ from retape.terminal import warn
 from retape.textfile import read_text
 
 
-def check_clear_copy(cassette: Cassette, allowed: bool) -> None:
-    if cassette.encrypted and not allowed:
-        raise InputError(
-            f"{cassette.name} is encrypted, and a page would hold its content in the clear. "
-            "If that is intended, add --plaintext."
-        )
-
-
 def read_report(path: str, cassette: Cassette) -> Object:
     report = obj(parse(read_text(Path(path))))
     if report.get("verdict") not in ("matched", "diverged") or not isinstance(report.get("divergences"), list):

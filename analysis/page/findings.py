@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
-from typing import Any
 
 from retape.analysis import figures
-from retape.analysis.diff import Change, Pair
+from retape.analysis.diff import Change, Field, Pair
 from retape.analysis.diff_text import content, headline
 from retape.dialects.loose import Object, compact, count, objects, string
 
@@ -34,37 +33,45 @@ def divergence_title(divergence: Object) -> str:
 
 def divergence_finding(divergence: Object) -> Object:
     reason = string(divergence, "reason")
-    rows = [
-        (string(found, "path"), found.get("expected"), found.get("received"))
-        for found in objects(divergence, "differences")
-    ]
     return {
         "title": divergence_title(divergence),
         "note": _REASONS.get(reason, reason),
         "sides": ["Recorded", "Replayed"],
-        "rows": _rows(rows),
+        "expected": True,
+        "rows": _rows(map(_reported, objects(divergence, "differences"))),
     }
 
 
+def tolerated_finding(tolerated: Object) -> Object:
+    title, rule = f"step {count(tolerated, 'seq')}", string(tolerated, "rule")
+    return {"title": title, "note": rule, "sides": ["Recorded", "Replayed"], "rows": _rows([_reported(tolerated)])}
+
+
+def _reported(found: Object) -> Field:
+    absent = {"expected": "a", "received": "b"}.get(string(found, "absent"))
+    return Field(string(found, "path"), found.get("expected"), found.get("received"), absent)
+
+
 def difference_finding(pair: Pair) -> Object:
-    rows = [(path, a, b) for path, a, b in pair.fields] if pair.change is Change.CHANGED else [_whole(pair)]
+    rows = list(pair.fields) if pair.change is Change.CHANGED else [_whole(pair)]
     for effect in pair.effects:
         name = effect.decision.name
-        rows += [(f"{name} {path}", a, b) for path, a, b in effect.fields] or [_whole(effect)]
+        rows += [field._replace(path=f"{name} {field.path}") for field in effect.fields] or [_whole(effect)]
     note = "; ".join(f"and so, {headline(effect)}" for effect in pair.effects[:3])
     return {"title": headline(pair), "note": note, "sides": ["Run A", "Run B"], "rows": _rows(rows)}
 
 
-def _whole(pair: Pair) -> tuple[str, Any, Any]:
-    return pair.decision.name, pair.a and content(pair.a), pair.b and content(pair.b)
+def _whole(pair: Pair) -> Field:
+    absent = "a" if pair.a is None else "b" if pair.b is None else None
+    return Field(pair.decision.name, pair.a and content(pair.a), pair.b and content(pair.b), absent)
 
 
-def _rows(rows: Iterable[tuple[str, Any, Any]]) -> list[Object]:
+def _rows(rows: Iterable[Field]) -> list[Object]:
     laid = []
-    for path, a, b in list(rows)[:_MOST_ROWS]:
+    for path, a, b, absent in list(rows)[:_MOST_ROWS]:
         # Quotes are all that tells "40" from 40.
-        spell = figures.spelled if type(a) is type(b) or None in (a, b) else compact
-        left, right = _marked("" if a is None else spell(a), "" if b is None else spell(b))
+        spell = figures.spelled if (type(a) is type(b) or absent) and "" not in (a, b) else compact
+        left, right = _marked("" if absent == "a" else spell(a), "" if absent == "b" else spell(b))
         laid.append({"path": path, "a": left, "b": right})
     return laid
 

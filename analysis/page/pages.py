@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from retape.analysis import diff_text, figures, passages
 from retape.analysis.decisions import Decision
 from retape.analysis.diff import Change, Diff
 from retape.analysis.page.document import document
-from retape.analysis.page.findings import difference_finding, divergence_finding, divergence_title
+from retape.analysis.page.findings import difference_finding, divergence_finding, divergence_title, tolerated_finding
 from retape.analysis.story import Step, Story
 from retape.dialects.loose import Object, array, count, obj, objects, string
 from retape.terminal import plural
@@ -17,11 +17,12 @@ from retape.terminal import plural
 _TEXT_BUDGET = 12 << 20
 """Characters, shared among a run's steps, so that a page of any run opens quickly."""
 _MOST_FINDINGS = 500
+_FLAGS = {"changed": "changed", "out_of_order": "out of order", "unconsumed": "never asked"}
 _TONES = {Change.SAME: "", Change.ADDED: "good", Change.REMOVED: "bad"}
 
 
 def run_page(story: Story) -> str:
-    return document(_about(story) | {"runs": [_run(story)], "views": _run_views(0)})
+    return document(_about(story) | {"runs": [_run(story, {})], "views": _run_views(0)})
 
 
 def replay_page(story: Story, report: Object) -> str:
@@ -35,6 +36,10 @@ def replay_page(story: Story, report: Object) -> str:
     views = _run_views(0)
     if len(divergences) > 1:
         views.append(_findings("Divergences", [divergence_finding(found) for found in divergences[:_MOST_FINDINGS]]))
+    if tolerated := objects(report, "tolerated")[:_MOST_FINDINGS]:
+        views.append(_findings("Tolerated", [tolerated_finding(found) for found in tolerated]))
+    # An unexpected or blocked call is no recorded step, so its number only says when it came.
+    flags = {count(found, "seq"): _FLAGS.get(string(found, "reason"), "") for found in reversed(divergences)}
     diverged = report.get("verdict") == "diverged"
     return document(
         _about(story)
@@ -45,7 +50,8 @@ def replay_page(story: Story, report: Object) -> str:
             },
             "stats": [(f"{len(story.steps):,}", "steps"), *counts],
             "lead": first and divergence_finding(first) | {"kicker": "First divergence"},
-            "runs": [_run(story, [count(found, "seq") for found in (first, *divergences)])],
+            "warnings": _strings(report, "warnings"),
+            "runs": [_run(story, flags) | {"first": count(first, "seq")}],
             "views": views,
         }
     )
@@ -65,27 +71,25 @@ def diff_page(diff: Diff) -> str:
         {
             "title": f"{diff.a.cassette.name} → {diff.b.cassette.name}",
             "verdict": {"text": diff_text.verdict(diff).capitalize(), "tone": "bad" if findings else "good"},
-            "facts": [
-                (
-                    side,
-                    "; ".join(
-                        filter(
-                            None,
-                            [story.cassette.name, dict(passages.facts(story)).get("models"), passages.totals(story)],
-                        )
-                    ),
-                )
-                for side, story in (("A", diff.a), ("B", diff.b))
-            ],
+            "facts": [("A", _in_short(diff.a)), ("B", _in_short(diff.b)), *(("note", note) for note in diff.notes)],
             "warnings": diff.warnings,
             "lead": findings[0] | {"kicker": "First difference"} if findings else None,
             "runs": [
-                _run(diff.a, [pair.a.seq for pair in differing if pair.a]),
-                _run(diff.b, [pair.b.seq for pair in differing if pair.b]),
+                _run(diff.a, {pair.a.seq: pair.change for pair in differing if pair.a}),
+                _run(diff.b, {pair.b.seq: pair.change for pair in differing if pair.b}),
             ],
             "views": views + _run_views(0, " A") + _run_views(1, " B"),
         }
     )
+
+
+def _in_short(story: Story) -> str:
+    models = dict(passages.facts(story)).get("models")
+    return "; ".join(filter(None, [story.cassette.name, models, passages.totals(story)]))
+
+
+def _strings(holder: Object, key: str) -> list[str]:
+    return [str(text) for text in array(holder, key)]
 
 
 def suite_page(report: Object) -> str:
@@ -100,11 +104,11 @@ def suite_page(report: Object) -> str:
         {
             "title": "Regression cases",
             "verdict": {
-                "text": f"{plural(failed, 'case')} failed" if failed else "All passed",
+                "text": f"{plural(failed, 'case')} failed" if failed else "All passed" if cases else "No cases",
                 "tone": "bad" if failed else "good",
             },
             "stats": [(f"{number:,}", label) for number, label in stats],
-            "warnings": [str(warning) for warning in array(report, "warnings")],
+            "warnings": _strings(report, "warnings"),
             "views": [_findings("Causes", groups), table] if groups else [table],
         }
     )
@@ -119,9 +123,9 @@ def _group(group: Object) -> Object:
 
 def _case(case: Object) -> Object:
     first = obj(case, "firstDivergence")
-    why = [str(failure) for failure in array(case, "failures")] or [divergence_title(first)]
+    why = [*(_strings(case, "failures") or [divergence_title(first)]), *_strings(case, "notes")]
     verdict, tone = ("passed", "good") if case.get("passed") else ("failed", "bad")
-    return {"tone": tone, "cells": [verdict, string(case, "name"), "\n".join(why)]}
+    return {"tone": tone, "cells": [verdict, string(case, "name"), "\n".join(filter(None, why))]}
 
 
 def _findings(name: str, findings: list[Object]) -> Object:
@@ -148,17 +152,14 @@ def _run_views(run: int, suffix: str = "") -> list[Object]:
     return [{"type": name.lower(), "name": name + suffix, "run": run} for name in ("Timeline", "Conversation")]
 
 
-def _run(story: Story, flagged: Collection[int] = ()) -> Object:
-    """The page opens on the first of the `flagged` steps."""
+def _run(story: Story, flags: Mapping[int, str]) -> Object:
+    """`flags` say how steps differ. The page opens on the first of them."""
     narrator = passages.Narrator(story)
     length = min(max(_TEXT_BUDGET // (3 * len(story.steps) + 1), 600), 100_000)
-    marked = set(flagged)
-    steps = [_step(step, narrator.tell(step), length) | {"flagged": step.seq in marked} for step in story.steps]
-    return {
-        "duration": max((step.entry.end for step in story.steps), default=0),
-        "first": next(iter(flagged), None),
-        "steps": steps,
-    }
+    steps = [_step(step, narrator.tell(step), length) | {"flag": flags.get(step.seq)} for step in story.steps]
+    duration = max((step.entry.end for step in story.steps), default=0)
+    axis = [figures.duration(duration * share) for share in (0, 0.5, 1)]
+    return {"duration": duration, "axis": axis, "first": min(flags, default=None), "steps": steps}
 
 
 def _step(step: Step, told: list[passages.Passage], length: int) -> Object:
@@ -167,6 +168,9 @@ def _step(step: Step, told: list[passages.Passage], length: int) -> Object:
         "seq": step.seq,
         "kind": entry.kind,
         "operation": passages.operation(step),
+        "model": entry.model,
+        "status": passages.status(step),
+        "cost": figures.dollars(step.cost),
         "decision": passages.decision(step),
         "tags": passages.tags(step),
         "failed": step.failed,

@@ -58,18 +58,22 @@ function passage([label, name, text], words) {
   return element;
 }
 
-function stepTitle(step) {
+function stepTitle(step, name = step.operation) {
   const kind = el("span", "kind", step.kind);
   kind.dataset.kind = step.kind;
-  return [el("span", "seq", step.seq), kind, el("span", "operation", step.operation)];
+  return [el("span", "seq", step.seq), kind, el("span", "operation", name)];
 }
 
-function finding({ kicker, title, note, sides, rows, names }) {
+function tags(step) {
+  return [step.flag && el("span", "tag flag", step.flag), ...step.tags.map((tag) => el("span", "tag", tag))];
+}
+
+function finding({ kicker, title, note, sides, rows, names, expected }) {
   const side = (pieces, tag) =>
     el("td", "code", pieces.length
       ? pieces.map(([text, differs]) => (differs ? el(tag, "", text) : text))
       : el("span", "absent", "nothing"));
-  const table = rows.length > 0 && el("table", "sides",
+  const table = rows.length > 0 && el("table", expected ? "sides expected" : "sides",
     el("thead", "", el("tr", "", ["Field", ...sides].map((name) => el("th", "", name)))),
     el("tbody", "", rows.map((row) =>
       el("tr", "", el("th", "code", row.path), side(row.a, "del"), side(row.b, "ins")))));
@@ -101,13 +105,18 @@ function growingList(items, draw, noun, list = el("div", "list"), frame = list) 
     grow();
     return `${shown.length} of ${items.length} ${noun}`;
   }
-  return { element, filter };
+  function press(key) {
+    const move = { j: 120, k: -120 }[key];
+    if (move) element.scrollBy(0, move);
+    return Boolean(move);
+  }
+  return { element, filter, press };
 }
 
 function conversationView(run) {
   const draw = (step, words) =>
-    el("article", step.flagged ? "turn flagged" : "turn",
-      el("div", "step", stepTitle(step), el("span", "time", step.time)),
+    el("article", step.flag ? "turn flagged" : "turn",
+      el("div", "step", stepTitle(step), tags(step), el("span", "time", step.time)),
       step.passages.map((told) => passage(told, words)));
   return growingList(run.steps.filter((step) => step.passages.length), draw, "steps");
 }
@@ -125,7 +134,7 @@ function tableView({ columns, rows, name }) {
 function stepDetail(step, words) {
   if (!step) return [el("p", "end", "No steps to show.")];
   return [
-    el("div", "step", stepTitle(step)),
+    el("div", "step", stepTitle(step), tags(step)),
     el("dl", "facts", definitions(step.measures)),
     step.earlier ? el("p", "earlier", `${step.earlier} earlier message${step.earlier > 1 ? "s" : ""} left out`) : "",
     ...step.passages.map((told) => passage(told, words)),
@@ -137,11 +146,21 @@ function waterfallRow(step, duration) {
   bar.dataset.kind = step.kind;
   bar.style.left = `${(100 * step.start) / (duration || 1)}%`;
   bar.style.width = `${(100 * (step.end - step.start)) / (duration || 1)}%`;
-  return el("div", step.flagged ? "row flagged" : "row",
-    stepTitle(step),
-    el("span", step.failed ? "decision failed" : "decision", step.tags.map((tag) => el("span", "tag", tag)), step.decision),
+  const row = el("div", step.flag ? "row flagged" : "row",
+    stepTitle(step, step.model ?? step.operation),
+    el("span", step.failed ? "decision failed" : "decision", tags(step), step.failed && `${step.status} `, step.decision),
     el("span", "track", bar),
-    el("span", "time", step.time));
+    el("span", "time", step.time),
+    el("span", "time cost", step.cost));
+  return withAttributes(row, { title: `${step.operation}\n${step.decision}` });
+}
+
+function waterfallHead(axis) {
+  const row = el("div", "row columns",
+    el("span", "seq", "#"), el("span"), el("span", "", "Step"), el("span", "decision", "Decision"),
+    el("span", "axis", axis.map((text) => el("span", "", text))),
+    el("span", "time", "Time"), el("span", "time cost", "Cost"));
+  return withAttributes(row, { "aria-hidden": true });
 }
 
 // Only the rows in sight exist.
@@ -187,10 +206,14 @@ function timelineView(run) {
   function press(key) {
     const page = Math.floor(list.clientHeight / ROW_HEIGHT);
     const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity };
-    if (key in moves) choose(shown.indexOf(chosen) + moves[key]);
+    const at = shown.indexOf(chosen);
+    const notable = (step) => step.flag || step.failed;
+    if (key === "n") moves.n = shown.slice(at + 1).findIndex(notable) + 1;
+    if (key === "p") moves.p = -(shown.slice(0, at).reverse().findIndex(notable) + 1);
+    if (key in moves) choose(at + moves[key]);
     return key in moves;
   }
   list.onscroll = draw;
   new ResizeObserver(draw).observe(list);
-  return { element: el("div", "timeline", list, detail), filter, press };
+  return { element: el("div", "timeline", el("div", "steps", waterfallHead(run.axis), list), detail), filter, press };
 }

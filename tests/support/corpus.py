@@ -85,9 +85,7 @@ def _runs(name):
 
 def _exchange(exchange):
     request, response = exchange["request"], exchange["response"]
-    return Exchange(
-        request["method"], request["url"], *_parts(request), response["status"], *_parts(response)
-    )
+    return Exchange(request["method"], request["url"], *_parts(request), response["status"], *_parts(response))
 
 
 def _parts(side):
