@@ -1,0 +1,1 @@
+"""Regression cases: their files, their assertions, and how one is drawn from a run and judged."""

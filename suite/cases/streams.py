@@ -1,0 +1,32 @@
+"""The stdin, stdout and stderr of a command that runs unattended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+_KEPT = 8 << 20
+
+
+class Streams(NamedTuple):
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+
+
+@contextlib.contextmanager
+def streams(stdin: str) -> Iterator[Streams]:
+    """Files, since a pipe that nobody reads would stop the command."""
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        given.write(stdin.encode(errors="replace"))
+        given.seek(0)
+        yield Streams(given, out, err)
+
+
+def written(file: IO[bytes]) -> str:
+    """The last 8 MB."""
+    file.seek(max(file.seek(0, os.SEEK_END) - _KEPT, 0))
+    return file.read().decode(errors="replace").replace("\r\n", "\n")

@@ -1,0 +1,1 @@
+"""Running many cases, here or on a cluster, and reporting on them."""

@@ -1,0 +1,1 @@
+"""Runs with a live model and recorded tools. Nothing that replays imports this package."""
