@@ -1,0 +1,1 @@
+"""Cassettes to and from the files of other tools."""
