@@ -37,7 +37,8 @@ class Conversation:
         )
         self._heard: deque[Message] = deque()
         self._skip = opened
-        self._half_closed = False
+        self._said_goodbye = False
+        """The client has sent its close frame, or has half-closed its gRPC stream."""
         self._last_heard_at = 0.0
         self._script, self._crossed = _until_server_closes(self._entry.messages())
         self._expected = deque(pair for pair in enumerate(self._script) if pair[1].sender is Sender.CLIENT)
@@ -118,19 +119,23 @@ class Conversation:
             self._parse(data)
 
     def _next(self) -> Message | None:
-        return self._redactor.message(self._heard.popleft()) if self._heard else None
+        if not self._heard:
+            return None
+        self._said_goodbye = self._heard[0].type is MessageType.CLOSE
+        return self._redactor.message(self._heard.popleft())
 
     async def _hear(self, recorded_gap: float) -> Message | None:
         """The client's next message, redacted. None if it has left, or stays silent."""
+        if self._said_goodbye:
+            return None
         try:
             async with asyncio.timeout(recorded_gap + _WAITS_FOR_MESSAGE * max(self._playback.gate.wait, 1)):
                 await self._read(1)
         except TimeoutError:
             return None
-        if self._heard or self._websocket or self._half_closed:
-            return self._next()
-        self._half_closed = True
-        return Message(Sender.CLIENT, MessageType.CLOSE, b"")
+        if not self._heard and not self._websocket:
+            self._heard.append(Message(Sender.CLIENT, MessageType.CLOSE, b""))
+        return self._next()
 
     async def _see_off(self) -> None:
         closes = [message.sender for message in self._script if message.type is MessageType.CLOSE]

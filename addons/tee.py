@@ -13,8 +13,9 @@ from retape.dialects.streams import ends_stream
 from retape.proxy.codings import Decoder, begins_as, decoded_request, decoder
 from retape.proxy.dialling import Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
+from retape.proxy.live import Call
 from retape.proxy.messages import Framing, GrpcFraming, WebSocketFraming
-from retape.proxy.upstream import Call, Upstream
+from retape.proxy.upstream import Upstream
 from retape.store.body import Body
 from retape.store.events import Ending, Message, MessageType, Response, Role, Sender, header, without
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retape.errors import RetapeError
+from retape.home import home
 
 if TYPE_CHECKING:
     import ssl
@@ -36,18 +37,21 @@ class Authority:
     @classmethod
     def load(cls, *, public_roots: bool = True) -> Authority:
         """The user's CA, made on first use. Replay needs no `public_roots`, which clients are slow to load."""
-        authority = cls(_home() / "ca", public_roots=public_roots)
-        if not (authority.certificate.exists() and authority.key.exists()):
+        try:
+            authority = cls(home() / "ca", public_roots=public_roots)
+            authority._prepare()
+        except OSError as error:
+            raise _unwritable(error.filename, error) from None
+        return authority
+
+    def _prepare(self) -> None:
+        if not (self.certificate.exists() and self.key.exists()):
             from retape.proxy.certificates import create_authority
 
-            try:
-                create_authority(authority)
-            except OSError as error:
-                raise _unwritable(authority.folder, error) from None
-        elif os.name == "posix" and authority.key.stat().st_mode & 0o077:
+            create_authority(self)
+        elif os.name == "posix" and self.key.stat().st_mode & 0o077:
             with contextlib.suppress(OSError):  # on a read-only mount, the mode is its owner's choice
-                authority.key.chmod(0o600)
-        return authority
+                self.key.chmod(0o600)
 
     @property
     def bundle(self) -> Path:
@@ -92,12 +96,17 @@ def _is_file(path: str | None) -> bool:
 
 
 def _publish(path: Path, content: bytes) -> None:
-    """Other runs share the folder, so a file appears whole or not at all."""
+    """Other runs share the folder. A file appears whole, and then never changes, for OpenSSL reads it twice."""
     draft = path.with_suffix(f".{os.urandom(6).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
-        draft.replace(path)
+        try:
+            os.link(draft, path)
+        except OSError:  # another run was first, or the file system has no hard links
+            if not path.exists():
+                draft.replace(path)
+        draft.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(path.parent, error) from None
 
@@ -106,32 +115,3 @@ def _unwritable(folder: str | Path, error: OSError) -> RetapeError:
     return RetapeError(
         f"cannot keep certificates in {folder}: {error.strerror}. Set RETAPE_HOME to a folder that you can write to."
     )
-
-
-def _home() -> Path:
-    if chosen := os.environ.get("RETAPE_HOME"):
-        try:
-            os.makedirs(chosen, 0o700, exist_ok=True)
-        except OSError as error:
-            raise _unwritable(chosen, error) from None
-        return Path(chosen).absolute()
-    data = os.environ.get("XDG_DATA_HOME") or os.environ.get("LOCALAPPDATA") or "~/.local/share"
-    home = Path(os.path.expanduser(data), "retape")
-    with contextlib.suppress(OSError):
-        if home.is_absolute():
-            os.makedirs(home, 0o700, exist_ok=True)
-            if os.access(home, os.W_OK):
-                return home
-    return _temporary_home()
-
-
-def _temporary_home() -> Path:
-    """For a user with no writable home, as in many containers."""
-    import tempfile
-
-    user = os.getuid() if hasattr(os, "getuid") else 0
-    home = Path(tempfile.gettempdir(), f"retape-{user}")
-    home.mkdir(0o700, exist_ok=True)
-    if home.lstat().st_uid != user:
-        raise RetapeError(f"{home} belongs to another user. Set RETAPE_HOME to a folder of your own.")
-    return home

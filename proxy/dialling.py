@@ -10,14 +10,14 @@ import os
 import socket
 import ssl
 from collections.abc import Mapping
-from typing import NamedTuple, cast
+from typing import cast
 from urllib.parse import unquote, urlsplit
 
 from retape.errors import SettingsError
 from retape.proxy.limits import HEAD_LIMIT
 from retape.proxy.link import Link
-from retape.proxy.route import Address
-from retape.store.events import DEFAULT_PORTS, Ending, Headers, Origin
+from retape.proxy.route import Address, NextProxy
+from retape.store.events import DEFAULT_PORTS, Ending, Origin
 
 _NEXT_ADDRESS_DELAY = 0.25
 _TRUST_VARIABLES = (
@@ -35,11 +35,6 @@ class Failure(Exception):
         self.ending = ending
 
 
-class CorporateProxy(NamedTuple):
-    origin: Origin
-    credentials: Headers
-
-
 class Dialler:
     def __init__(self, upstream_ca: str | None, environ: Mapping[str, str] = os.environ) -> None:
         self._upstream_ca = upstream_ca
@@ -50,12 +45,11 @@ class Dialler:
         self._exempt = listed.replace(",", " ").lower().split()
         self._trust_upstream_ca(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
-    def proxy_for(self, scheme: str, address: Address) -> CorporateProxy | None:
+    def proxy_for(self, scheme: str, address: Address) -> NextProxy | None:
         return None if any(_covers(entry, address) for entry in self._exempt) else self._proxies[scheme]
 
-    async def open(self, origin: Origin, address: Address, protocols: tuple[str, ...] = ()) -> Link:
-        """A link on which to speak HTTP to `origin`. Plain HTTP/1 may end at the corporate proxy instead."""
-        proxy = self.proxy_for(origin.scheme, address)
+    async def open(self, origin: Origin, address: Address, protocols: tuple[str, ...], proxy: NextProxy | None) -> Link:
+        """A link on which to speak HTTP to `origin`. Plain HTTP/1 ends at `proxy` instead."""
         link = await (self._open_proxy(proxy.origin) if proxy else self.open_raw(address))
         try:
             if proxy is not None and (origin.scheme == "https" or "h2" in protocols):
@@ -131,7 +125,7 @@ class Dialler:
             ) from None
 
 
-def _read_proxy(environ: Mapping[str, str], scheme: str) -> CorporateProxy | None:
+def _read_proxy(environ: Mapping[str, str], scheme: str) -> NextProxy | None:
     names = (f"{scheme}_proxy", f"{scheme}_proxy".upper(), "all_proxy", "ALL_PROXY")
     name = next((name for name in names if environ.get(name)), None)
     if name is None:
@@ -144,9 +138,9 @@ def _read_proxy(environ: Mapping[str, str], scheme: str) -> CorporateProxy | Non
     except ValueError:
         raise SettingsError(f"{name} is not an http:// or https:// proxy URL. Correct it, or unset it.") from None
     if url.username is None:
-        return CorporateProxy(origin, [])
+        return NextProxy(origin, [])
     basic = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
-    return CorporateProxy(origin, [("Proxy-Authorization", f"Basic {basic}")])
+    return NextProxy(origin, [("Proxy-Authorization", f"Basic {basic}")])
 
 
 def _covers(entry: str, address: Address) -> bool:
@@ -158,7 +152,7 @@ def _covers(entry: str, address: Address) -> bool:
     return name in ("*", host) or host.endswith(f".{name}")
 
 
-async def _open_tunnel(link: Link, proxy: CorporateProxy, address: Address) -> None:
+async def _open_tunnel(link: Link, proxy: NextProxy, address: Address) -> None:
     target = Origin("", *address).authority
     headers = "".join(f"{name}: {value}\r\n" for name, value in [("Host", target), *proxy.credentials])
     link.write(f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode())

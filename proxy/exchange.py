@@ -11,9 +11,9 @@ from typing import Any
 
 from retape.proxy.inbox import Inbox
 from retape.proxy.link import Link
-from retape.proxy.route import Address, Route, locate
+from retape.proxy.route import Address, NextProxy, Route, is_for_a_proxy, locate
 from retape.store.body import Body
-from retape.store.events import Ending, Headers, Request
+from retape.store.events import Ending, Headers, Origin, Request
 
 type Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
 
@@ -46,6 +46,11 @@ class Exchange(ABC):
         self.fields = {name.lower(): value for name, value in headers}
         """The last value of each header, by its name in lower case."""
         self.origin, self.target, self.direct = locate(route, method, target, self.fields.get("host"))
+        self.via = route.via if route else None
+        if route is not None and route.captured and is_for_a_proxy(method, target):
+            # The client has a proxy setting of its own, and the kernel has caught it on its way there.
+            credentials = [pair for pair in headers if pair[0].lower() == "proxy-authorization"]
+            self.via, route = NextProxy(Origin(route.scheme, *route.address), credentials), None
         self.address: Address = route.address if route else (self.origin.host, self.origin.port)
         self.inbox = Inbox(self.throttle)
         self.started = False

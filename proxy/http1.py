@@ -99,6 +99,8 @@ class Http1Server:
         except httptools.HttpParserError:
             self._hand_over()
             return False
+        if self._buffer.find(b" HTTP/1.", 0, size) < 0:
+            raise not_http("its first line does not end in HTTP/1.1 or HTTP/1.0")
         method, target = parser.get_method().decode(), head.target.decode("latin-1")
         exchange = open_exchange(self._link, self._port, method, target, head.headers)
         if "transfer-encoding" not in exchange.fields:
@@ -110,8 +112,9 @@ class Http1Server:
             self._chunks, head.exchange = parser, exchange
         self._buffer = self._buffer[size:]
         self._exchange, exchange.server = exchange, self
-        exchange.keep_alive &= parser.should_keep_alive()
         exchange.knows_chunks = parser.get_http_version() != "1.0"
+        wish = exchange.fields.get("connection", "").lower()
+        exchange.keep_alive &= "close" not in wish if exchange.knows_chunks else "keep-alive" in wish
         self._read_body(exchange)
         if "expect" in exchange.fields and not exchange.inbox.closed:
             self._link.write(CONTINUE)

@@ -41,7 +41,7 @@ class Http2Exchange(Exchange):
         self._server, self._stream_id = server, stream_id
         self._head: Headers = []
         self._silent = False
-        self._unsent: deque[bytes] = deque()
+        self._unsent: deque[memoryview] = deque()
         """What the client's flow-control window has no room for yet."""
         self._trailers: Headers = []
         self._unacknowledged = 0
@@ -57,7 +57,7 @@ class Http2Exchange(Exchange):
 
     def write(self, data: bytes) -> None:
         if data and not self._silent:
-            self._unsent.append(data)
+            self._unsent.append(memoryview(data))
         self.send()
 
     def end(self, data: bytes = b"", trailers: Headers | None = None) -> None:
@@ -135,7 +135,7 @@ class Http2Exchange(Exchange):
                 unsent.appendleft(data[room:])
                 data = data[:room]
             for start in range(0, len(data), frame):
-                connection.send_data(stream_id, data[start : start + frame])
+                connection.send_data(stream_id, bytes(data[start : start + frame]))
         if self.ended and not unsent:
             self._forget()
             if self._trailers:

@@ -33,6 +33,9 @@ _FIRST_WORD = 0.25
 _LAST_WORDS = 0.1
 """At the end of a run, how long its connections get to show how they ended."""
 
+_LAST_DELIVERY = 2.0
+"""And how long bytes that the command sent just before it ended get to reach their host."""
+
 _HTTP1 = ("http/1.1", "http/1.0")
 _BACKLOG = 4096
 _TURNS_TO_ACCEPT = 10
@@ -71,6 +74,10 @@ class Listener:
             server.close()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_LAST_WORDS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_DELIVERY):
+                while self._tasks and any(link.inbox for link in self._links):
+                    await asyncio.wait(self._tasks, timeout=_LAST_WORDS)
         for link in list(self._links):
             link.transport.abort()
         while self._tasks:
@@ -94,7 +101,10 @@ class Listener:
         assert task is not None
         self._tasks.add(task)
         try:
-            await addon.exchange(exchange)
+            if exchange.method == "CONNECT":
+                self._open_tunnel(addon, exchange)
+            else:
+                await addon.exchange(exchange)
         except Exception as error:
             _give_up(addon, exchange, error)
         finally:
@@ -102,23 +112,28 @@ class Listener:
 
     async def _proxy_request(self, exchange: Exchange) -> None:
         addon: Addon | None = self._addon
-        if self.rename is not None and (host := self.rename(exchange.origin.host)) != exchange.origin.host:
-            exchange.origin, exchange.address = exchange.origin._replace(host=host), (host, exchange.origin.port)
+        self._restore_name(exchange)
         try:
             if self._router is not None:
                 addon = await self._router(exchange)
             if addon is None:
                 return
-            if exchange.method == "CONNECT":
-                link = exchange.detach()
-                link.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                self._spawn(addon, link, self._tunnel(addon, link, Route("http", exchange.address, False)))
-            elif not exchange.direct and (sock := self._own_server(exchange.address)):
+            if exchange.method != "CONNECT" and not exchange.direct and (sock := self._own_server(exchange.address)):
                 await relay_request(exchange, await adopt(sock))
             else:
                 await self._answer(addon, exchange)
         except Exception as error:
             _give_up(addon or self._addon, exchange, error)
+
+    def _restore_name(self, exchange: Exchange) -> None:
+        if self.rename is not None and (host := self.rename(exchange.origin.host)) != exchange.origin.host:
+            exchange.origin, exchange.address = exchange.origin._replace(host=host), (host, exchange.origin.port)
+
+    def _open_tunnel(self, addon: Addon, exchange: Exchange) -> None:
+        self._restore_name(exchange)
+        link = exchange.detach()
+        link.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        self._spawn(addon, link, self._tunnel(addon, link, Route("http", exchange.address, False, exchange.via)))
 
     def _own_server(self, address: Address) -> socket.socket | None:
         return self.local(*address) if self.local else None
@@ -165,7 +180,10 @@ class Listener:
         host = hello.server_name or route.address[0]
         protocol = next((name for name in _HTTP1 if name in hello.protocols), None)
         origin = Origin("https", host if route.captured else route.address[0], route.address[1])
-        if "h2" in hello.protocols and (protocol is None or await addon.prefers_http2(origin, route.address)):
+        # Asking the origin would go around a proxy that the client has chosen.
+        if "h2" in hello.protocols and (
+            protocol is None or (route.via is None and await addon.prefers_http2(origin, route.address))
+        ):
             protocol = "h2"
         context, link.server_name = self._authority.server_context(host, protocol), hello.server_name
         try:

@@ -6,12 +6,19 @@ import functools
 import re
 from typing import NamedTuple
 
-from retape.store.events import DEFAULT_PORTS, Origin, ascii_host
+from retape.store.events import DEFAULT_PORTS, Headers, Origin, ascii_host
 
 type Address = tuple[str, int]
 
 _AUTHORITY = re.compile(r"(?:[^/]*@)?(?:\[([0-9A-Fa-f:.]+)(?:%[^\]]*)?\]|([^\x00-\x20\x7f:/\[\]]+))(?::(\d{0,5}))?")
 _ABSOLUTE = re.compile(r"(https?|wss?)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class NextProxy(NamedTuple):
+    """A proxy that the agent would have gone through without Retape."""
+
+    origin: Origin
+    credentials: Headers
 
 
 class Route(NamedTuple):
@@ -21,6 +28,8 @@ class Route(NamedTuple):
     address: Address
     captured: bool
     """The kernel sent it here, so `address` may be a bare IP for what the client calls by name."""
+    via: NextProxy | None = None
+    """The proxy that the client asked for this tunnel."""
 
 
 @functools.lru_cache(1024)
@@ -33,6 +42,10 @@ def parse_origin(scheme: str, authority: str) -> Origin:
     return Origin(scheme, host, int(found[3]) if found[3] else DEFAULT_PORTS[scheme])
 
 
+def is_for_a_proxy(method: str, target: str) -> bool:
+    return method == "CONNECT" or (not target.startswith("/") and _ABSOLUTE.match(target) is not None)
+
+
 def locate(route: Route | None, method: str, target: str, host: str | None) -> tuple[Origin, str, bool]:
     """The origin, the path and query, and whether the request is for the proxy's own port."""
     if method == "CONNECT":
@@ -40,7 +53,7 @@ def locate(route: Route | None, method: str, target: str, host: str | None) -> t
     if not target.startswith("/") and (absolute := _ABSOLUTE.fullmatch(target)):
         scheme, authority, rest = absolute.groups()
         target = rest if rest.startswith("/") else f"/{rest}"
-        if route is None:
+        if route is None or route.captured:
             return parse_origin(scheme.lower().replace("ws", "http"), authority), target, False
     if route is None:
         return parse_origin("http", host or "localhost"), target, True

@@ -1,0 +1,1 @@
+from support.wire_fixtures import *  # noqa: F403
