@@ -60,7 +60,7 @@ class Entry:
     )  # fmt: skip
 
     def __init__(self, record: Record, origin: Origin, requests: Spool, responses: Spool) -> None:
-        self.seq = typed(record["seq"], int)
+        self.seq: int = record["seq"]
         self.kind = _KINDS[record["kind"]]
         self.operation = sys.intern(record["operation"])
         self.model = sys.intern(record["model"]) if "model" in record else None
@@ -72,6 +72,8 @@ class Entry:
         shape = record.get("shape", normal)
         if not (type(normal) is type(raw) is type(shape) is type(request) is type(response) is bytes):
             raise TypeError("not bytes")
+        if type(self.seq) is not int:
+            raise TypeError("not a step")
         self.keys = Keys(normal, raw, shape, record.get("binds") is True)
         self.start = seconds(record["start"])
         self.end = self.start

@@ -156,8 +156,8 @@ def _with_data(mark: Mark, data: bytes | None, identities: Identities | None) ->
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
     """Entries hold no cycles, and the collector would walk them again and again as they pile up."""
-    enabled = gc.isenabled()
-    gc.disable()
+    if enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -24,6 +24,8 @@ SEGMENT_CHUNKS = 4096
 LAST_MOMENT = 2e11
 """In seconds from the epoch. Any date up to it can be printed."""
 
+_LONGEST = 1 << 55
+"""In microseconds: over a thousand years."""
 _SMALL = 1 << 14
 """A value of up to this many bytes cannot unpack into much."""
 _VALUES_LIMIT = 1 << 18
@@ -56,11 +58,13 @@ def unpack(data: bytes | memoryview) -> Any:
 
 
 def micros(seconds: float) -> int:
-    return round(seconds * 1e6)
+    if not -_LONGEST < (count := round(seconds * 1e6)) < _LONGEST:
+        raise ValueError("a time is out of range")
+    return count
 
 
 def seconds(micros: object) -> float:
-    if type(micros) is not int or not -(1 << 55) < micros < 1 << 55:
+    if type(micros) is not int or not -_LONGEST < micros < _LONGEST:
         raise TypeError("not a time")
     return micros / 1e6
 

@@ -106,7 +106,7 @@ def _store(url: str, *, uploading: bool = False) -> S3Store:
 @functools.lru_cache(maxsize=8)
 def _connect(bucket: str, variables: tuple[tuple[str, str], ...], uploading: bool) -> S3Store:
     environ = dict(variables)
-    configuration: Any = s3_configuration(environ)
+    configuration: Any = s3_configuration(environ) | {"disable_bulk_delete": "true"}
     options: Any = {
         "allow_http": configuration.get("endpoint", "").startswith("http://"),
         "connect_timeout": timedelta(seconds=5),

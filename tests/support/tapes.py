@@ -1,89 +1,69 @@
-"""Cassettes written straight from a list of steps, for tests of what reads them.
-
-write_tape(path, [chat([user("Hi")], calls=[("refund", {"amount": 40})]), http("POST", "https://shop.test/refund")])
-"""
+"""Cassettes built directly, for the tests of the store."""
 
 import hashlib
-import json
+import io
+import os
+import random
+import shutil
+from pathlib import Path
 
-from retape.dialects.identify import identify
-from retape.store.body import Body
+import pytest
+
+from retape.store.access import NO_KEYS
+from retape.store.body import Body, Chunk
 from retape.store.cassette import Header, Seal
-from retape.store.events import Event, Keys, Request, Response
-from retape.store.reader import open_cassette
-from retape.store.writer import CassetteWriter
-
-BEGAN = 1_767_225_600.0
-JSON = [("content-type", "application/json")]
-SEAL = Seal(["python", "agent.py"], 0)
+from retape.store.events import Ending, Event, Keys, Kind, Message, MessageType, Request, Response, Role, Sender
+from retape.store.reader import read_cassette
+from retape.store.writer import write_cassette
 
 
-def step(request, response, **fields):
-    """`fields` are those of an Event. Without `start` and `end`, a step follows the one before it."""
-    return {"request": request, "response": response, **fields}
+def program(name, *folders):
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    if found is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing: run scripts/install-s3")
+    return found
 
 
-def http(method, url, body=None, answer=None, status=200, **fields):
-    request = Request.at(method, url, _headers(body), _bytes(body))
-    return step(request, status and Response(status, _headers(answer), Body.of(_bytes(answer))), **fields)
+def event(seq, asked=b"", answered=b"", **fields):
+    digest = hashlib.sha256(b"%d" % seq + asked).digest()
+    request = Request.at("POST", f"https://shop.test/orders/{seq}?x=%C3%A9", [("Accept", "*/*")], asked)
+    body = answered if isinstance(answered, Body) else Body.of(answered)
+    response = Response(200, [("set-cookie", "a=1"), ("set-cookie", "b=\xff")], body, "OK", at=0.125)
+    keys = Keys(digest, digest[:16], digest, False)
+    fields = {"response": response, "keys": keys, "start": float(seq), "end": seq + 0.5} | fields
+    return Event(seq, Kind.TOOL, "POST shop.test/orders", request, **fields)
 
 
-def function(name, arguments, result, kind="tool", **fields):
-    return http("CALL", f"retape://boundary/{name}", {"kind": kind, "arguments": arguments}, {"result": result}, **fields)
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def assistant(text=None, calls=(), turn=0):
-    spelled = [
-        {"id": f"call_{turn}_{at}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for at, (name, arguments) in enumerate(calls)
+def varied_events():
+    """Every optional field, and bodies that compress well, badly and not at all."""
+    chance = random.Random(7)
+    streamed = event(2, b'{"stream": true}', Body([Chunk(b"caf\xc3", 0.25), Chunk(b"\xa9", 0.375)]), model="m-1")
+    streamed.response.trailers, streamed.response.coding = [("grpc-status", "0")], "gzip"
+    messages = [
+        Message(Sender.CLIENT, MessageType.TEXT, b"hello", 0.25),
+        Message(Sender.SERVER, MessageType.CLOSE, b"", 0.375),
     ]
-    return {"role": "assistant", "content": text} | ({"tool_calls": spelled} if calls else {})
+    return [
+        event(1, b"question " * 40, b"the first answer"),
+        streamed,
+        event(3, response=None, ending=Ending.REFUSED, detail="lone \ud800", role=Role.OPTIONAL, within=1),
+        event(4, messages=messages, protocol="h2", keys=Keys(b"n" * 32, b"r" * 16, b"s" * 32, True)),
+        event(5, chance.randbytes(60), chance.randbytes(90), delay=1.5),
+    ]
 
 
-def chat(messages, text=None, calls=(), revision="gpt-4o-2024-08-06", **body):
-    choice = {"message": assistant(text, calls, len(messages)), "finish_reason": "tool_calls" if calls else "stop"}
-    answer = {"model": revision, "choices": [choice], "usage": {"prompt_tokens": 1000, "completion_tokens": 100}}
-    request = {"model": "gpt-4o", "messages": messages, **body}
-    return http("POST", "https://api.openai.com/v1/chat/completions", request, answer)
+def write(path, events=None, access=NO_KEYS, exit_code=0, **header):
+    events = varied_events() if events is None else events
+    write_cassette(str(path), Header(**header), events, Seal(["agent"], exit_code), access)
+    return path
 
 
-def agent_run(*uses, answer="Refunded.", question="Please refund order A-1001.", **options):
-    """A model calls each (tool, arguments, result) in turn, the agent carries it out, and the model answers."""
-    messages, steps = [{"role": "system", "content": "You handle refunds."}, user(question)], []
-    for name, arguments, result in uses:
-        steps.append(chat(messages, calls=[(name, arguments)], **options))
-        steps.append(http("POST", f"https://shop.test/{name}", arguments, result))
-        said = assistant(calls=[(name, arguments)], turn=len(messages))
-        reply = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": json.dumps(result)}
-        messages = [*messages, said, reply]
-    return [*steps, chat(messages, answer, **options)]
+def read(data, access=NO_KEYS):
+    return read_cassette(io.BytesIO(data), "run.tape", access)
 
 
-def event_of(fields, seq=1):
-    request = fields["request"]
-    digest = hashlib.sha256(request.url.encode() + request.body.read()).digest()
-    known = {"seq": seq, "keys": Keys(digest, digest, digest, False), "start": seq - 1.0, "end": seq - 0.25}
-    return Event(**identify(request)._asdict() | known | fields)
-
-
-def write_tape(path, steps, seal=SEAL, **header):
-    """The cassette, opened. `seal=None` leaves it as a killed recorder would."""
-    writer = CassetteWriter(str(path), Header(**{"time": BEGAN, "utc_offset": 0} | header))
-    for seq, fields in enumerate(steps, 1):
-        writer.add(event_of(fields, seq))
-    writer.seal(seal) if seal else writer.close()
-    return open_cassette(str(path))
-
-
-def _headers(body):
-    return list(JSON) if isinstance(body, dict | list) else []
-
-
-def _bytes(body):
-    if body is None or isinstance(body, bytes):
-        return body or b""
-    return (body if isinstance(body, str) else json.dumps(body)).encode()
+def unseal(path):
+    """Leave the file as a recorder killed just before its seal would have."""
+    data = Path(path).read_bytes()
+    Path(path).write_bytes(data[: data.rindex(b"\x51\x2a\x4d\x18") - 20])
+    return path
