@@ -130,7 +130,7 @@ def launch(
             try:
                 process = system.start(described, authority.certificate, isolated=isolated)
             except OSError as error:
-                raise _cannot_start(command[0], cwd, error) from None
+                raise _cannot_start(described, error) from None
             held.callback(process.close)
             signals.deliver_to(process.signal)
             proxy = process.network.proxy if process.network else proxy
@@ -162,9 +162,8 @@ def _publish(port: int) -> list[socket.socket]:
     try:
         sockets = [socket.create_server(("127.0.0.1", port), backlog=_BACKLOG)]
     except OSError as error:
-        raise RetapeError(
-            f"cannot publish port {port}: {os.strerror(error.errno or 0)}. Free the port, or publish another."
-        ) from None
+        advice = "Publish one above 1023" if error.errno == errno.EACCES else "Free the port, or publish another"
+        raise RetapeError(f"cannot publish port {port}: {os.strerror(error.errno or 0)}. {advice}.") from None
     with contextlib.suppress(OSError):  # The host may have no IPv6.
         sockets.append(socket.create_server(("::1", port), family=socket.AF_INET6, backlog=_BACKLOG))
     return sockets
@@ -180,11 +179,19 @@ def _has_terminal() -> bool:
     return True
 
 
-def _cannot_start(program: str, cwd: str | Path | None, error: OSError) -> RetapeError:
+def _cannot_start(command: Command, error: OSError) -> RetapeError:
+    program, cwd = command.argv[0], command.cwd
     if cwd is not None and not os.path.isdir(cwd):
         return RetapeError(f"cannot run {program} in {cwd}: no such folder. Create it, or correct the path.")
-    if error.errno == errno.ENOENT and not (os.sep in program and Path(cwd or "", program).is_file()):
-        return CommandError(f"{program}: command not found. Check its spelling and your PATH.", 127)
+    # The error alone does not tell: a folder on PATH that may not be searched gives EACCES too.
+    folders = [""] if os.sep in program else os.get_exec_path(command.environment)
+    places = [os.path.join(cwd or "", folder, program) for folder in folders]
+    if os.sep in program and os.path.isdir(places[0]):
+        return CommandError(f"cannot run {program}: it is a folder. Name the program in it.", 126)
+    unseen = (errno.ENOENT, errno.ENOTDIR) if os.sep in program else (errno.ENOENT, errno.ENOTDIR, errno.EACCES)
+    if error.errno in unseen and not any(map(os.path.isfile, places)):
+        advice = "Give each word as an argument of its own" if " " in program else "Check its spelling and your PATH"
+        return CommandError(f"{program}: command not found. {advice}.", 127)
     advice = {
         errno.ENOENT: "the interpreter on its #! line is missing. Correct that line",
         errno.EACCES: "permission denied. Make it executable, or put its interpreter before it",

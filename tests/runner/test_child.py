@@ -151,7 +151,17 @@ def test_a_reader_sees_the_end_of_a_pipe_that_only_the_command_held(user):
     assert user.record(["cat"], prefix=["sh", "-c", 'echo typed | "$@"', "-"]).out == "typed\n"
 
 
-@both_ways
+@pytest.mark.parametrize(
+    ("program", "code", "words"),
+    [("absent", 127, "PATH"), ("", 127, "not found"), ("python agent.py", 127, "each word"), ("/usr", 126, "folder")],
+)
+def test_a_name_that_is_no_program_is_explained_though_part_of_path_is_closed(user, program, code, words):
+    (closed := user.folder / "closed").mkdir(mode=0)
+    recorded = user.record([program], variables={"PATH": f"{closed}:{os.environ['PATH']}"})
+    closed.rmdir()
+    assert recorded.code == code and words in recorded.err
+
+
 @pytest.mark.parametrize(
     ("content", "mode", "code", "words"),
     [
@@ -161,11 +171,11 @@ def test_a_reader_sees_the_end_of_a_pipe_that_only_the_command_held(user):
         ("\0\0\0", 0o755, 126, "not a program"),
     ],
 )
-def test_a_command_that_cannot_start_is_explained(user, isolate, content, mode, code, words):
+def test_a_command_that_cannot_start_is_explained(user, content, mode, code, words):
     if content:
         (user.folder / "agent").write_text(content)
         (user.folder / "agent").chmod(mode)
-    recorded = user.record(["./agent"], "--isolate", isolate)
+    recorded = user.record(["./agent"])
     assert recorded.code == code and words in recorded.err
 
 

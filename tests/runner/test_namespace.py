@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from support.world import NO_NAMESPACES, NOBODY, RETAPE, python
+from support.command import wait_for
+from support.world import NO_NAMESPACES, NOBODY, RETAPE, forbidding, python
 
 FETCH = """
     import http.client, sys
@@ -139,6 +140,19 @@ def test_udp_passes_with_a_warning_and_is_blocked_in_replay(user, host):
     assert host in replayed.err
 
 
+def test_bytes_sent_just_before_exit_still_pass_while_recording(user):
+    heard = len(user.world.contacts())
+    recorded = user.record(["bash", "-c", r"printf '\0\0hello' > /dev/tcp/db.example.test/5432"])
+    wait_for(lambda: "tcp database" in user.world.contacts()[heard:], seconds=10)
+    assert "db.example.test:5432" in recorded.err
+
+
+def test_a_client_with_a_proxy_of_its_own_is_recorded_by_where_its_request_was_going(user):
+    command = ["curl", "-sS", "--proxy", "proxy.example.test:80", "http://missing.example.test/"]
+    assert "answer-" in user.round_trip(command, events=1).out
+    assert user.replay([*command[:2], command[-1]]).code == 0
+
+
 def test_a_txt_record_is_live_data(user):
     agent = python("""
         import socket
@@ -205,12 +219,18 @@ def test_retape_runs_inside_retape(user):
     assert "answer-" in user.round_trip([*inner, *python(FETCH, "api.example.test")], events=1).out
 
 
-def test_auto_falls_back_and_says_so_in_one_line_and_in_the_report(user):
+@pytest.mark.parametrize("denied", [None, "unshare", "mount"])
+def test_auto_falls_back_and_says_so_in_one_line_and_in_the_report(user, denied):
+    prefix = forbidding(denied) if denied else NO_NAMESPACES
     agent = python("import urllib.request; print(urllib.request.urlopen('https://api.example.test').read())")
-    recorded, replayed = user.record(agent, prefix=NO_NAMESPACES), user.replay(agent, prefix=NO_NAMESPACES)
+    recorded, replayed = user.record(agent, prefix=prefix), user.replay(agent, prefix=prefix)
     assert (replayed.code, replayed.out) == (0, recorded.out)
     assert replayed.report["isolation"] == "variables"
     assert recorded.err.count("weaker") == replayed.err.count("weaker") == 1
+
+
+def test_a_recording_that_fell_back_still_warns_that_it_saw_nothing(user):
+    assert "no calls" in user.record(python(FETCH, "api.example.test"), prefix=NO_NAMESPACES).err
 
 
 def test_on_exits_125_without_running_the_command_where_namespaces_are_refused(user):

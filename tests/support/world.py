@@ -7,6 +7,7 @@ database and echo too. A packet for anywhere else has no route.
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,25 @@ def need(*programs):
 
 def python(source, *arguments):
     return [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+
+
+def forbidding(call):
+    """A prefix under which a system call is denied, as Docker denies `unshare` and AppArmor denies `mount`."""
+    numbers = {"x86_64": {"unshare": 272, "mount": 165}, "aarch64": {"unshare": 97, "mount": 40}}
+    if platform.machine() not in numbers:
+        lacking("x86-64 or ARM64")
+    source = """
+        import ctypes, errno, os, struct, sys
+        # A seccomp filter: load the call's number; if it is the one, fail with EPERM; otherwise allow.
+        fail, allow = (6, 0, 0, 0x50000 | errno.EPERM), (6, 0, 0, 0x7FFF0000)
+        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), fail, allow]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        prctl, no_new_privileges, seccomp = ctypes.CDLL(None).prctl, 38, 22
+        assert prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+        assert prctl(seccomp, ctypes.c_ulong(2), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+        os.execv(sys.argv[2], sys.argv[2:])
+    """
+    return python(source, numbers[platform.machine()][call])
 
 
 class World:
