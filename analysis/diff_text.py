@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from retape.analysis import figures, passages
@@ -83,6 +82,7 @@ def _print_fields(pair: Pair, indent: str, screen: Screen) -> None:
 
 
 def _from_where_they_part(a: str, b: str) -> tuple[str, str]:
-    start = max(len(os.path.commonprefix([a, b])) - 40, 0) if max(len(a), len(b)) > _VALUE_LENGTH else 0
+    same = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    start = max(same - 40, 0) if max(len(a), len(b)) > _VALUE_LENGTH else 0
     lead = "…" if start else ""
     return lead + figures.clip(a[start:], _VALUE_LENGTH), lead + figures.clip(b[start:], _VALUE_LENGTH)

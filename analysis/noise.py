@@ -81,6 +81,8 @@ class Noise:
 def _names(rule: IgnoreRule, path: Path) -> bool:
     if rule.field is None or path[0] == "path" or (path[0] == "query") != (rule.part == "query"):
         return False
+    if (name := rule.field.last_name) and name not in (*path, "params"):
+        return False
     # Rules name a place in the body as sent, where a function's or an MCP tool's arguments lie deeper.
     sent = (path[1:], path, ("params", *path), ("arguments", *path)) if path[0] == "arguments" else (path[1:],)
     return any(rule.field.matches(steps) for steps in sent)

@@ -80,6 +80,12 @@ def operation(step: Step) -> str:
     return f"{step.entry.operation} {model or ''}".strip()
 
 
+def short_operation(step: Step) -> str:
+    """What tells most where there is no room for all: the model, or the path without its host."""
+    entry = step.entry
+    return entry.model or entry.operation.replace(f" {entry.origin.authority}/", " …/", 1)
+
+
 def status(step: Step) -> str:
     entry = step.entry
     if step.status is None:
@@ -110,7 +116,7 @@ def decision(step: Step) -> str:
     asked = figures.brief(_asked(step), 80) if _asked(step) else ""
     got = step.result if step.retrieved is None else plural(len(step.retrieved), "result")
     if step.failed and string(got, "message"):
-        got = ": ".join(filter(None, [string(got, "type"), got["message"]]))
+        got = ": ".join(filter(None, [string(got, "type"), string(got, "message")]))
     return f"{asked} → {figures.brief(got, 120)}".strip() if got is not None else asked
 
 

@@ -178,7 +178,9 @@ def _part(part: Part) -> Object:
 
 
 def _usage(usage: Usage | None) -> Object | None:
-    return usage and {
+    if usage is None:
+        return None
+    return {
         "inputTokens": usage.input,
         "outputTokens": usage.output,
         "cacheReadTokens": usage.cache_read,

@@ -58,6 +58,8 @@ def print_timeline(story: Story, screen: Screen, *, brief: bool = False) -> None
     for step, cells in zip(story.steps, rows, strict=True):
         styles = {"kind": _KIND_STYLES.get(step.entry.kind, "dim"), "operation": "bold"}
         styles["status"] = "red" if step.failed else "dim"
+        if room and cell_len(cells[2]) > widths["operation"]:
+            cells = (*cells[:2], one_line(passages.short_operation(step)), *cells[3:])
         tags = "".join(f"[{tag}] " for tag in passages.tags(step))
         decision = passages.decision(step)
         # What a tool was asked, and what it said, get lines of their own where the terminal is too narrow.

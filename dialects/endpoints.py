@@ -25,6 +25,7 @@ _GOOGLE = r"/(?:models|tunedModels|endpoints)/(?P<model>[^/]+)(?::|%3A)"
 _VERTEX = r"/publishers/[^/]+/models/(?P<model>[^/]+)(?::|%3A)"
 _VERTEX_ANTHROPIC = r"/publishers/anthropic/models/(?P<model>[^/]+)(?::|%3A)"
 _GOOGLE_RPC = r"/google\.(?:cloud\.aiplatform|ai\.generativelanguage)\.\w+\."
+_INTERACTIONS = r"/v1\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions"
 _BEDROCK = r"/model/(?P<model>arn(?::|%3A).+|[\w.-]+\.[^/]+)/"
 
 ENDPOINTS = (
@@ -50,6 +51,8 @@ ENDPOINTS = (
     Endpoint(_VERTEX_ANTHROPIC + r"(?:streamR|r)awPredict", "anthropic.messages", "anthropic"),
     Endpoint(_VERTEX + r"(?:streamR|r)awPredict", "openai.chat", "openai_chat"),
     Endpoint(_GOOGLE + r"(?:streamG|g)enerateContent", "gemini.generateContent", "gemini"),
+    Endpoint(_INTERACTIONS, "gemini.interactions", "gemini_interactions", ("model", "input")),
+    Endpoint(_INTERACTIONS + r"/[^/]+", "gemini.interactions.retrieve", "gemini_interactions", ("model",), "GET"),
     Endpoint(_GOOGLE + r"(?:count|compute)Tokens", "gemini.countTokens", "gemini"),
     Endpoint(_GOOGLE + r"(?:embedContent|batchEmbedContents)", "gemini.embedContent", "tasks"),
     Endpoint(_VERTEX + r"predict", "gemini.predict", "tasks"),
@@ -104,6 +107,7 @@ _PROVIDERS = {
 _BEDROCK_HOST = re.compile(r"(?:^|\.)bedrock-(?:runtime|mantle)[\w.-]*\.(?:amazonaws\.com(?:\.cn)?|api\.aws)$")
 _HINT = re.compile(
     r"(?i)complet|invo|respon|embed|moder|image|audio|realt|messag|predict|content|token|conver|chat|rank|gener"
+    r"|interact"
 )
 """Every endpoint's path holds one of these, so ordinary traffic never compiles or tries the table."""
 

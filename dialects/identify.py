@@ -43,11 +43,6 @@ def identify(request: Request) -> Identity:
     return Identity(kind, f"{method} {request.origin.authority}{path}")
 
 
-def kind_of(request: Request) -> Kind:
-    """`identify(request).kind`, with no look at the body where the path decides."""
-    return Kind.MODEL if model_endpoint(request) else identify(request).kind
-
-
 def model_endpoint(request: Request) -> Endpoint | None:
     if request.origin.scheme == "retape":
         return None

@@ -9,7 +9,7 @@ _SAMPLING = frozenset(
     temperature top_p top_k min_p top_a typical_p seed n stop max_tokens min_tokens frequency_penalty
     presence_penalty repetition_penalty repeat_penalty logit_bias reasoning reasoning_effort thinking think
     verbosity tool_choice parallel_tool_calls response_format response_mime_type response_schema output_config
-    text format dimensions input_type task_type voice num_ctx safety_mode
+    text format dimensions input_type task_type voice num_ctx safety_mode thinking_level
     """.split()  # noqa: SIM905
 )
 _ALIASES = {

@@ -18,6 +18,7 @@ _ACTS_UNASKED = re.compile(r"compound|sonar|search-(?:preview|api)|deep-research
 """Models that search or run code with no tool in the request."""
 _HELD = (
     ("hosted agent", ("agent_id",)),
+    ("hosted agent", ("agent",)),
     ("stored prompt", ("prompt", "id")),
     ("cached content", ("cachedContent",)),
     ("cached content", ("cached_content",)),
@@ -74,10 +75,6 @@ def remote_tools(request: Request) -> list[str]:
 
 def _may_hold_tools(endpoint: Endpoint) -> bool:
     return endpoint.dialect != "tasks" or endpoint.operation in ("gemini.generateContent", "xai.chat")
-
-
-def asks_for_remote_tools(request: Request) -> bool:
-    return bool(remote_tools(request))
 
 
 def error_message(body: Any) -> str:

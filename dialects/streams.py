@@ -18,6 +18,7 @@ _LOOKS_LIKE_SSE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry)?:")
 _TERMINAL_TYPES = (
     "message_stop", "response.completed", "response.incomplete", "response.failed", "error", "message-end",
     "stream-end", "transcript.text.done", "speech.audio.done", "image_generation.completed",
+    "interaction.completed",
 )  # fmt: skip
 _MAY_BE_TERMINAL = re.compile(
     rb'\[DONE\]|"finishReason"|"done": ?true|"jsonrpc"|' + "|".join(map(re.escape, _TERMINAL_TYPES)).encode()

@@ -85,7 +85,7 @@ def _marked(a: str, b: str) -> tuple[Marked, Marked]:
     windows = [tokens[start : start + _MOST_TOKENS] for tokens in (ours, theirs)]
     left: Marked = [("…", False)] if start else []
     right = list(left)
-    for tag, i, i_end, j, j_end in SequenceMatcher(None, *windows, autojunk=False).get_opcodes():
+    for tag, i, i_end, j, j_end in SequenceMatcher(None, windows[0], windows[1], autojunk=False).get_opcodes():
         left.append((figures.clip("".join(windows[0][i:i_end]), 4000), tag != "equal"))
         right.append((figures.clip("".join(windows[1][j:j_end]), 4000), tag != "equal"))
     for side, tokens in ((left, ours), (right, theirs)):

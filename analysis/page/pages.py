@@ -157,9 +157,11 @@ def _run(story: Story, flags: Mapping[int, str]) -> Object:
     narrator = passages.Narrator(story)
     length = min(max(_TEXT_BUDGET // (3 * len(story.steps) + 1), 600), 100_000)
     steps = [_step(step, narrator.tell(step), length) | {"flag": flags.get(step.seq)} for step in story.steps]
-    duration = max((step.entry.end for step in story.steps), default=0)
-    axis = [figures.duration(duration * share) for share in (0, 0.5, 1)]
-    return {"duration": duration, "axis": axis, "first": min(flags, default=None), "steps": steps}
+    # The waterfall leaves out the agent's start-up, which may be most of a short run.
+    start = min((step.entry.start for step in story.steps), default=0)
+    span = max((step.entry.end for step in story.steps), default=0) - start
+    axis = [figures.duration(span * share) for share in (0, 0.5, 1)]
+    return {"start": start, "span": span, "axis": axis, "first": min(flags, default=None), "steps": steps}
 
 
 def _step(step: Step, told: list[passages.Passage], length: int) -> Object:
@@ -168,7 +170,7 @@ def _step(step: Step, told: list[passages.Passage], length: int) -> Object:
         "seq": step.seq,
         "kind": entry.kind,
         "operation": passages.operation(step),
-        "model": entry.model,
+        "short": passages.short_operation(step),
         "status": passages.status(step),
         "cost": figures.dollars(step.cost),
         "decision": passages.decision(step),

@@ -141,13 +141,13 @@ function stepDetail(step, words) {
   ];
 }
 
-function waterfallRow(step, duration) {
+function waterfallRow(step, { start, span }) {
   const bar = el("span", step.failed ? "bar failed" : "bar");
   bar.dataset.kind = step.kind;
-  bar.style.left = `${(100 * step.start) / (duration || 1)}%`;
-  bar.style.width = `${(100 * (step.end - step.start)) / (duration || 1)}%`;
+  bar.style.left = `${(100 * (step.start - start)) / (span || 1)}%`;
+  bar.style.width = `${(100 * (step.end - step.start)) / (span || 1)}%`;
   const row = el("div", step.flag ? "row flagged" : "row",
-    stepTitle(step, step.model ?? step.operation),
+    stepTitle(step, step.short),
     el("span", step.failed ? "decision failed" : "decision", tags(step), step.failed && `${step.status} `, step.decision),
     el("span", "track", bar),
     el("span", "time", step.time),
@@ -175,7 +175,7 @@ function timelineView(run) {
     const first = Math.max(Math.floor(list.scrollTop / ROW_HEIGHT) - 8, 0);
     const inSight = shown.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 16);
     rows.replaceChildren(...inSight.map((step, at) => {
-      const row = withAttributes(waterfallRow(step, run.duration), {
+      const row = withAttributes(waterfallRow(step, run), {
         id: `step-${step.seq}`,
         role: "option",
         "aria-selected": step === chosen,
@@ -215,5 +215,6 @@ function timelineView(run) {
   }
   list.onscroll = draw;
   new ResizeObserver(draw).observe(list);
-  return { element: el("div", "timeline", el("div", "steps", waterfallHead(run.axis), list), detail), filter, press };
+  const steps = el("div", run.steps.some((step) => step.cost) ? "steps" : "steps unpriced", waterfallHead(run.axis), list);
+  return { element: el("div", "timeline", steps, detail), filter, press };
 }

@@ -86,6 +86,11 @@ def test_a_terminal_gets_colour_and_lines_that_fit_but_a_pipe_or_no_color_gets_n
     assert re.search(r'request +\{"amount": 40\}\n +response +\{"ok": true\}', plain)
 
 
+def test_a_narrow_terminal_drops_the_host_before_the_path(retape, show):
+    show([http("POST", f"https://{'payments.' * 6}test/refund")])
+    assert "POST …/refund" in on_terminal(retape, 80)
+
+
 def test_recorded_text_cannot_drive_the_terminal_or_pass_for_a_step(retape, show):
     text = "[red]x\x1b]0;title\x07\x9b2J\r\u202e\ud800\n9  forged"
     sent = [Message(Sender.SERVER, MessageType.TEXT, b"\x1b[2J\n9  forged")]

@@ -105,6 +105,23 @@ FAMILIES = {
             "usageMetadata": {"promptTokenCount": 90, "candidatesTokenCount": 5},
         },
     ),
+    "https://generativelanguage.googleapis.com/v1beta/interactions": (
+        {
+            "system_instruction": "Be brief.",
+            "input": [
+                {"type": "user_input", "content": [{"type": "text", "text": "Hi"}]},
+                {"type": "function_call", "id": "c1", "name": "refund", "arguments": ARGUMENTS},
+                {"type": "function_result", "call_id": "c1", "result": "paid"},
+            ],
+            "tools": [ABOUT | {"type": "function", "parameters": SCHEMA}],
+            "generation_config": {"max_output_tokens": 50, "top_p": 0.5},
+        },
+        {
+            "steps": [{"type": "model_output", "content": [{"type": "text", "text": "Done."}]}],
+            "status": "end",
+            "usage": {"total_input_tokens": 90, "total_output_tokens": 5},
+        },
+    ),
     "https://api.cohere.com/v2/chat": (
         CHAT_REQUEST | {"max_tokens": 50, "p": 0.5},
         {

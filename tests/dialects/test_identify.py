@@ -42,6 +42,7 @@ def test_a_model_call_has_its_operation_and_model(url, body, operation, model):
     [
         ("https://chat.test/v1/messages", {"to": "ann", "text": "Your refund is on its way"}),
         ("https://survey.test/forms/1/responses", {"input": "yes"}),
+        ("https://crm.test/v1/interactions", {"agent": "ann", "input": "phone"}),
         ("https://todo.test/completions", {"task": 1}),
         ("https://cars.test/api/generate", {"model": "Corolla"}),
         ("https://api.openai.com/v1/threads/thread_1/messages", {"role": "user", "content": "Hi"}),

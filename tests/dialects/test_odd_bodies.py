@@ -30,6 +30,7 @@ URLS = [
     "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent",
     "https://bedrock-runtime.us-east-1.amazonaws.com/model/a.b/converse",
     "https://bedrock-runtime.us-east-1.amazonaws.com/model/a.b/invoke",
+    "https://generativelanguage.googleapis.com/v1beta/interactions",
     "https://api.cohere.com/v1/chat",
     "https://api.cohere.com/v2/chat",
     "https://ollama.com/api/chat",

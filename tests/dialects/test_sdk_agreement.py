@@ -208,3 +208,29 @@ def test_cohere_s_stream_reads_as_its_sdk_reads_it(origin):
     arguments = json.loads("".join(piece.delta.message.tool_calls.function.arguments for piece in pieces))
     assert as_read(reply) == (said.delta.message.content.text, [(call.id, call.function.name, arguments)])
     assert (reply.finish_reason, reply.usage.input) == (end.delta.finish_reason, 9)
+
+
+def test_a_streamed_gemini_interaction_reads_as_its_sdk_reads_it(origin):
+    def delta(index, **fields):
+        return {"event_type": "step.delta", "index": index, "delta": fields}
+
+    call = {"type": "function_call", "id": "c1", "name": "refund", "arguments": {}}
+    events = [
+        {"event_type": "step.start", "index": 0, "step": {"type": "model_output"}},
+        delta(0, type="text", text="One moment."),
+        {"event_type": "step.start", "index": 1, "step": call},
+        *(delta(1, type="arguments_delta", arguments=text) for text in ('{"amo', 'unt": 40}')),
+        {"event_type": "interaction.completed", "interaction": {"id": "i1", "status": "requires_action"}},
+    ]
+    body = "".join(f"event: {event['event_type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    origin.handler = lambda request: Reply(body, headers=[("content-type", "text/event-stream")])
+
+    client = genai.Client(api_key="none", vertexai=False, http_options={"base_url": origin.url})
+    _, said, start, *pieces, end = client.interactions.create(model="gemini-3", input="Hello", stream=True)
+    sent = steps.http("POST", origin.url + origin.requests[0].target, origin.requests[0].json, body)
+    turn = read_turn(sent["request"], sent["response"])
+
+    arguments = json.loads("".join(piece.delta.arguments for piece in pieces))
+    assert as_read(turn.reply) == (said.delta.text, [(start.step.id, start.step.name, arguments)])
+    assert (turn.model, turn.prompt.messages[0].text) == ("gemini-3", "Hello")
+    assert turn.reply.finish_reason == end.interaction.status

@@ -36,7 +36,7 @@ def press(page, *keys):
 
 def test_a_run_is_a_waterfall_whose_bars_lie_where_the_calls_did(visit, story):
     spans = [(0, 4), (1, 2), (4, 8)]
-    page = visit(pages.run_page(story([http("GET", "https://shop.test/", start=a, end=b) for a, b in spans])))
+    page = visit(pages.run_page(story([http("GET", "https://shop.test/", start=30 + a, end=30 + b) for a, b in spans])))
     expect(page.locator(".bar")).to_have_count(3)
     track, *bars = page.evaluate(
         "[document.querySelector('.track'), ...document.querySelectorAll('.bar')].map(e => e.getBoundingClientRect())"

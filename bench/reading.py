@@ -1,0 +1,98 @@
+"""How quick it is to read a run of 5,000 events, in the terminal and as a page, and to identify a request.
+
+Usage: python bench/reading.py    (needs Chromium: scripts/install-browser)
+"""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from retape.dialects.identify import identify
+from retape.store.body import Body
+from retape.store.cassette import Header, Seal
+from retape.store.events import Event, Keys, Request, Response
+from retape.store.writer import write_cassette
+
+RETAPE = str(Path(sys.executable).with_name("retape"))
+EVENTS = 5000
+JSON = [("content-type", "application/json")]
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+
+
+def chat(text: str) -> Request:
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": text}]}
+    return Request.at("POST", "https://api.openai.com/v1/chat/completions", JSON, json.dumps(body).encode())
+
+
+def event(seq: int, changed: int) -> Event:
+    """A model call with a prompt of 1 KB, and then the request that it decided on."""
+    order = f"A-{(seq + 1) // 2}" + "x" * (changed in (seq, seq - 1))
+    call = {"id": f"call_{seq}", "function": {"name": "get_order", "arguments": json.dumps({"order": order})}}
+    usage = {"prompt_tokens": 250, "completion_tokens": 20}
+    answer = {"choices": [{"message": {"tool_calls": [call]}}], "usage": usage} if seq % 2 else {"paid": seq}
+    request = chat(f"Where is order {order}? " * 40) if seq % 2 else Request.at("GET", f"https://shop.test/{order}/")
+    response = Response(200, JSON, Body.of(json.dumps(answer).encode()))
+    kind, operation, model = identify(request)
+    key = seq.to_bytes(32)
+    return Event(seq, kind, operation, request, response, Keys(key, key, key, False), seq, seq + 0.5, model=model)
+
+
+def median_ms(act: Callable[[], object]) -> float:
+    return 1000 * statistics.median(timeit.repeat(act, number=1, repeat=3))
+
+
+def time_command(folder: str, arguments: str, expected: str) -> None:
+    def run() -> None:
+        done = subprocess.run([RETAPE, *arguments.split()], cwd=folder, capture_output=True, text=True)
+        assert expected in done.stdout and not done.stderr, done.stderr
+
+    print(f"retape {arguments}: {median_ms(run):,.0f} ms")
+
+
+def time_page(path: Path) -> None:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        acts: list[tuple[str, Callable[[], object], str]] = [
+            (f"opens ({path.stat().st_size / 1e6:.1f} MB)", lambda: page.goto(path.as_uri()), "1"),
+            ("jumps to the end", lambda: page.keyboard.press("End"), str(EVENTS)),
+            ("searches", lambda: page.fill("#search", "shop.test/A-1234/"), "2468"),
+        ]
+        for title, act, chosen in acts:
+            began = time.perf_counter()
+            act()
+            page.evaluate(PAINTED)
+            print(f"the page {title}: {1000 * (time.perf_counter() - began):,.0f} ms")
+            assert page.text_content('.row[aria-selected="true"] .seq') == chosen
+
+
+def main() -> None:
+    for title, request, kind in [
+        ("a tool call", Request.at("POST", "https://shop.test/refund", JSON, b'{"amount": 40}'), "tool"),
+        ("a chat of 1 KB", chat("word " * 200), "model"),
+        ("a chat of 100 KB", chat("word " * 20_000), "model"),
+    ]:
+        assert identify(request).kind == kind
+        each = min(timeit.repeat("identify(request)", globals={"identify": identify, "request": request}, number=200))
+        print(f"identify, {title}: {each / 200 * 1e6:.1f} µs")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, changed in (("a", -1), ("b", 2501)):
+            events = (event(seq, changed) for seq in range(1, EVENTS + 1))
+            write_cassette(f"{folder}/{name}.tape", Header(), events, Seal())
+        print(f"{EVENTS:,} events, half of them model calls:")
+        time_command(folder, "show a.tape", "5,000 steps")
+        time_command(folder, "diff a.tape b.tape", "decisions differ in 1 place")
+        time_command(folder, "show a.tape --html a.html", "")
+        time_page(Path(folder, "a.html"))
+
+
+if __name__ == "__main__":
+    main()
