@@ -81,7 +81,7 @@ class Take:
         self._held = []
 
     def save_chunks(self) -> None:
-        if self._held:
+        if self._held or not self._begun:
             self.save()
 
     def close(

@@ -12,14 +12,22 @@ from retape.terminal import say
 @click.option("--html", metavar="FILE", type=click.Path(), help="Write the outcome as one self-contained page.")
 @click.option("--pace", metavar="X", help="Keep the recorded timing, times X. 0, the default, answers at once.")
 @click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
+@click.option("--save-result", is_flag=True, help="Append what this replay observed to TAPE, which must be a fork.")
 @options.isolate
 @options.publish
 @options.trust
 @options.identity
+@options.sign_key
 @custody_options.plaintext
 @options.wrapped_command
 def command(
-    tape: str, argv: tuple[str, ...], report: str | None, html: str | None, plaintext: bool, **flags: object
+    tape: str,
+    argv: tuple[str, ...],
+    report: str | None,
+    html: str | None,
+    plaintext: bool,
+    save_result: bool,
+    **flags: object,
 ) -> int:
     """Run CMD against the cassette alone, with no network.
 
@@ -42,17 +50,29 @@ def command(
     cassette = open_for_replay(tape, settings.access)
     if html is not None:
         check_plaintext(cassette, plaintext, html)
-    replayed = replay(cassette, argv, settings, confine=True)
+    if save_result:
+        from retape.suite.forks.consequences import check_takes_result
 
-    from retape.runner.verdict import verdict
+        check_takes_result(cassette)
+    replayed = replay(cassette, argv, settings, confine=not (save_result and "://" in tape))
+    document = replayed.report.to_json()
+    if cassette.header.parent is None:
+        from retape.runner.verdict import verdict
 
-    say(verdict(replayed, argv))
+        say(verdict(replayed, argv))
+    else:
+        from retape.suite.forks.consequences import append_result, fork_json, fork_verdict
+
+        say(fork_verdict(replayed, argv))
+        document["fork"] = fork_json(replayed)
+        if save_result and not replayed.interrupted:
+            append_result(replayed, settings.access)
     if report is not None:
-        write_json(report, replayed.report.to_json())
+        write_json(report, document)
     if html is not None:
         from retape.analysis.page import files, pages
         from retape.analysis.story import read_story
 
-        page = pages.replay_page(read_story(cassette), replayed.report.to_json())
+        page = pages.replay_page(read_story(cassette), document)
         files.write_page(html, page, keep=[report] if report else [])
     return replayed.exit_code

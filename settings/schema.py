@@ -48,6 +48,7 @@ class Settings:
 
     secret_variables: tuple[str, ...] = ()
     plain_variables: tuple[str, ...] = ()
+    scan_allow: tuple[str, ...] = ()
     sign_key: str | None = None
     trust: tuple[str, ...] = ()
     recipients: tuple[str, ...] = ()
@@ -69,7 +70,7 @@ class Settings:
         """The rules as a cassette's header keeps them."""
         return {"ignore": [rule.table for rule in self.ignore], "redact": [rule.table for rule in self.redact]}
 
-    def redactor(self, environ: Mapping[str, str], *, replaying: bool = False) -> Redactor:
+    def redactor(self, environ: Mapping[str, str]) -> Redactor:
         return Redactor(
             self.redact,
             environ,

@@ -30,6 +30,14 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(value)
 
 
+def _patterns(value: object) -> tuple[str, ...]:
+    patterns = _texts([value] if isinstance(value, str) else value)
+    try:
+        return tuple(re.compile(pattern).pattern for pattern in patterns)
+    except re.error as error:
+        raise ValueError(f"a list of regular expressions ({error})") from None
+
+
 def _switch(value: object) -> bool:
     text = str(value).lower()
     if text not in ("true", "false", "1", "0"):
@@ -94,6 +102,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "input_stdin": _switch,
     "secret_variables": _texts,
     "plain_variables": _texts,
+    "scan_allow": _patterns,
     "sign_key": _text,
     "trust": _texts,
     "recipients": _texts,

@@ -93,7 +93,7 @@ class Deltas:
         for key, lane in self._touched.items():
             if lane.suspect:
                 found = documents.value(lane.text(), lane.steps, documents.reach(lane.steps))
-                _spread(after(found, len(lane.released)), lane.pieces, edits)
+                _spread(after(found, lane.released), lane.pieces, edits)
             lane.released += b"".join(piece.text for piece in lane.pieces)
             lane.pieces, lane.suspect = [], False
             if not lane.is_document:

@@ -39,8 +39,8 @@ def _is_ip(text: str) -> bool:
         address = ipaddress.ip_address(text)
     except ValueError:
         return False
-    # `a::b` is more often C++ than IPv6.
-    return not (address.is_loopback or address.is_unspecified) and len(re.findall(r"\d", text)) >= 3
+    # `a::b` is more often C++ than IPv6, and 120.0.0.0 is a browser's version.
+    return not (address.is_loopback or text.endswith(".0.0")) and len(re.findall(r"\d", text)) >= 3
 
 
 _START, _END = r"(?<![\w+])(?<!\d[.,:-])", r"(?![^\W_]|[.,:-]\d)"

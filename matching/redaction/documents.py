@@ -85,7 +85,10 @@ class Documents:
         """For the content of a string."""
         finder = self._finder
         if name := self._credential_name(steps, text):
-            return [Edit(0, len(text), finder.credential(text, f"field {name}"))]
+            exposed = finder.vault.is_exposed(text)
+            if finder.vault.own or not exposed:
+                new = finder.credential(text, f"field {name}", hunt=not exposed)
+                return [Edit(0, len(text), new)] if new != text else []
         if depth < _NESTING and is_document(text):
             return self.edits(text, reach, depth + 1)
         return finder.text(text, reach.chosen)

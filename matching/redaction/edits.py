@@ -19,9 +19,16 @@ def shifted(edits: Iterable[Edit], by: int) -> list[Edit]:
     return [Edit(start + by, end + by, new) for start, end, new in edits]
 
 
-def after(edits: Iterable[Edit], place: int) -> list[Edit]:
-    """What is left of `edits` when the bytes before `place` are gone."""
-    return [Edit(max(start - place, 0), end - place, new) for start, end, new in edits if end > place]
+def after(edits: Iterable[Edit], gone: bytes | bytearray) -> list[Edit]:
+    """What is left of `edits` when the text has lost its beginning, `gone`."""
+    left = []
+    for start, end, new in edits:
+        if end > len(gone):
+            # Base64 is replaced as a whole run, whose new spelling begins as the old one did.
+            lost = max(len(gone) - start, 0)
+            kept = new[lost:] if lost and new.startswith(gone[start:-1]) else new
+            left.append(Edit(start + lost - len(gone), end - len(gone), kept))
+    return left
 
 
 def edited(data: bytes, edits: Iterable[Edit]) -> bytes:

@@ -11,10 +11,10 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from retape.matching.redaction import names
 from retape.matching.redaction.edits import Edit
 from retape.matching.redaction.escapes import Bare, json_escaped, to_bytes, to_text
-from retape.matching.redaction.placeholders import STEM
+from retape.matching.redaction.placeholders import STEM, placeholder_spans
 from retape.matching.redaction.policy import RedactRule
 from retape.matching.redaction.shapes import SHAPES, Shape, secret_at
-from retape.matching.redaction.sieve import Beginnings, Sieve, last_word
+from retape.matching.redaction.sieve import Beginnings, Sieve, last_word, splits_word
 from retape.matching.redaction.vault import Vault, base64_cores
 from retape.matching.redaction.wrappings import GZIP, GZIP_IN_BASE64, base64_runs, rewrapped_base64
 
@@ -36,11 +36,12 @@ class _Claim(NamedTuple):
 @functools.cache
 def _triggers(defaults: bool) -> tuple[Sieve[Shape | str], Beginnings]:
     sieve: Sieve[Shape | str] = Sieve()
-    beginnings = Beginnings()
+    beginnings = Beginnings(start_words=True)
     # No client escapes a letter or a digit, unless to hide something.
     for byte in (byte for byte in range(128) if chr(byte).isalnum()):
         for spelled in {b"%%%02x" % byte, b"%%%02X" % byte, b"u00%02x" % byte, b"u00%02X" % byte}:
             sieve.add(spelled, _OTHER)
+    sieve.add(b"%25", _OTHER)
     sieve.add(GZIP, _OTHER)
     for needle in (GZIP_IN_BASE64, *base64_cores(STEM)):
         sieve.add(needle, _BASE64)
@@ -50,6 +51,7 @@ def _triggers(defaults: bool) -> tuple[Sieve[Shape | str], Beginnings]:
         for trigger in shape.triggers.encode().split():
             sieve.add(trigger, shape)
             beginnings.add(trigger)
+    beginnings.add(GZIP_IN_BASE64)
     for needle in (b"%3A%2F%2F", b"%3a%2f%2f", b":\\/\\/"):
         sieve.add(needle, _OTHER)
     for ending in names.ENDINGS:
@@ -103,6 +105,10 @@ class Finder:
         claims = [self._outward(claim, bare, data) for claim in self._claims(bare.text, rules, textual)]
         if bare.text is not data:
             claims += self._known(data, textual)[0]
+            # A replayed agent escapes its placeholder as it did the secret, whose escapes went with it.
+            for start, end in placeholder_spans(bare.text) if self._is_request else ():
+                plain = functools.partial(bytes, bare.text[start:end])
+                claims.append(_Claim(bare.outward(start), bare.outward(end), plain))
         if self.defaults and textual:
             claims += self._named(data)
         edits, place = [], 0
@@ -149,8 +155,8 @@ class Finder:
             end = start + len(spelling.text)
             if start < 0 or not data.startswith(spelling.text, start) or (not textual and end - start < 8):
                 continue
-            if not (spelling.bounded and (_splits_word(data, start) or _splits_word(data, end))):
-                claims.append(_Claim(start, end, functools.partial(bytes, spelling.new)))
+            if not (spelling.bounded and (splits_word(data, start) or splits_word(data, end))):
+                claims.append(_Claim(start, end, functools.partial(self.vault.used, spelling.new)))
         return claims, in_base64
 
     def _chosen(self, data: bytes, rules: Sequence[RedactRule]) -> Iterator[_Claim]:
@@ -210,10 +216,6 @@ def is_text(data: bytes) -> bool:
     return b"\0" not in sample and (
         sample.isascii() or sample.decode(errors="replace")[3:-1].count("\ufffd") <= len(sample) // 10
     )
-
-
-def _splits_word(data: bytes, place: int) -> bool:
-    return 0 < place < len(data) and data[place - 1 : place + 1].isalnum()
 
 
 def _quoted(make: Callable[[], bytes]) -> Callable[[], bytes]:

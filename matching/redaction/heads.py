@@ -32,6 +32,7 @@ def credential_header(finder: Finder, name: str, value: str) -> str | None:
         def without_value(cookie: re.Match[bytes]) -> bytes:
             # A cookie such as lang=en-US must not make every en-US a secret.
             hunt = len(cookie[4]) >= 20 or _SESSION.search(cookie[2]) is not None
+            hunt = hunt and (finder.vault.own or not finder.vault.is_exposed(cookie[4]))
             return cookie[0][: -len(cookie[4])] + finder.vault.secret(cookie[4], "cookie", hunt=hunt)
 
         return _COOKIE.sub(without_value, wire_bytes(value), count=lower != "cookie").decode("latin-1")

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import re
 import zlib
+from collections.abc import Iterator
 
+from retape.matching.redaction.edits import Edit, edited
 from retape.matching.redaction.names import is_secret_variable
 
 STEM = b"RetapeSecret"
@@ -48,18 +50,22 @@ def for_variable(name: str, secret: bytes = b"") -> str:
     return placeholder("V", zlib.crc32(name.encode(errors="replace")), secret).decode()
 
 
+def placeholder_spans(data: bytes) -> Iterator[tuple[int, int]]:
+    place = 0
+    for found in _BARE.finditer(data):
+        prefix = next((each for each in _PREFIXES if data.endswith(each, place, found.start())), b"")
+        yield found.start() - len(prefix), (place := found.end())
+
+
 def is_placeholder(value: bytes) -> bool:
-    start = value.find(STEM)
-    return start >= 0 and (not start or value[:start] in _PREFIXES) and _BARE.fullmatch(value, start) is not None
+    return STEM in value and next(placeholder_spans(value), None) == (0, len(value))
 
 
 def without_credentials(data: bytes) -> bytes:
     """`data` with all placeholders made alike, since the value of a credential does not count."""
     if STEM not in data:
         return data
-    *pieces, last = _BARE.split(data)
-    bare = [piece.removesuffix(next((each for each in _PREFIXES if piece.endswith(each)), b"")) for piece in pieces]
-    return (STEM + b"0000").join([*bare, last])
+    return edited(data, (Edit(start, end, STEM + b"0000") for start, end in placeholder_spans(data)))
 
 
 def is_safe_variable(name: object, value: object) -> bool:

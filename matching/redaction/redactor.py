@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from retape.matching.redaction import names
+from retape.matching.redaction.exposure import Exposure
 from retape.matching.redaction.placeholders import for_variable, is_placeholder
 from retape.matching.redaction.policy import Action, RedactRule
 from retape.store.body import Body, Chunk
@@ -36,6 +37,7 @@ class Redactor:
         self.variables: dict[str, str] = {}
         """The placeholder for each secret variable that is set."""
         self._rules = rules
+        self._exposure = Exposure()
         self._restorer: Rewriter | None = None
         self._from_environment: dict[bytes, tuple[str, str]] = {}
         self._noticed: dict[tuple[str, str], None] = {}
@@ -61,7 +63,7 @@ class Redactor:
         from retape.matching.redaction.finder import Finder
         from retape.matching.redaction.vault import Vault
 
-        vault = Vault()
+        vault = Vault(self._exposure)
         for secret, (name, placeholder) in self._from_environment.items():
             vault.secret(secret, f"variable {name}", new=placeholder.encode())
         return Contents(Finder(vault, self._rules))
@@ -91,6 +93,19 @@ class Redactor:
 
         return marker_pattern("1")
 
+    def renumber_markers(self) -> None:
+        """For a cassette that has been redacted before. Call it first."""
+        if self.own_markers is not None:
+            from retape.matching.redaction.markers import marker_pattern
+
+            pattern = rf"(?:\+(?=1555))?{marker_pattern().pattern}(?:T00:00:00Z)?"
+            self._rules = (*self._rules, RedactRule.read({"pattern": pattern}, "markers"))
+            self.vault.renumbers = True
+
+    def forget_exposure(self) -> None:
+        """Treat a value as a secret even if the cassette has it in the clear already. Call it first."""
+        self._exposure = Exposure(remembered=0)
+
     def restorer(self) -> Rewriter | None:
         """In replay, gives the agent its own values back where the recorded answers have markers for them."""
         if self.own_markers is None or not self.vault.originals:
@@ -102,6 +117,7 @@ class Redactor:
 
     def notice(self, request: Request) -> None:
         """Remember the credentials in the headers of a request that may need no redacting."""
+        self._exposure.add(request.body, own=True)
         for pair in request.headers:
             if pair not in self._seen:
                 if len(self._seen) > 10_000:
@@ -117,7 +133,10 @@ class Redactor:
 
         generation = self._contents(own=True).finder.vault.generation
         target, headers = self._target(request.target), self.headers(request.headers, own=True)
+        self._exposure.current = request.body
         body = self._request_body(request)
+        self._exposure.current = None
+        self._exposure.add(request.body, own=True)
         if self.vault.generation != generation:
             target, headers = self._target(request.target), self.headers(request.headers, own=True)
         if body is not request.body:

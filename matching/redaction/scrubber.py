@@ -12,7 +12,7 @@ from retape.matching.redaction.frames import AWS_EVENTS, JSON_LINES, SERVER_EVEN
 from retape.matching.redaction.sieve import last_word
 from retape.matching.redaction.tokens import Type, tokens
 from retape.matching.redaction.wrappings import GZIP
-from retape.store.body import WHOLE_LIMIT, Chunk
+from retape.store.body import WHOLE_LIMIT, Body, Chunk
 from retape.store.events import Headers, header
 
 _EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
@@ -36,6 +36,7 @@ class Scrubber:
         self._done = 0
         self._step: _Step = self._choose
         self._context = b""
+        self._searched = 0
 
     def feed(self, chunk: Chunk) -> list[Chunk]:
         self._splicer.add(chunk)
@@ -73,7 +74,6 @@ class Scrubber:
             or re.search("json|multipart|urlencoded|proto", media)
             or (self._length is not None and self._length <= _SMALL)
         ):
-            self._searched = 0
             self._step = self._whole
         else:
             self._step = self._window
@@ -97,7 +97,9 @@ class Scrubber:
         data = bytes(unread)
         if data.startswith(b"[") and b'"candidates"' in data[:256]:
             return len(data), _array_of_deltas(self._contents, data)
-        return len(data), self._contents.edits(data, self._type)
+        edits = self._contents.edits(data, self._type)
+        self._contents.finder.vault.exposure.add(Body.of(data), own=False)
+        return len(data), edits
 
     def _window(self, ended: bool) -> tuple[int, list[Edit]]:
         count = len(self._unread)
@@ -106,7 +108,7 @@ class Scrubber:
                 return 0, []
             count -= TAIL
         data = self._context + self._unread
-        edits = [edit for edit in after(self._contents.plain(data), len(self._context)) if edit.start < count]
+        edits = [edit for edit in after(self._contents.plain(data), self._context) if edit.start < count]
         count = max(count, edits[-1].end) if edits else count
         self._context = last_word(data[: len(self._context) + count][-256:])
         return count, edits

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ahocorasick_rs import BytesAhoCorasick
+
+
+_PLAIN_WORD = re.compile(rb"\W*\w[^A-Z]{0,18}")
+_SURE = 4
 
 
 class Sieve[T]:
@@ -48,7 +53,8 @@ class Sieve[T]:
 class Beginnings:
     """Tells whether text stops partway through one of some strings."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, start_words: bool = False) -> None:
+        self._start_words = start_words
         self._sorted: list[bytes] = []
         self._starts: set[bytes] = set()
         self._longest = 0
@@ -61,13 +67,21 @@ class Beginnings:
         self._spaced |= len(text.split()) > 1
 
     def may_follow(self, tail: bytes) -> bool:
-        tail = tail[-self._longest :] if self._spaced else last_word(tail[-self._longest :])
+        tail = tail[-self._longest - 1 :] if self._spaced else last_word(tail[-self._longest - 1 :])
+        # Every other word ends in the first letter of something. Inside a plain word, more must agree.
+        least = _SURE if _PLAIN_WORD.fullmatch(last_word(tail)) else 1
         for start in range(len(tail)):
-            if tail[start : start + 2] in self._starts:
+            if tail[start : start + 2] not in self._starts:
+                continue
+            if not (splits_word(tail, start) and (self._start_words or len(tail) - start < least)):
                 index = bisect_left(self._sorted, rest := tail[start:])
                 if index < len(self._sorted) and self._sorted[index].startswith(rest):
                     return True
         return False
+
+
+def splits_word(data: bytes, place: int) -> bool:
+    return 0 < place < len(data) and data[place - 1 : place + 1].isalnum()
 
 
 def last_word(text: bytes) -> bytes:

@@ -6,11 +6,12 @@ import base64
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
 from retape.matching.redaction.escapes import Bare, to_text
+from retape.matching.redaction.exposure import Exposure
 from retape.matching.redaction.names import is_distinctive
 from retape.matching.redaction.placeholders import is_placeholder, placeholder
 from retape.matching.redaction.policy import Action, RedactRule
@@ -33,7 +34,8 @@ class Spelling(NamedTuple):
 
 
 class Vault:
-    def __init__(self) -> None:
+    def __init__(self, exposure: Exposure | None = None) -> None:
+        self.exposure = exposure or Exposure()
         self.own = True
         """Whether the text at hand comes from the agent."""
         self.secrets: dict[bytes, bytes] = {}
@@ -46,14 +48,19 @@ class Vault:
         self.beginnings = Beginnings()
         self.generation = 0
         """Goes up with each new value to hunt."""
+        self.renumbers = False
+        """Markers that are there already get new numbers, in one sequence with those that are added."""
+        self.on_use: Callable[[bytes], object] = lambda new: None
+        """Told each replacement that is made for a value met before."""
         self._personal: dict[tuple[Action, str], bytes] = {}
+        self._exposed: set[bytes] = set()
         self._hunted: set[bytes] = set()
         self._counts: Counter[tuple[bool, bool]] = Counter()
 
     def secret(self, value: bytes, what: str, *, hunt: bool = True, new: bytes = b"") -> bytes:
         """The placeholder for a credential."""
         if (known := self.secrets.get(value)) is not None:
-            return known
+            return self.used(known)
         if is_placeholder(value):
             return value
         self.secrets[value] = new = new or placeholder("0" if self.own else "1", self._count(True), value)
@@ -62,12 +69,21 @@ class Vault:
             self.hunt(value, new, bounded=len(value) < _ANCHOR)
         return new
 
+    def used(self, new: bytes) -> bytes:
+        self.on_use(new)
+        return new
+
+    def is_exposed(self, value: bytes) -> bool:
+        if value not in self.secrets and is_distinctive(value) and self.exposure.holds(value, own=self.own):
+            self._exposed.add(value)
+        return value in self._exposed
+
     def personal(self, value: bytes, rule: RedactRule) -> bytes:
         """What a rule leaves in place of a value."""
         from retape.matching.redaction import markers
 
         text = to_text(value)
-        if value == markers.MASK or is_placeholder(value) or markers.is_marker(text):
+        if value == markers.MASK or is_placeholder(value) or (markers.is_marker(text) and not self.renumbers):
             return value if rule.action is Action.MARKER or value == markers.MASK else self._blank(rule)
         key = (rule.action, markers.identity(text))
         if key not in self._personal:
