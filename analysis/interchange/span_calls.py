@@ -37,6 +37,7 @@ _STATUSES = {
 _SEES_THE_REQUEST = re.compile(r"instrumentation\.(?:genai\.)?(?:openai|openai_v2|openai\.v1|anthropic|bedrock)$")
 """Instrumentations of a provider's SDK. A framework's own spans have tools as they were before it rewrote them."""
 _MADE_UP_ID = re.compile(r".+_[0-9]{1,3}")
+_ITEM_ID = "fc_"
 _JSON: Headers = [("content-type", "application/json")]
 
 
@@ -57,13 +58,13 @@ def mend(contents: dict[Span, Content]) -> None:
         if is_by_google(span) or provider_of(span) == "ollama":  # these APIs need no ids, so a trace makes some up
             for parts in (reply.parts, *(message.parts for message in prompt.messages)):
                 parts[:] = [_without_id(part, always=not is_by_google(span)) for part in parts]
-        for message in prompt.messages:
-            for call in [part for part in message.parts if isinstance(part, ToolCall)]:
-                if earlier := latest.get(f"id {call.id}"):
-                    if content.drops_text_beside_calls and earlier.text and not message.text:
-                        message.parts.insert(0, Text(earlier.text))
-                elif call.id and (earlier := latest.get(_signature(call))):
+        for message in reversed(prompt.messages):
+            for call in [part for part in reversed(message.parts) if isinstance(part, ToolCall)]:
+                if not call.id.startswith(_ITEM_ID) and (earlier := latest.get(_signature(call))):
                     _rename(earlier, call)
+                earlier = latest.get(f"id {call.id}")
+                if content.drops_text_beside_calls and earlier and earlier.text and not message.text:
+                    message.parts.insert(0, Text(earlier.text))
         latest |= {key: reply for call in reply.calls for key in (f"id {call.id}", _signature(call))}
 
 
@@ -72,14 +73,15 @@ def _signature(call: ToolCall) -> str:
 
 
 def _without_id(part: Part, *, always: bool) -> Part:
-    made_up = isinstance(part, ToolCall | ToolResult) and (always or _MADE_UP_ID.fullmatch(part.id))
-    return replace(part, id="") if isinstance(part, ToolCall | ToolResult) and made_up else part
+    if isinstance(part, ToolCall | ToolResult) and (always or _MADE_UP_ID.fullmatch(part.id)):
+        return replace(part, id="")
+    return part
 
 
 def _rename(reply: Reply, echoed: ToolCall) -> None:
     """Of the Responses API's two ids for a call, some keep the item's in the reply and the call's in the history."""
-    for index, part in enumerate(reply.parts):
-        if isinstance(part, ToolCall) and part.id.startswith("fc_") and _signature(part) == _signature(echoed):
+    for index, part in reversed([*enumerate(reply.parts)]):
+        if isinstance(part, ToolCall) and part.id.startswith(_ITEM_ID) and _signature(part) == _signature(echoed):
             reply.parts[index] = replace(part, id=echoed.id)
             return
 

@@ -54,7 +54,13 @@ def _responses(request, done):
             for city in CITIES
         ]
     usage = {"input_tokens": 30, "output_tokens": 12, "total_tokens": 42}
-    body = {"id": f"resp_{zlib.crc32(request.body)}", "object": "response", "created_at": 1, "model": "gpt-5-2025-08-07", "output": []}
+    body = {
+        "id": f"resp_{zlib.crc32(request.body)}",
+        "object": "response",
+        "created_at": 1,
+        "model": "gpt-5-2025-08-07",
+        "output": [],
+    }
     whole = body | {"status": "completed", "output": output, "usage": usage}
     if not request.json.get("stream"):
         return whole

@@ -5,6 +5,7 @@ import pytest
 
 from support.command import ROOT
 from support.forecaster import forecaster
+from support.wire_fixtures import *  # noqa: F403
 
 HERE = Path(__file__).parent
 

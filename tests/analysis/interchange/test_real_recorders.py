@@ -5,10 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import threading
-
-import pytest
-from websockets.sync.server import serve
 
 from support.command import BIN, wait_for
 from support.forecaster import forecaster
@@ -89,18 +85,8 @@ def test_a_folder_of_vcrpy_cassettes_moves_in_one_command(retape, start_origin, 
     assert_holds_no_key(retape, keys, "new/models/weather.tape")
 
 
-@pytest.fixture
-def socket_origin():
-    def talk(socket):
-        for message in socket:
-            socket.send(message[::-1])
-
-    with serve(talk, "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}/talk"
-
-
-def test_what_mitmdump_saves_replays_as_flows_and_as_har(retape, start_origin, socket_origin, weather_agent, keys):
+def test_what_mitmdump_saves_replays_as_flows_and_as_har(retape, start_origin, websocket_origin, weather_agent, keys):
+    talker = websocket_origin(lambda socket: [socket.send(message[::-1]) for message in socket], tls=False)
     origin = start_origin(handler=site)
     plain = retape.agent(PLAIN_CALLS, "plain.py")[1]
     agent = retape.agent(f"""
@@ -109,7 +95,7 @@ def test_what_mitmdump_saves_replays_as_flows_and_as_har(retape, start_origin, s
 
         for sys.argv in ([{weather_agent!r}, "{origin.url}", "chat:stream", "bedrock:stream"], [{plain!r}, "{origin.url}"]):
             runpy.run_path(sys.argv[0], run_name="__main__")
-        with connect("{socket_origin}", proxy=os.environ["HTTP_PROXY"]) as socket:
+        with connect("{talker}/talk", proxy=os.environ["HTTP_PROXY"]) as socket:
             for message in ("grüße", b"\\xff\\0"):
                 socket.send(message)
                 print(socket.recv())
@@ -118,7 +104,9 @@ def test_what_mitmdump_saves_replays_as_flows_and_as_har(retape, start_origin, s
     settings = ["--set", f"confdir={retape.folder}/mitmproxy", "--set", "hardump=run.har", "-w", "run.mitm"]
     with log.open("w") as output:
         command = [BIN / "mitmdump", "--listen-host", "127.0.0.1", "-p", "0", *settings]
-        proxy = subprocess.Popen(command, cwd=retape.folder, stdout=output, env=retape.environ | {"PYTHONUNBUFFERED": "1"})
+        proxy = subprocess.Popen(
+            command, cwd=retape.folder, stdout=output, env=retape.environ | {"PYTHONUNBUFFERED": "1"}
+        )
     try:
         address = wait_for(lambda: re.search(r"listening at (127\.0\.0\.1:\d+)", log.read_text()))[1]
         said = run(retape, agent, keys | {"HTTP_PROXY": f"http://{address}"})

@@ -29,6 +29,8 @@ FAMILIES = {
     ],
     "openinference": ["openinference.instrumentation.openai:OpenAIInstrumentor"],
 }
+SDKS = {"anthropic": "anthropic", "bedrock": "bedrock", "google_genai": "gemini"}
+"""These are slow to load, so each is instrumented only if the script's arguments have its word."""
 
 family, out, *sys.argv = sys.argv[1:]
 with open(out, "w", encoding="utf-8") as file:
@@ -38,7 +40,8 @@ with open(out, "w", encoding="utf-8") as file:
     loggers.add_log_record_processor(SimpleLogRecordProcessor(FileLogExporter(stream=file)))
     for name in FAMILIES[family]:
         module, _, instrumentor = name.partition(":")
-        getattr(importlib.import_module(module), instrumentor)().instrument()
+        if "openai" in module or SDKS[module.rpartition(".")[2]] in " ".join(sys.argv):
+            getattr(importlib.import_module(module), instrumentor)().instrument()
     runpy.run_path(sys.argv[0], run_name="__main__")
     tracers.shutdown()
     loggers.shutdown()
