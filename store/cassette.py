@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from retape.store.entry import Entry
 
 HOLD, RELEASE, INVALIDATE = "hold", "release", "invalidate"
+CUSTODY_MARKS = (HOLD, RELEASE, INVALIDATE)
+"""These count whoever made them, and can be read with no key."""
 RESULT = "result"
 """What was observed when a fork was run."""
 

@@ -20,7 +20,7 @@ class Outcome(StrEnum):
     OK = "ok"
     FAILED = "failed"
     UNKNOWN = "unknown"
-    """Sealed with no exit code, as a run of the service or an import is."""
+    """Sealed with no exit code, as a fork, an import or a run of the service is."""
     UNSEALED = "unsealed"
     LOCKED = "locked"
     UNREADABLE = "unreadable"

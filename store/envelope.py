@@ -11,7 +11,7 @@ from retape.errors import CassetteError
 from retape.store import signing
 from retape.store.cassette import Cover, Mark
 from retape.store.framing import FINISH, FORMAT, MAGIC, MARK, PREAMBLE, Damage, Front, UnsoundError, digest_of
-from retape.store.records import MALFORMED, Record, from_plain_record, unpack
+from retape.store.records import MALFORMED, Record, from_plain_record, typed, unpack
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +23,8 @@ class Envelope:
     """SHA-256 of everything up to `stream_end`. None if no writer finished the file."""
     signer: str | None
     marks: list[Mark]
-    """Without their data."""
-    mark_data: list[bytes]
+    """Without what their contents add."""
+    mark_contents: list[bytes]
     """For each mark: JSON, an age file that holds JSON, or nothing."""
     end: int
     """Where the next mark goes."""
@@ -37,7 +37,7 @@ def read_envelope(file: IO[bytes], name: str) -> Envelope:
         stream_end = front.find_tail(file)
         tail = front.read_tail(file, stream_end)
         checksum = signer = None
-        marks, mark_data = [], []
+        marks, mark_contents = [], []
         for index, (type_, payload) in enumerate(tail.frames):
             if type_ == FINISH:
                 finish, checksum = unpack(payload), digest_of(file, stream_end)
@@ -45,11 +45,11 @@ def read_envelope(file: IO[bytes], name: str) -> Envelope:
                     raise Damage("its checksum does not match its content")
                 signer = signing.verified_signer(finish, signing.CASSETTE, checksum)
             elif type_ == MARK:
-                mark, data = read_mark(front, payload)
+                mark, content = read_mark(front, payload)
                 marks.append(mark)
-                mark_data.append(data)
+                mark_contents.append(content)
         torn_mark = tail.torn not in (None, FINISH)
-        return Envelope(front, cover, stream_end, checksum, signer, marks, mark_data, tail.end, torn_mark)
+        return Envelope(front, cover, stream_end, checksum, signer, marks, mark_contents, tail.end, torn_mark)
 
 
 def read_cover(file: IO[bytes], name: str) -> tuple[Front, Cover]:
@@ -64,9 +64,7 @@ def read_mark(front: Front, payload: bytes) -> tuple[Mark, bytes]:
     frame = unpack(payload)
     signer = signing.verified_signer(frame, signing.MARK, signing.mark_digest(front, frame["mark"]))
     fields: Record = unpack(frame["mark"])
-    if not isinstance(data := fields.get("data", b""), bytes):
-        raise TypeError("data")
-    return from_plain_record(Mark, fields | {"data": {}, "signer": signer}), data
+    return from_plain_record(Mark, fields | {"data": {}, "signer": signer}), typed(fields.get("content", b""), bytes)
 
 
 def check_trust(envelope: Envelope, name: str, trusted: frozenset[str]) -> None:

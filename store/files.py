@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -73,17 +72,21 @@ def locked(path: str, mode: str) -> Iterator[IO[bytes]]:
 
 def try_lock(file: IO[bytes]) -> bool:
     try:
+        import fcntl
+
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
-    except OSError:
-        pass  # This file system has no locks.
+    except (ImportError, OSError):
+        pass  # This system, or this file system, has no such locks.
     return True
 
 
 def unlock(file: IO[bytes]) -> None:
     """Closing is not enough: a forked process may share the lock."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+
         fcntl.flock(file, fcntl.LOCK_UN)
 
 

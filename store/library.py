@@ -80,7 +80,7 @@ class _Folder:
         self._folder = folder
 
     def names(self, suffix: str = SUFFIX) -> list[str]:
-        return sorted(os.path.relpath(path, self._folder) for path in files_below(self._folder, suffix))
+        return sorted(Path(path).relative_to(self._folder).as_posix() for path in files_below(self._folder, suffix))
 
     def location(self, name: str) -> str:
         return str(Path(self._folder, name))

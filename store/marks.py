@@ -5,14 +5,15 @@ from __future__ import annotations
 import getpass
 import json
 import os
+import platform
 import time
 from typing import IO, Any
 
 from retape.errors import InputError
 from retape.store import signing
 from retape.store.access import NO_KEYS, Access
-from retape.store.cassette import Mark, standing_hold
-from retape.store.envelope import Envelope, read_envelope, read_mark
+from retape.store.cassette import CUSTODY_MARKS, Mark, standing_hold
+from retape.store.envelope import read_envelope, read_mark
 from retape.store.files import is_remote, locked, opened
 from retape.store.framing import MARK, write_all
 from retape.store.records import Record, is_json, pack
@@ -27,13 +28,14 @@ def add_mark(
     *,
     by: str | None = None,
 ) -> Mark:
-    """Needs no identity. In an encrypted cassette `data` is encrypted, and the rest of the mark is not."""
+    """Needs no identity. In an encrypted cassette `data` is encrypted, and so is the reason unless it is a hold's,
+    a release's or an invalidation's."""
     signer = signing.Signer(access.sign_key) if access.sign_key else None
     with opened(location) if is_remote(location) else locked(location, "r+b") as file:
         envelope = read_envelope(file, location)
         fields: Record = {"name": name, "who": by or _user(), "when": time.time(), "reason": reason}
         try:
-            mark = pack(fields | ({"data": _stored(data, envelope)} if data else {}))
+            mark = pack(_stored(fields, data or {}, envelope.cover.recipients))
             signature = signer.fields(signing.MARK, signing.mark_digest(envelope.front, mark)) if signer else {}
             payload = pack({"mark": mark} | signature)
         except ValueError as error:
@@ -55,15 +57,18 @@ def is_held(location: str) -> bool:
     return envelope.torn_mark or standing_hold(envelope.marks) is not None
 
 
-def _stored(data: dict[str, Any], envelope: Envelope) -> bytes:
-    text = json.dumps(data).encode()
-    if not is_json(json.loads(text)):
+def _stored(fields: Record, data: dict[str, Any], recipients: list[str]) -> Record:
+    private = {"reason": fields["reason"]} if recipients and fields["name"] not in CUSTODY_MARKS else {}
+    if not (private or data):
+        return fields
+    content = json.dumps(private | {"data": data}).encode()
+    if not is_json(json.loads(content)["data"]):
         raise ValueError("its data is nested too deeply")
-    if not envelope.cover.recipients:
-        return text
-    from retape.store.encryption import encrypt
+    if recipients:
+        from retape.store.encryption import encrypt
 
-    return encrypt(text, envelope.cover.recipients)
+        content = encrypt(content, recipients)
+    return fields | dict.fromkeys(private, "") | {"content": content}
 
 
 def _append(file: IO[bytes], end: int, frame: bytes) -> None:
@@ -81,5 +86,5 @@ def _user() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
-    return f"{user}@{os.uname().nodename}"
+        user = "unknown"
+    return f"{user}@{platform.node()}"

@@ -6,18 +6,18 @@ import contextlib
 import gc
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict
 from typing import IO, TYPE_CHECKING
 
 from retape import terminal
 from retape.errors import CassetteError
 from retape.store.access import NO_KEYS, Access
-from retape.store.cassette import HOLD, INVALIDATE, RELEASE, Cassette, Mark
+from retape.store.cassette import CUSTODY_MARKS, Cassette, Mark
 from retape.store.contents import Contents
 from retape.store.envelope import Envelope, check_trust, explaining_damage, read_envelope
 from retape.store.files import opened
 from retape.store.framing import Damage
-from retape.store.records import is_json, typed
+from retape.store.records import from_plain_record
 from retape.store.signing import trusted_signers
 from retape.store.stream import StreamReader
 
@@ -92,10 +92,10 @@ def read_inside(file: IO[bytes], name: str, envelope: Envelope, access: Access) 
         if finished and source.digest() != envelope.checksum:
             raise Damage("it changed while it was being read")
         marks = [
-            _with_data(mark, data, identities)
-            for mark, data in zip(envelope.marks, envelope.mark_data, strict=True)
+            _completed(mark, content, identities)
+            for mark, content in zip(envelope.marks, envelope.mark_contents, strict=True)
             # Anyone who can write the file can append to it. They may restrict its use, but not add to its story.
-            if not trusted or mark.signer in trusted or mark.name in (HOLD, RELEASE, INVALIDATE)
+            if not trusted or mark.signer in trusted or mark.name in CUSTODY_MARKS
         ]
         seal, digest = contents.seal if finished else None, f"sha256:{stream.chain.hex()}"
         recipients = tuple(cover.recipients)
@@ -141,16 +141,15 @@ def _decrypted(source: _Source, name: str, envelope: Envelope, access: Access) -
     return identities, Blocks(key, envelope.front).open(source.read)
 
 
-def _with_data(mark: Mark, data: bytes | None, identities: Identities | None) -> Mark:
-    if data and identities:
-        data = identities.decrypt(data)
-    if not data:
+def _completed(mark: Mark, content: bytes | None, identities: Identities | None) -> Mark:
+    if content and identities:
+        content = identities.decrypt(content)
+    if not content:
         return mark
     import json
 
-    if not is_json(value := typed(json.loads(data), dict)):
-        raise Damage("a mark is nested too deeply")
-    return replace(mark, data=value)
+    added = {name: value for name, value in json.loads(content).items() if name in ("reason", "data")}
+    return from_plain_record(Mark, asdict(mark) | added)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
@@ -64,7 +65,9 @@ class Pruning:
             with opened(location) as file:
                 holding.cover = cover = read_cover(file, location)[1]
                 holding.expired = cover.expires is not None and cover.expires <= now
-                if holding.expired:
+                if holding.expired and os.path.islink(location):
+                    holding.spared = "it is a link, so the cassette itself is elsewhere"
+                elif holding.expired:
                     holding.spared = _objection(file, holding) if try_lock(file) else "it is still being written"
         except CassetteError as error:
             # One that could not be fetched may be a fork, and then nothing can be known to be free.
@@ -94,6 +97,8 @@ class Pruning:
         with opened(location) if is_remote(location) else locked(location, "rb") as file:
             if objection := _objection(file, holding):
                 raise CassetteError(f"{location} changed while pruning: {objection}. Run prune again.")
+            if os.name == "nt":
+                file.close()  # Windows removes no open file. Elsewhere the lock keeps a hold from coming between.
             self._library.remove(holding.name)
         holding.removed = True
 

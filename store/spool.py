@@ -74,6 +74,7 @@ class _Page:
 class _Vault:
     def __init__(self) -> None:
         import tempfile
+        import threading
 
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -81,15 +82,17 @@ class _Vault:
         self._file = tempfile.TemporaryFile(prefix="retape-", buffering=0)  # noqa: SIM115 (lives as long as the vault)
         weakref.finalize(self, self._file.close)
         self._last = (-1, b"")
+        self._lock = threading.Lock()
 
     def append(self, data: bytes) -> int:
-        offset = self._file.seek(0, os.SEEK_END)
-        write_all(self._file, self._cipher.encrypt(offset.to_bytes(12), data, None))
-        return offset
+        with self._lock:
+            offset = self._file.seek(0, os.SEEK_END)
+            write_all(self._file, self._cipher.encrypt(offset.to_bytes(12), data, None))
+            return offset
 
     def read(self, offset: int, size: int) -> bytes:
-        last = self._last
-        if last[0] != offset:
-            sealed = os.pread(self._file.fileno(), size + 16, offset)
-            last = self._last = offset, self._cipher.decrypt(offset.to_bytes(12), sealed, None)
-        return last[1]
+        with self._lock:
+            if self._last[0] != offset:
+                self._file.seek(offset)
+                self._last = offset, self._cipher.decrypt(offset.to_bytes(12), self._file.read(size + 16), None)
+            return self._last[1]

@@ -22,9 +22,10 @@ from support.tapes import varied_events
 MEMORY_CAP = 512 << 20
 HEADER = Header(run_id="r", time=1e9)
 COVER = asdict(Cover("r", 1e9))
-MARK_FIELDS = {"name": "result", "who": "ci", "when": 1e9, "reason": "", "data": b'{"a": [1]}'}
+MARK_FIELDS = {"name": "result", "who": "ci", "when": 1e9, "reason": "", "content": b'{"data": {"a": [1]}}'}
 ODD = [None, True, -1, 0, 2**64 - 1, -(2**63), 1e308, float("nan"), "", "\ud800", b"", b"\xc1", [], [[]], [1, 2], {}]
 ODD += [{"a": b""}, {b"a": 1}, msgpack.ExtType(5, b"x"), msgpack.Timestamp(1), b"[" * 5000, "header", "seal", "end"]
+ODD += [b"[]", b'{"data": 1}', b'{"reason": []}']
 
 
 def packed(value):
@@ -76,7 +77,7 @@ def bombs():
     yield "deep nesting", between(b"\x91" * 1_000_000 + b"\0")
     yield "deep rules", forge([b"\x82\xa4type\xa6header\xa5rules" + b"\x81\xa1a" * 1000 + b"\0", seal])
     yield "a bomb in a request", between(packed(opening | {"request": b"\xdd" + many.to_bytes(4) + b"\x80" * many}))
-    yield "a deep mark", forge([header, seal], marks=[{"mark": packed(MARK_FIELDS | {"data": b'{"a":' * 99_999})}])
+    yield "a deep mark", forge([header, seal], marks=[{"mark": packed(MARK_FIELDS | {"content": b'{"a":' * 99_999})}])
     yield "a 4 GB cover", between()[:17] + b"\xff\xff\xff\xff" + zeros
     yield "a 2 GB window", Front(packed(COVER)).data + b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x02\x00\x10\x00" * 9
 

@@ -63,8 +63,9 @@ def read(data, decrypt_age):
         elif type_ == 0x52:
             check_signature(fields, b"retape-mark", H(D + fields["mark"]))
             mark = load(fields["mark"])
-            text = mark.get("data") and (decrypt_age(mark["data"]) if cover["key"] else mark["data"])
-            run["marks"].append(mark | {"data": json.loads(text or "{}")})
+            text = mark.pop("content", None)
+            text = decrypt_age(text) if text and cover["key"] else text
+            run["marks"].append({"data": {}} | mark | json.loads(text or "{}"))
 
     stream = data[len(front) : end]
     if cover["key"]:

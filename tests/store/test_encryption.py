@@ -35,11 +35,12 @@ def test_no_content_is_in_the_clear_not_even_in_a_marks_data(tmp_path, keys):
     noise = random.Random(1).randbytes(300)  # zstd would keep it as it is
     for name, access in (("plain", Access()), ("encrypted", Access(recipients=(keys.reader_public,)))):
         path = write(tmp_path / name, [event(1, b"", noise)], access, labels={"customer": "someone"})
-        add_mark(str(path), RESULT, data={"received": "a private prompt"})
+        add_mark(str(path), RESULT, "it mailed a customer", {"received": "a private prompt"})
         data = path.read_bytes()
-        assert [part in data for part in (noise[:20], b"a private prompt")] == [name == "plain"] * 2
+        assert [part in data for part in (noise[:20], b"a private prompt", b"mailed")] == [name == "plain"] * 3
     assert b"someone" not in data
-    assert read(data, Access(identity=(keys.reader,))).marks[0].data == {"received": "a private prompt"}
+    [mark] = read(data, Access(identity=(keys.reader,))).marks
+    assert (mark.reason, mark.data) == ("it mailed a customer", {"received": "a private prompt"})
 
 
 def test_content_leaves_an_encrypted_cassette_in_the_clear_only_when_asked(tmp_path, keys):

@@ -108,6 +108,13 @@ def test_the_cassettes_of_a_test_file_stay_while_it_exists(project):
     assert due("tests/cassettes") == ["test_gone/test_a.tape"]
 
 
+def test_a_link_is_left_alone_and_so_is_what_it_leads_to_outside_the_library(project):
+    tape(project / "runs/a.tape")
+    (project / "runs/link.tape").symlink_to(tape(project / "archive/b.tape"))
+    (project / "runs/folder").symlink_to(project / "archive")
+    assert due("runs") == ["a.tape"]
+
+
 def test_a_recording_in_progress_stays(project):
     writer = CassetteWriter("runs/a.tape", Header(expires=PAST))
     assert due("runs") == []

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import random
 import socket
 import subprocess
@@ -58,9 +57,7 @@ class Seaweed:
         }
         command = [program("weed", ROOT / ".cache/s3/bin"), "server", "-s3", *(f"-{k}={v}" for k, v in flags.items())]
         with open(folder / "log", "wb") as log:
-            # A second volume would keep the first uploads waiting for 15 s.
-            environ = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-            self.process = subprocess.Popen(command, cwd=folder, env=environ, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         self.client = boto3.client(
             "s3",
             endpoint_url=self.url,
