@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ _AHEAD = 3
 """Tasks submitted for each worker thread. The rest of the cassettes stay on disk."""
 
 
-def run_on_cluster(jobs: Iterable[Job], address: str) -> Iterator[Result]:
+def run_on_cluster(jobs: Iterable[Job], address: str) -> Generator[Result]:
     """One result for each job. Dask runs a lost worker's tasks again, and gives one result for each."""
     try:
         import distributed

@@ -11,7 +11,7 @@ import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from multiprocessing.connection import Connection, wait
 from pkgutil import iter_modules
 from typing import Any, NamedTuple
@@ -62,8 +62,11 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def run_jobs(jobs: Iterable[Job], parallel: int) -> Iterator[Result]:
-    """One result for each job, as they finish. The calling process must have no other thread."""
+def run_jobs(jobs: Iterable[Job], parallel: int, lifeline: int | None = None) -> Generator[Result]:
+    """One result for each job, as they finish. The calling process must have no other thread.
+
+    If the file descriptor `lifeline` becomes readable, whoever wanted the results is gone: EOFError.
+    """
     waiting = iter(jobs)
     running: dict[Connection, _Running] = {}
     try:
@@ -77,7 +80,10 @@ def run_jobs(jobs: Iterable[Job], parallel: int) -> Iterator[Result]:
             if not running:
                 return
             soonest = min(each.deadline for each in running.values())
-            ready = wait(list(running), min(max(soonest - time.monotonic(), 0), 3600))
+            watched: list[Any] = [*running] if lifeline is None else [*running, lifeline]
+            ready = wait(watched, min(max(soonest - time.monotonic(), 0), 3600))
+            if lifeline in ready:
+                raise EOFError
             for receiver, each in list(running.items()):
                 if receiver in ready or each.deadline <= time.monotonic():
                     yield _collect(receiver, running.pop(receiver))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
+import sys
 import time
 from dataclasses import replace
 
@@ -26,6 +29,7 @@ def run_cases(
     scheduler: str | None = None,
 ) -> Report:
     began = time.monotonic()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     load_settings(flags)  # a wrong flag or variable is one error, not one for each case
     part = cases[shard[0] - 1 :: shard[1]] if shard else cases
     work = [Job(replace(case, timeout=timeout or case.timeout), flags) for case in part if isinstance(case, Case)]
@@ -36,7 +40,8 @@ def run_cases(
         from retape.suite.testing.cluster import run_on_cluster
 
         finishing = run_on_cluster(work, scheduler)
-    results = with_progress(finishing, len(work))
+    with contextlib.closing(finishing):
+        results = with_progress(finishing, len(work))
     results += [error_result(case, case.problem) for case in part if isinstance(case, Broken)]
     return build_report(results, warnings, time.monotonic() - began, shard_of(cases, *shard) if shard else None)
 

@@ -43,7 +43,7 @@ def main() -> None:
         os.dup2(2, 1)
         warm_up()
         while True:
-            for result in run_jobs([pickle.load(sys.stdin.buffer)], 1):
+            for result in run_jobs([pickle.load(sys.stdin.buffer)], 1, 0 if os.name == "posix" else None):
                 pickle.dump(result, results)
                 results.flush()
 
