@@ -22,7 +22,7 @@ PREFIX = "/_retape/"
 ORIGIN = Origin("retape", "boundary", 0)
 JSON: Headers = [("content-type", "application/json")]
 
-_ROUTE = re.compile(r"/_retape/(calls|results)/([^?]+)(\?alone=true)?")
+_ROUTE = re.compile(r"/_retape/(calls|results)/([^?]+)(?:\?(.*))?")
 
 
 def read_route(exchange: Exchange) -> tuple[str, str, bool]:
@@ -30,7 +30,13 @@ def read_route(exchange: Exchange) -> tuple[str, str, bool]:
     found = _ROUTE.fullmatch(exchange.target)
     if found is None or exchange.method != "POST":
         raise _bad_call("the routes are POST calls/NAME and POST results/NUMBER")
-    return found[1], found[2], bool(found[3])
+    return found[1], found[2], "alone=true" in (found[3] or "").split("&")
+
+
+def caller_of(exchange: Exchange) -> str | None:
+    """Calls that name one caller are never inside each other, however they overlap."""
+    found = re.search(r"[?&]caller=([^&]+)", exchange.target)
+    return found[1] if found else None
 
 
 def call_request(name: str, sent: Request) -> Request:

@@ -51,5 +51,5 @@ def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) ->
         return 0
     say(f"a difference remains that is not noise\n  {summary(report)}")
     if report.divergences[0].reason is Reason.UNCONSUMED and (code := learned.last.command_exit_code):
-        say(f"the command exited {code} before it got there. It said:\n{learned.stderr.rstrip()}")
+        say(f"the command exited {code} before it got there. `retape replay` shows its output.")
     return 1

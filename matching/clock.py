@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
     r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\.?"
@@ -16,22 +18,30 @@ _MONTH = (
 _WEEKDAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?\b"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _ZONE = r"(?:Z| ?(?:UTC|GMT)?[+-]\d\d:?\d\d(?: \([A-Z][\w ]+ Time\))?| (?:UTC|GMT|[A-Z]{1,2}[SDE]T|[+-]\d\d)\b)"
-_TIME = rf"\d\d?:\d\d(?::\d\d(?:\.\d+|,\d{{3}})?)?(?:\s?[AaPp][Mm]\b)?{_ZONE}?"
+_TIME = rf"\d\d?:\d\d(?::\d\d(?:\.\d+|,\d{{3}})?)?(?:[ \u202f]?[AaPp][Mm]\b)?{_ZONE}?"
 _DATE = (
     rf"20\d\d[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]20\d\d|{_MONTH} +{_DAY},? 20\d\d"
     rf"|{_DAY}[ -](?:of )?{_MONTH},?[ -]20\d\d"
 )
+EPOCH = re.compile(r"(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?")
+"""Seconds, or their thousandths, millionths or billionths."""
+_STAMP = re.compile(r"(20\d\d)-?(\d\d)-?(\d\d)[T_-]?(\d\d)-?(\d\d)-?(\d\d)(Z?)")
+"""As in file names."""
+_PART_OF_DATE = rf"(?:{_WEEKDAY},? )?(?:{_MONTH} (?:20\d\d|{_DAY})|{_DAY} (?:of )?{_MONTH})|{_WEEKDAY}|{_MONTH}|20\d\d"
+"""These are found only after words that call them the present."""
 _SPELLINGS = (
+    _STAMP.pattern,
     rf"(?:{_WEEKDAY},? )?(?:{_MONTH} +\d\d? {_TIME} 20\d\d"
     rf"|(?:{_DATE})(?:,? \(?{_WEEKDAY}\)?)?(?:(?:T|,? (?:at )?){_TIME})?)",
     r"datetime\(20\d\d(?:, \d\d?){4}(?:, \d+){0,2}",
-    r"20\d{6}T\d{6}Z?",
-    r"(?<![A-Za-z.])(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?![A-Za-z])",
+    rf"(?<![A-Za-z.]){EPOCH.pattern}(?![A-Za-z])",
     rf"(?<!:){_TIME}(?!:\d)",
 )
 # Every spelling holds one of these. Each starts with a literal, which the regex engine skips ahead to.
 _HINTS = (r"20\d\d", r"1[5-9]\d{8}", r"2[01]\d{8}", r":(?<=\d:)\d\d")
+_ANNOUNCERS = ("oday", "urrent")
 _TEXT_HINTS = [re.compile(hint, re.ASCII) for hint in _HINTS]
+_ANY_HINT = re.compile("|".join(_HINTS), re.ASCII)
 _BYTE_HINTS = [re.compile(hint.encode()) for hint in _HINTS]
 _REACH = 100
 
@@ -60,14 +70,27 @@ class _Moment(NamedTuple):
 
 @functools.cache
 def _spellings() -> re.Pattern[str]:
-    return re.compile(rf"(?<!\d)(?:{'|'.join(_SPELLINGS)})(?!\d)")
+    return re.compile(rf"(?<!\d)(?:{'|'.join(_SPELLINGS)})(?!\d)", re.ASCII)
 
 
 def may_hold_moment(data: bytes) -> bool:
-    return any(hint.search(data) for hint in _BYTE_HINTS)
+    return any(hint.search(data) for hint in _BYTE_HINTS) or any(word.encode() in data for word in _ANNOUNCERS)
 
 
-def find_moments(text: str) -> Iterator[tuple[int, int]]:
+def find_moments(text: str) -> list[tuple[int, int]]:
+    spans = list(_whole_moments(text))
+    for word in _ANNOUNCERS:
+        if word in text:
+            parts = [
+                found.span(1) for found in re.finditer(rf"{word}[\w' ]{{0,16}}?[\W_]{{1,4}}({_PART_OF_DATE})\b", text)
+            ]
+            spans += [(a, b) for a, b in parts if not any(start < b and a < end for start, end in spans)]
+    return sorted(spans)
+
+
+def _whole_moments(text: str) -> Iterator[tuple[int, int]]:
+    if len(text) < _REACH and not _ANY_HINT.search(text):
+        return
     end = 0
     for place in sorted([found.start() for hint in _TEXT_HINTS for found in hint.finditer(text)]):
         if place >= end:
@@ -86,6 +109,8 @@ def announces_now(before: str) -> bool:
 
 def both_now(recorded: str, then: Now, received: str, now: Now, *, announced: bool) -> bool:
     """Whether `recorded` was the present in its run, and `received` is the present in this one."""
+    if any(parts := [re.fullmatch(_PART_OF_DATE, text) for text in (recorded, received)]):
+        return announced and all(parts) and _fits_today(recorded, then) and _fits_today(received, now)
     old, new = _read(recorded), _read(received)
     if old.precision != new.precision or bool(old.readings) != bool(new.readings):
         return False
@@ -97,6 +122,13 @@ def both_now(recorded: str, then: Now, received: str, now: Now, *, announced: bo
         any(_is_now(moment, run, zone) for zone in _zones(moment, run, announced))
         for moment, run in ((old, then), (new, now))
     )
+
+
+def _fits_today(part: str, run: Now) -> bool:
+    """For part of a date, in any zone."""
+    words = {word[:3].lower() for word in re.findall(r"[A-Z][a-z]+", part)} | set(map(int, re.findall(r"\d+", part)))
+    days = (time.gmtime(moment) for moment in (run.first + _ZONES[0], run.first, run.last, run.last + _ZONES[-1]))
+    return any(words <= {_WEEKDAYS[day.tm_wday], _MONTHS[day.tm_mon - 1], day.tm_mday, day.tm_year} for day in days)
 
 
 def _zones(moment: _Moment, run: Now, announced: bool) -> range | tuple[int, ...]:
@@ -115,19 +147,19 @@ def _is_now(moment: _Moment, run: Now, zone: int) -> bool:
 
 
 def _read(text: str) -> _Moment:
-    if re.fullmatch(r"\d+(?:\.\d+)?", text):
+    if EPOCH.fullmatch(text):
         return _Moment([float(text[:10])], 0, 1, 0)
     if text.startswith("datetime"):
         text = "{}-{}-{} {}:{:0>2}:{:0>2}".format(*re.findall(r"\d+", text), 0)
-    text = re.sub(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:", text)
-    time = re.search(rf"(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?(?:\s?([AaPp])[Mm])?({_ZONE})?", text)
-    if time is None:
+    text = _STAMP.sub(r"\1-\2-\3 \4:\5:\6\7", text)
+    clock = re.search(rf"(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?(?:\s?([AaPp])[Mm])?({_ZONE})?", text)
+    if clock is None:
         return _Moment(_midnights(text), 0, _DAY_SECONDS, None)
-    hour = int(time[1]) % 12 + 12 * (time[4] in "Pp") if time[4] else int(time[1])
-    seconds = hour * 3600 + int(time[2]) * 60 + int(time[3] or 0)
-    date = f"{text[: time.start()]} {text[time.end() :]}".strip()
+    hour = int(clock[1]) % 12 + 12 * (clock[4] in "Pp") if clock[4] else int(clock[1])
+    seconds = hour * 3600 + int(clock[2]) * 60 + int(clock[3] or 0)
+    date = f"{text[: clock.start()]} {text[clock.end() :]}".strip()
     readings = [midnight + seconds for midnight in _midnights(date)] if date else []
-    return _Moment(readings, seconds, 1 if time[3] else 60, _offset(time[5] or ""))
+    return _Moment(readings, seconds, 1 if clock[3] else 60, _offset(clock[5] or ""))
 
 
 def _midnights(text: str) -> list[float]:

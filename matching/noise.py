@@ -13,7 +13,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from retape.matching.canonical import Fraction, Verbatim, canonical, parse_embedded
-from retape.matching.clock import announces_now, find_moments, may_hold_moment
+from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
 from retape.matching.normalise import Form
 from retape.matching.paths import Position, Step
 from retape.matching.rules import IgnoreRule
@@ -42,12 +42,14 @@ _GONE = Verbatim("<ignored>")
 _RPC_IDS = (("id",), ("params", "_meta", "progressToken"), ("params", "requestId"))
 _REMEMBER_FROM = 200
 _MEMORY = 16 << 20
+_ENTRY_SIZE = 400
 
 
 class Masker:
     def __init__(self) -> None:
-        # Each turn of a chat repeats the last, so long texts are scanned once.
+        # Each turn of a chat repeats the last, so long texts, and the messages, are scanned once.
         self._known: dict[tuple[str, tuple[int, ...]], tuple[str, list[Slot]]] = {}
+        self._known_items: dict[tuple[Steps, bytes, tuple[int, ...]], tuple[Verbatim, Slots]] = {}
         self._known_size = 0
 
     def mask(self, form: Form, text: bytes, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
@@ -83,8 +85,9 @@ class Masker:
             }
             return {name: member for name, member in members.items() if member is not _GONE} if active else members
         if type(value) is list:
+            walk = self._walk_item if len(steps) == 2 and steps[0] == "body" else self._walk
             return [
-                self._walk(item, (*steps, index), active and _descend(active, index), patterns, slots)
+                walk(item, (*steps, index), active and _descend(active, index), patterns, slots)
                 for index, item in enumerate(value)
             ]
         if type(value) is str:
@@ -93,8 +96,30 @@ class Masker:
             return self._mask_text(value, "text", steps, patterns, slots) or value
         if type(value) is int or type(value) is Fraction:
             digits = value.text if isinstance(value, Fraction) else str(value)
-            return self._mask_text(digits, "number", steps, patterns, slots) or value
+            if patterns or EPOCH.fullmatch(digits):
+                return self._mask_text(digits, "number", steps, patterns, slots) or value
         return value
+
+    def _walk_item(self, item: Any, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots) -> Any:
+        """For an element of one of the body's own lists. It comes back as its canonical text."""
+        if type(item) is not dict:
+            return self._walk(item, steps, active, patterns, slots)
+        text = canonical(item)
+        key = (steps, text, (*map(id, patterns), 0, *(id(rule) for rule, _ in active)))
+        if key not in self._known_items:
+            self._make_room(len(text) * 2 + _ENTRY_SIZE)
+            found: Slots = {}
+            masked = self._walk(item, steps, active, patterns, found)
+            spelled = canonical(masked) if found else text
+            self._known_items[key] = Verbatim(spelled.decode(errors="surrogatepass")), found
+        masked, found = self._known_items[key]
+        slots.update(found)
+        return masked
+
+    def _make_room(self, size: int) -> None:
+        self._known_size += size
+        if self._known_size > _MEMORY:
+            self._known, self._known_items, self._known_size = {}, {}, size
 
     def _walk_embedded(
         self, text: str, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots
@@ -117,9 +142,7 @@ class Masker:
         else:
             key = (text, tuple(map(id, patterns)))
             if key not in self._known:
-                self._known_size += len(text)
-                if self._known_size > _MEMORY:
-                    self._known, self._known_size = {}, len(text)
+                self._make_room(len(text) + _ENTRY_SIZE)
                 self._known[key] = _split(text, patterns)
             rest, found = self._known[key]
         for index, slot in enumerate(found):

@@ -49,9 +49,13 @@ class JsonPath:
         self.root = self._closure([0])
 
     @property
+    def names(self) -> list[str]:
+        """The member names that any document with a match must contain."""
+        return [step for step in self._steps if isinstance(step, str)]
+
+    @property
     def last_name(self) -> str:
-        """A member name that any document with a match must contain. Empty if there is none."""
-        return next((step for step in reversed(self._steps) if isinstance(step, str)), "")
+        return self.names[-1] if self.names else ""
 
     def descend(self, position: Position, step: Step) -> Position:
         reached = []

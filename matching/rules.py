@@ -62,8 +62,10 @@ class IgnoreRule:
 
 def _needle(field: JsonPath | None, pattern: re.Pattern[str] | None) -> bytes:
     # A rule for a whole field also covers a request that lacks it, which then has nothing to mask.
-    literal = field.last_name if field else pattern.pattern if pattern and "|" not in pattern.pattern else ""
-    found = re.match(r"[\w-]+(?![*?{])", literal, re.ASCII)
+    if field:
+        words: list[str] = re.findall(r"[\w-]+", " ".join(field.names), re.ASCII)
+        return max(words, key=len, default="").encode()
+    found = re.match(r"[\w-]+(?![*?{])", pattern.pattern, re.ASCII) if pattern and "|" not in pattern.pattern else None
     return found[0].encode() if found else b""
 
 

@@ -52,7 +52,7 @@ class Table:
         text = self.get(key, str)
         try:
             return None if text is None else re.compile(text)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise self.error(f"'{key}' is not a regular expression: {error}.") from None
 
     def json_path(self, key: str) -> JsonPath | None:

@@ -6,9 +6,10 @@ later requests are read with the old value put back, and answers are given with 
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.matching.canonical import canonical
 from retape.matching.clock import Now, both_now, find_moments
@@ -17,9 +18,14 @@ from retape.matching.rules import IgnoreRule
 from retape.store.body import Body
 from retape.store.events import Request
 
+if TYPE_CHECKING:
+    from retape.matching.redaction.rewrite import Rewriter
+
 # Shorter values turn up by chance in other text, where rebinding would corrupt them.
 _ID = re.compile(r"[\w.:@+=~-]{8,}", re.ASCII)
+_WORDS_OR_MEASURE = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_]+|-?\d+\.\d[\w-]*")
 _STALE = "retape-stale-id"
+_LONG = 20_000
 
 
 class Excuse(NamedTuple):
@@ -48,6 +54,12 @@ class Bindings:
         self._bound: set[str] = set()
         self._back: dict[str, str] = {}
 
+    @functools.cached_property
+    def rewriter(self) -> Rewriter:
+        from retape.matching.redaction.rewrite import Rewriter
+
+        return Rewriter(self.renamed)
+
     def commit(self, comparison: Comparison) -> None:
         self.rpc_ids |= comparison.rpc_ids
         for old, new in comparison.ids.items():
@@ -61,16 +73,17 @@ class Bindings:
         """`request` with each bound id as the recording had it."""
         if not self._back:
             return request
-        headers = [(name, _swapped(value, self._back)) for name, value in request.headers]
-        body = request.body
-        if not body.is_large:
-            body = Body.of(_swapped(body.read().decode("latin-1"), self._back).encode("latin-1"))
-        target = _swapped(request.target, self._back)
-        return replace(request, target=target, headers=headers, body=body)
+        text = "" if request.body.is_large else request.body.read().decode("latin-1")
+        swaps = _present(self._back, "\n".join([request.target, *(value for _, value in request.headers), text]))
+        if not swaps:
+            return request
+        headers = [(name, _swapped(value, swaps)) for name, value in request.headers]
+        body = Body.of(_swapped(text, swaps).encode("latin-1")) if text else request.body
+        return replace(request, target=_swapped(request.target, swaps), headers=headers, body=body)
 
     def as_sent(self, text: str) -> str:
         stale = {new: old for old, new in self._back.items() if new.startswith(_STALE)}
-        return _swapped(text, self.renamed | stale)
+        return _swapped(text, _present(self.renamed | stale, text))
 
     def compare(self, recorded: Slots, then: Now, received: Slots, now: Now) -> Comparison:
         comparison = Comparison()
@@ -114,15 +127,35 @@ class Bindings:
 
 
 def _is_id(value: object) -> bool:
-    """A moment or a measurement is not one: two may be equal in one run and differ in the next."""
+    """A word, a moment or a measurement is not one: two may be equal in one run and differ in the next."""
     return (
         isinstance(value, str)
         and _ID.fullmatch(value) is not None
-        and not re.fullmatch(r"\d+\.\d+\w*", value)
+        and not _WORDS_OR_MEASURE.fullmatch(value)
         and (0, len(value)) not in find_moments(value)
     )
 
 
+def _present(swaps: dict[str, str], text: str) -> dict[str, str]:
+    if len(text) < _LONG:
+        return {old: new for old, new in swaps.items() if old in text}
+    return {old: swaps[old] for _, _, old in _places(text, list(swaps))}
+
+
 def _swapped(text: str, swaps: dict[str, str]) -> str:
-    present = sorted((value for value in swaps if value in text), key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, present)), lambda found: swaps[found[0]], text) if present else text
+    if not any(old in text for old in swaps):
+        return text
+    pieces, place = [], 0
+    for start, end, old in _places(text, list(swaps)):
+        pieces += [text[place:start], swaps[old]]
+        place = end
+    return "".join([*pieces, text[place:]])
+
+
+def _places(text: str, ids: list[str]) -> list[tuple[int, int, str]]:
+    """One pass, however many ids a long chat has bound."""
+    from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+    finder = BytesAhoCorasick([each.encode() for each in ids], MatchKind.LeftmostLongest)
+    found = finder.find_matches_as_indexes(text.encode("latin-1", "replace"))
+    return [(start, end, ids[index]) for index, start, end in found]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import glob
 import hashlib
+import io
 import json
 import os
-import shutil
 import sys
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from urllib.parse import quote
 
 from retape.errors import InputError
 from retape.matching.redaction.placeholders import without_credentials
-from retape.store.body import Body, Chunk
+from retape.store.body import Body
 from retape.store.events import Kind, Request, Response, Role
 from retape.terminal import one_line
 from retape.textfile import decode_text
@@ -52,7 +53,9 @@ class Inputs:
                     with open(path, "rb") as file:
                         inputs.values[_FILE + os.path.relpath(path).replace(os.sep, "/")] = _content(file)
                 except OSError as error:
-                    raise InputError(f"cannot read the input {path}: {error.strerror}. Check its permissions.") from None
+                    raise InputError(
+                        f"cannot read the input {path}: {error.strerror}. Check its permissions."
+                    ) from None
         for name in settings.input_variables:
             inputs.values[_VARIABLE + name] = {name: environ.get(name)}
         if settings.input_stdin:
@@ -91,36 +94,42 @@ class Inputs:
         asked = json.dumps({"kind": Kind.INPUT, "arguments": {}}).encode()
         for name, value in self.values.items():
             request = Request("CALL", ORIGIN, f"/{quote(name, errors='replace')}", _JSON, Body.of(asked))
-            recorder.keep(request, Response(200, _JSON, Body.of(_spelled(value))))
+            recorder.keep(request, _answer(value))
 
     def compare(self, run: Run) -> None:
         """A cassette may name any file or variable, so today's content is never shown."""
         for entry in self.recorded:
             response, value = entry.response(), self.values[entry.operation]
-            redacting = run.redactor.body(_JSON)
-            chunks = [*redacting.feed(Chunk(_spelled(value))), *redacting.finish()]
-            old, new = _read(response.body.read() if response else b""), _read(Body(chunks).read())
+            today = run.redactor.response(_answer(value))
+            old, new = _read(response.body.read() if response else b""), _read(today.body.read())
             if old != new:
                 name = one_line(entry.operation.replace("/", " ", 1))
                 run.warn(f"the input {name} {_how(old, new)}. Step {entry.seq} of the cassette has what was recorded.")
 
     def _take_stdin(self) -> None:
-        self.stdin = copy_of_stdin()
-        self.values[_STDIN] = _content(self.stdin)
-        os.lseek(self.stdin.fileno(), 0, os.SEEK_SET)
+        data = sys.stdin.buffer.read()
+        self.values[_STDIN], self.stdin = _content(io.BytesIO(data)), as_stdin(data)
 
 
 def has_piped_stdin() -> bool:
     return sys.stdin is not None and not sys.stdin.isatty()
 
 
-def copy_of_stdin() -> IO[bytes]:
-    import tempfile
+def as_stdin(data: bytes) -> IO[bytes]:
+    """`data` is not redacted, so it never touches a disk."""
+    if hasattr(os, "memfd_create"):
+        memory = os.fdopen(os.memfd_create("stdin"), "w+b")
+        memory.write(data)
+        memory.seek(0)
+        return memory
+    reading, writing = os.pipe()
 
-    copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-    shutil.copyfileobj(sys.stdin.buffer, copy)
-    copy.seek(0)
-    return copy
+    def feed() -> None:
+        with contextlib.suppress(OSError), os.fdopen(writing, "wb") as pipe:
+            pipe.write(data)
+
+    threading.Thread(target=feed, daemon=True).start()
+    return os.fdopen(reading, "rb")
 
 
 def _files(pattern: str) -> list[str]:
@@ -147,8 +156,8 @@ def _content(file: IO[bytes]) -> Any:
     return {"bytes": size, "sha256": digest.hexdigest()}
 
 
-def _spelled(value: Any) -> bytes:
-    return json.dumps({"result": value}).encode()
+def _answer(value: Any) -> Response:
+    return Response(200, _JSON, Body.of(json.dumps({"result": value}).encode()))
 
 
 def _read(body: bytes) -> Any:

@@ -21,7 +21,8 @@ async function post(route, document) {
 export function boundary(kind, name, body, { version = 1 } = {}) {
   return async (...args) => {
     if (!process.env.RETAPE_URL || enclosing.getStore()?.running) return body(...args);
-    const answer = await post(`calls/${encodeURIComponent(name)}`, { kind, version, arguments: args });
+    const route = `calls/${encodeURIComponent(name)}?caller=${process.pid}`;
+    const answer = await post(route, { kind, version, arguments: args });
     if ("error" in answer) throw Object.assign(new Error(answer.error.message), { name: answer.error.type });
     if ("result" in answer) return answer.result;
 

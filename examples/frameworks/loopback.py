@@ -94,7 +94,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send("text/plain", iter([weather(self.path)]))
 
     def do_POST(self) -> None:
-        self.send("text/event-stream", stream(self.path, json.loads(self.rfile.read(int(self.headers["content-length"])))))
+        self.send(
+            "text/event-stream", stream(self.path, json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        )
 
     def send(self, media_type: str, chunks: Iterator[bytes]) -> None:
         self.send_response(200)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 import sys
 import threading
 import time
@@ -45,10 +46,11 @@ def boundary[**P, R](
                 return function(*args, **kwargs)
             if not call.is_recorded():
                 return call.replayed()
-            with call.running():
-                result = function(*args, **kwargs)
-                reported = call.report(result)
-            reported.answer()
+            try:
+                with call.running():
+                    result = call.keeps(function(*args, **kwargs))
+            finally:
+                call.report().answer()
             return result
 
         @functools.wraps(function)
@@ -59,11 +61,15 @@ def boundary[**P, R](
             if not call.is_recorded():
                 await call.await_cancellation()
                 return call.replayed()
-            with call.running():
-                result = await cast(Any, function(*args, **kwargs))
-                reported = call.report(result)
-            await reported.arrival()
-            reported.answer()
+            try:
+                with call.running():
+                    result = call.keeps(await cast(Any, function(*args, **kwargs)))
+            except GeneratorExit:  # the coroutine is being destroyed, and may not wait
+                raise
+            except BaseException:
+                await call.reported()
+                raise
+            await call.reported()
             return result
 
         return cast(Callable[P, R], call_async if inspect.iscoroutinefunction(function) else call_sync)
@@ -94,7 +100,8 @@ class _Boundary:
         if url is None or (enclosing is not None and enclosing.is_running):
             return None
         document = {**self._head, "arguments": self._arguments(args, kwargs)}
-        return _Call(url, self._name, exchange.call(url, self._name, document, alone=_is_alone()))
+        caller = f"{os.getpid()}.{threading.get_ident()}"
+        return _Call(url, self._name, exchange.call(url, self._name, document, caller=caller, alone=_is_alone()))
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Document:
         bound = self._signature.bind(*args, **kwargs)
@@ -118,6 +125,7 @@ class _Call:
     def __init__(self, url: str, name: str, asked: Asked) -> None:
         self._url, self._name, self._asked = url, name, asked
         self._began = time.monotonic()
+        self._outcome: Document = {}
         self.is_running = False
 
     @functools.cached_property
@@ -141,18 +149,30 @@ class _Call:
         try:
             yield
         except BaseException as error:
-            self._report_error(error)
+            self._keep_error(error)
             raise
         finally:
             self.is_running = False
             _enclosing.reset(token)
 
-    def report(self, result: object) -> Asked:
+    def keeps[T](self, result: T) -> T:
         try:
-            encoded = encode(result)
+            self._outcome = {"result": encode(result)}
+            exchange.spelled(self._outcome)
         except TypeError as error:
-            raise BoundaryError(f"Retape cannot keep {error}, in the result of {self._name}. It keeps {_KEPT}.") from None
-        return exchange.report(self._url, self._answer["call"], {"result": encoded})
+            raise BoundaryError(
+                f"Retape cannot keep {error}, in the result of {self._name}. It keeps {_KEPT}."
+            ) from None
+        return result
+
+    def report(self) -> Asked:
+        return exchange.report(self._url, self._answer["call"], self._outcome)
+
+    async def reported(self) -> None:
+        """The recorder lets one of several parallel calls go on at a time, so the event loop must not block."""
+        asked = self.report()
+        await asked.arrival()
+        asked.answer()
 
     async def await_cancellation(self) -> None:
         """A call that was cancelled, as by a time-out, waits for that to happen again."""
@@ -169,16 +189,16 @@ class _Call:
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise BoundaryError(f"Retape cannot rebuild the recorded result of {self._name}: {error}.") from None
 
-    def _report_error(self, error: BaseException) -> None:
-        outcome: Document = {"error": encode_error(error)}
+    def _keep_error(self, error: BaseException) -> None:
+        self._outcome = {"error": encode_error(error)}
         if type(error).__name__ == "CancelledError" and not isinstance(error, Exception):
-            outcome["cancelledAfter"] = round(time.monotonic() - self._began, 3)
-        exchange.report(self._url, self._answer["call"], outcome).answer()
+            self._outcome["cancelledAfter"] = round(time.monotonic() - self._began, 3)
 
     def _give_up(self, error: BaseException) -> None:
         with contextlib.suppress(BoundaryError):
             if self.is_recorded():
-                self._report_error(error)
+                self._keep_error(error)
+                self.report().answer()
 
 
 def _is_alone() -> bool:

@@ -29,9 +29,7 @@ class Asked:
     """A request that has been sent. Sending comes first, so that calls reach Retape in the order they were made."""
 
     def __init__(self, url: str, route: str, document: Document) -> None:
-        body = json.dumps(document, allow_nan=False).encode()
-        if len(body) > LIMIT:
-            raise BoundaryError(f"Retape keeps at most {LIMIT >> 20} MB of a boundary's arguments or result.")
+        body = spelled(document)
         self._received = bytearray()
         try:
             parts = urlsplit(url)
@@ -98,9 +96,16 @@ class Asked:
         return BoundaryError(f"Retape does not answer at {self._host}: {error}. Outside a run, unset RETAPE_URL.")
 
 
-def call(url: str, name: str, document: Document, *, alone: bool = False) -> Asked:
+def spelled(document: Document) -> bytes:
+    body = json.dumps(document, allow_nan=False).encode()
+    if len(body) > LIMIT:
+        raise BoundaryError(f"Retape keeps at most {LIMIT >> 20} MB of a boundary's arguments or result.")
+    return body
+
+
+def call(url: str, name: str, document: Document, *, caller: str, alone: bool = False) -> Asked:
     """The answer is the outcome in a replay, and `{"call": NUMBER}` in a recording."""
-    return Asked(url, f"calls/{quote(name)}{'?alone=true' * alone}", document)
+    return Asked(url, f"calls/{quote(name)}?caller={caller}{'&alone=true' * alone}", document)
 
 
 def report(url: str, number: int, outcome: Document) -> Asked:

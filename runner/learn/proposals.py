@@ -30,7 +30,9 @@ def propose(cassette: Cassette, attempts: Sequence[Attempt]) -> Iterator[list[Ta
     changes = [_changes(attempt.report) for attempt in attempts]
     entries = {entry.seq: entry for entry in cassette.entries}
     for seq in sorted({seq for each in changes for seq in each}):
-        reached = [each.get(seq, {}) for each, run in zip(changes, attempts, strict=True) if seq in {*each, *run.answered}]
+        reached = [
+            each.get(seq, {}) for each, run in zip(changes, attempts, strict=True) if seq in {*each, *run.answered}
+        ]
         recorded = {steps: texts[0] for each in reached for steps, texts in each.items()}
         spans = {
             steps: noisy_spans(text, [each[steps][1] if steps in each else text for each in reached])
@@ -71,7 +73,9 @@ def _changes(report: Report) -> dict[int, _Changes]:
 def _texts(old: object, new: object) -> tuple[str, str] | None:
     if isinstance(old, str) and isinstance(new, str):
         return old, new
-    digits = [each.text if type(each) is Fraction else str(each) for each in (old, new) if type(each) in (int, Fraction)]
+    digits = [
+        each.text if type(each) is Fraction else str(each) for each in (old, new) if type(each) in (int, Fraction)
+    ]
     return (digits[0], digits[1]) if len(digits) == 2 else None
 
 

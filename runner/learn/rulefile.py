@@ -33,7 +33,9 @@ def add_rules(file: Path, tables: Sequence[Table]) -> None:
         draft.replace(file)
     except OSError as error:
         draft.unlink(missing_ok=True)
-        raise SettingsError(f"cannot write {file}: {error.strerror}. Add these yourself:\n\n{spelled(tables)}") from None
+        raise SettingsError(
+            f"cannot write {file}: {error.strerror}. Add these yourself:\n\n{spelled(tables)}"
+        ) from None
 
 
 def _extended(text: str, tables: Sequence[Table]) -> str:

@@ -99,7 +99,7 @@ def _spans_in_word(start: int, values: list[str]) -> list[Span]:
 
 
 def _moment_shape(values: list[str]) -> str | None:
-    if not all(":" in value and list(find_moments(value)) == [(0, len(value))] for value in values):
+    if not all(":" in value and find_moments(value) == [(0, len(value))] for value in values):
         return None
     # Python leaves out a fraction of zero.
     shapes = {

@@ -41,7 +41,8 @@ class Session:
         if progress_token(message) is not None:
             arguments = arguments | {"_meta": arguments["_meta"] | {"progressToken": True}}
         kind = "retrieval" if method == "resources/read" else "tool"
-        return exchange.call(self.url, f"mcp/{method}", {"kind": kind, "server": self._server, "arguments": arguments})
+        call = {"kind": kind, "server": self._server, "arguments": arguments}
+        return exchange.call(self.url, f"mcp/{method}", call, caller="mcp")
 
     def listen(self) -> Asked:
         return self.ask({"method": "listen"})

@@ -46,7 +46,9 @@ def stand_in(command: Sequence[str], name: str | None = None) -> int:
     return 0
 
 
-def _record(session: Session, command: Sequence[str], first: Document, line: bytes, number: int, rest: _Messages) -> int:
+def _record(
+    session: Session, command: Sequence[str], first: Document, line: bytes, number: int, rest: _Messages
+) -> int:
     # It starts while the first call is open, so what it downloads on the way up belongs to that call.
     try:
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_server_variables())

@@ -1,10 +1,9 @@
-import json
 import os
 import re
 
 import pytest
 
-from support.frameworks import CHANGE, EXAMPLES, live_hosts
+from support.frameworks import CHANGE, EXAMPLES, diverged_at_the_change, live_hosts
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -27,8 +26,5 @@ def test_an_agent_replays_with_no_settings_and_diverges_at_the_tool_call_that_ch
     assert replayed.report["background"] or name not in HAS_BACKGROUND
     assert ("asking about Oslo" in replayed.stderr) == name.startswith("mcp")
 
-    first = retape.replay(example.command, env=offline | CHANGE, expect=123).report["firstDivergence"]
-    event = retape.events()[first["seq"] - 1]
-    assert (first["kind"], first["reason"]) == ("tool", "changed"), json.dumps(first)
-    assert b"Lisbon" in event.request.target.encode() + event.request.body.read()
-    assert [(each["expected"], each["received"]) for each in first["differences"]] == [("metric", "imperial")]
+    changed = retape.replay(example.command, env=offline | CHANGE, expect=123)
+    assert diverged_at_the_change(changed.report, retape.events()), changed.stderr

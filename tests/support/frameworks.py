@@ -54,7 +54,9 @@ def live_hosts(example, authority, environ):
         if request.path == "/weather":
             return loopback["weather"](request.target)
         if request.path in ("/v1/responses", "/v1/chat/completions"):
-            return Reply(loopback["stream"](request.path, request.json), headers=[("content-type", "text/event-stream")])
+            return Reply(
+                loopback["stream"](request.path, request.json), headers=[("content-type", "text/event-stream")]
+            )
         return Reply(status=404)
 
     with contextlib.ExitStack() as stack:
@@ -71,6 +73,16 @@ def live_hosts(example, authority, environ):
             variables["MCP_URL"] = f"http://127.0.0.1:{port}/mcp"
         live = {"OPENAI_API_KEY": "sk-test-0123456789abcdefghij", "NO_PROXY": "127.0.0.1", **origin.as_proxy}
         yield variables | live, variables, origin
+
+
+def diverged_at_the_change(report, events):
+    """Whether the first divergence is the tool call that CHANGE changes, and names only that argument."""
+    first = report["firstDivergence"]
+    values = [(each["expected"], each["received"]) for each in first["differences"]]
+    if (first["kind"], first["reason"], values) != ("tool", "changed", [("metric", "imperial")]):
+        return False
+    request = events[first["seq"] - 1].request
+    return b"Lisbon" in request.target.encode() + request.body.read()
 
 
 def _listens(port):
