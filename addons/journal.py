@@ -42,6 +42,7 @@ class Take:
         self.role: Role | None = None
         self.alone = False
         """For a boundary call: nothing else in the agent was running, so all calls during it are its own."""
+        self.caller: str | None = None
         self.closed = False
         self._journal, self._protocol = journal, protocol
         self._around = list(journal.boundaries.values())
@@ -94,7 +95,8 @@ class Take:
         event.end, event.ending = end or journal.now(), ending
         event.detail = detail and journal.redactor.text(detail)
         event.role = self.role or event.role
-        if around := next((take for take in self._around if not take.closed), None):
+        others = (take for take in self._around if self.caller is None or take.caller != self.caller)
+        if around := next((take for take in others if not take.closed), None):
             event.within, event.role = around.seq, Role.KEPT if around.alone else Role.OPTIONAL
         self._write_messages(self._messages.finish())
         if event.response is not None:

@@ -163,7 +163,7 @@ class Recorder(Run):
         if route == "calls":
             request = calls.call_request(name, sent)
             take = self.journal.open()
-            take.alone = alone
+            take.alone, take.caller = alone, calls.caller_of(exchange)
             take.ask(request)
             self.journal.boundaries[take.seq] = take
             exchange.answer(200, calls.JSON, b'{"call": %d}' % take.seq)
@@ -172,9 +172,11 @@ class Recorder(Run):
         if not name.isdecimal() or int(name) not in self.journal.boundaries:
             raise calls.no_such_call(name)
         take = self.journal.boundaries[int(name)]
-        await self.spacer.wait(take.start)
-        del self.journal.boundaries[take.seq]
-        take.answer(head)
-        take.add(sent.body.read())
-        self.spacer.landed(take.close())
+        try:
+            await self.spacer.wait(take.start)
+        finally:  # the result is kept even if the agent leaves meanwhile
+            if self.journal.boundaries.pop(take.seq, None):
+                take.answer(head)
+                take.add(sent.body.read())
+                self.spacer.landed(take.close())
         exchange.answer(204, [], b"")

@@ -38,9 +38,7 @@ class _Commands(click.Group):
         for title, names in SECTIONS.items():
             commands = [(name, command) for name in names if (command := self.get_command(ctx, name))]
             with formatter.section(title):
-                formatter.write_dl(
-                    [(f"{name:10}", command.get_short_help_str(66)) for name, command in commands]
-                )
+                formatter.write_dl([(f"{name:10}", command.get_short_help_str(66)) for name, command in commands])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -77,8 +75,6 @@ def _run() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        say(
-            f"{error.filename or 'the system refused'}: {error.strerror or error}. Correct that and try again."
-        )
+        say(f"{error.filename or 'the system refused'}: {error.strerror or error}. Correct that and try again.")
         return FAILED
     return int(code or 0)

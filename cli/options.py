@@ -19,9 +19,7 @@ publish = click.option(
 upstream_ca = click.option(
     "--upstream-ca", metavar="PEM", type=click.Path(), help="Also trust these CAs when calling live hosts."
 )
-sign_key = click.option(
-    "--sign-key", metavar="KEY", type=click.Path(), help="Sign with this OpenSSH ed25519 key."
-)
+sign_key = click.option("--sign-key", metavar="KEY", type=click.Path(), help="Sign with this OpenSSH ed25519 key.")
 recipients = click.option(
     "--recipient",
     "recipients",
@@ -44,8 +42,6 @@ trust = click.option(
     help="Require a signature by this OpenSSH key.",
 )
 keep = click.option("--keep", metavar="30d", help="Let `retape prune` remove the cassette after this long.")
-labels = click.option(
-    "--label", "labels", metavar="NAME=VALUE", multiple=True, help="Mark the run, as in prompt=v7."
-)
+labels = click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Mark the run, as in prompt=v7.")
 force = click.option("--force", is_flag=True, help="Replace an existing cassette.")
 report = click.option("--report", metavar="FILE", type=click.Path(), help="Write the report here, as JSON.")

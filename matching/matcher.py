@@ -44,7 +44,8 @@ class Matcher:
             keys = self.keys(entry)
             self._shapes[keys.raw] = keys.shape
             self._waiting.setdefault(keys.shape, []).append(entry)
-        self.order = Order(self.steps, [e for e in entries if e.role is Role.OPTIONAL and e.within is not None])
+        self.maybe_nested = [entry for entry in entries if entry.role is Role.OPTIONAL and entry.within is not None]
+        self.order = Order(self.steps, self.maybe_nested)
 
     def keys(self, entry: Entry) -> Keys:
         return self._rekeyed[entry.seq] if self._rekeyed else entry.keys
@@ -72,7 +73,7 @@ class Matcher:
                 continue
             # A call made inside a boundary is not made again, and must not answer for a later, equal one.
             if entry.within not in self.order.asked:
-                return match
+                return nested if nested and self.order.must_be_asked_before(entry) else match
             nested = nested or match
         return nested
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import replace
 
 from retape.matching.differences import differences
@@ -77,9 +78,9 @@ class Misses:
     def add_unconsumed(self) -> None:
         self._matcher.report.divergences += [_at(entry, Reason.UNCONSUMED, []) for entry in self._unasked()]
 
-    def _unasked(self) -> list[Entry]:
-        asked = self._matcher.order.asked
-        return [entry for entry in self._matcher.steps if entry.seq not in asked and entry.seq not in self._explained]
+    def _unasked(self, among: list[Entry] | None = None) -> list[Entry]:
+        entries, asked = self._matcher.steps if among is None else among, self._matcher.order.asked
+        return [entry for entry in entries if entry.seq not in asked and entry.seq not in self._explained]
 
     def _next_seq(self) -> int:
         return next((entry.seq for entry in self._unasked()), len(self._matcher.cassette.entries) + 1)
@@ -88,9 +89,11 @@ class Misses:
         kind, operation, _ = self._matcher.keyer.identify(request)
         unasked = self._unasked()
         # The nearest event is sought among those that could come now, and then among those like it.
-        horizon = min((entry.end for entry in unasked), default=0.0)
+        horizon = min((entry.end for entry in unasked), default=math.inf)
         due = [entry for entry in unasked if entry.start <= horizon]
-        same = [entry for entry in due if entry.operation == operation]
+        # A call that only overlapped a boundary is optional, yet it may be the one that was changed.
+        overlapping = [entry for entry in self._unasked(self._matcher.maybe_nested) if entry.start <= horizon]
+        same = [entry for entry in due + overlapping if entry.operation == operation]
         later = (entry for entry in unasked if entry.operation == operation)
         related = (entry for entry in due if _related(entry, request, kind))
         repeats = self._matcher.was_recorded(reading)

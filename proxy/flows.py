@@ -78,7 +78,7 @@ def _flow(read: http.HTTPFlow) -> Flow:
     url = sent.pretty_url if by_name else sent.url
     request = Request.at(sent.method, url, text_headers(sent.headers.fields), sent.raw_content or b"")
     request.target = sent.data.path.decode("latin-1")
-    ends = [start, sent.timestamp_end, read.error and read.error.timestamp]
+    ends = [start, sent.timestamp_end, read.error.timestamp if read.error else None]
     response = None
     if got is not None:
         ends += [got.timestamp_start, got.timestamp_end]

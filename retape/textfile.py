@@ -16,15 +16,11 @@ def decode_text(data: bytes, name: str) -> str:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{name} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8."
-        ) from None
+        raise InputError(f"{name} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8.") from None
 
 
 def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes(), str(path))
     except OSError as error:
-        raise InputError(
-            f"cannot read {path}: {error.strerror}. Check the path and its permissions."
-        ) from None
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path and its permissions.") from None

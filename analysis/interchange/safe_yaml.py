@@ -33,6 +33,10 @@ def _integer(loader: _Loader, node: Any) -> int | str:
     return loader.construct_yaml_int(node) if len(node.value) <= _LONGEST_NUMBER else _text(loader, node)
 
 
+def _sequence(loader: Any, node: Any) -> Any:
+    return loader.construct_sequence(node, deep=True)
+
+
 def _first_argument(loader: _Loader, node: Any) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return dig(loader.construct_sequence(node, deep=True), 0)
@@ -53,7 +57,7 @@ for _name in (
     "apply:multidict._multidict.istr",
 ):  # fmt: skip
     _Loader.add_constructor(f"{_TAG}python/object/{_name}", _first_argument)
-_Loader.add_constructor(_TAG + "python/tuple", lambda loader, node: loader.construct_sequence(node, deep=True))
+_Loader.add_constructor(_TAG + "python/tuple", _sequence)
 _Loader.add_constructor(_TAG + "int", _integer)
 _Loader.add_multi_constructor("", lambda loader, suffix, node: _refuse(loader, node))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from retape.matching.redaction.contents import Contents
@@ -13,8 +13,8 @@ from retape.matching.redaction.finder import Finder
 from retape.matching.redaction.heads import for_changed_body, wire_bytes
 from retape.matching.redaction.scrubber import Scrubber
 from retape.matching.redaction.vault import Vault
-from retape.store.body import Body, Chunk
-from retape.store.events import Headers, Message, Response, without
+from retape.store.body import Body
+from retape.store.events import Message, Response
 
 
 class Rewriter:
@@ -50,11 +50,3 @@ class Rewriter:
 
 def _one_line(value: bytes) -> str:
     return value.replace(b"\r", b" ").replace(b"\n", b" ").decode("latin-1")
-
-
-def rewrite(chunks: Iterable[Chunk], headers: Headers, replacements: Mapping[str, str]) -> Iterator[Chunk]:
-    return Rewriter(replacements).response(Response(200, without(headers), Body(chunks))).body.chunks()
-
-
-def rewrite_messages(messages: Iterable[Message], replacements: Mapping[str, str]) -> list[Message]:
-    return Rewriter(replacements).messages(messages)

@@ -89,8 +89,8 @@ def _item(part: Text | ToolCall, id_: str) -> Object:
 
 def response_events(answer: Answer, asked: Object) -> Iterator[Object]:
     whole = response(answer, asked)
-    begun = whole | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
-    events = [("created", {"response": begun}), ("in_progress", {"response": begun})]
+    begun: Object = whole | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    events: list[tuple[str, Object]] = [("created", {"response": begun}), ("in_progress", {"response": begun})]
     for index, item in enumerate(whole["output"]):
         events += [(name, fields | {"output_index": index}) for name, fields in _item_events(item)]
     events.append((whole["status"], {"response": whole}))

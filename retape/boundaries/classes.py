@@ -32,7 +32,8 @@ def _all_classes() -> list[type]:
     classes: list[type] = [object]
     seen = set()
     for cls in classes:
-        for below in type.__subclasses__(cls):
+        subclasses: list[type] = type.__subclasses__(cls)
+        for below in subclasses:
             if id(below) not in seen:
                 seen.add(id(below))
                 classes.append(below)

@@ -116,9 +116,9 @@ def _number_shape(values: list[str]) -> str | None:
 
 
 def _piece_shape(values: list[str]) -> str | None:
-    for shape in (UUID, UUID.replace("a-f", "A-F")):
-        if _all(shape, values):
-            return shape
+    for uuid in (UUID, UUID.replace("a-f", "A-F")):
+        if _all(uuid, values):
+            return uuid
     if shape := _number_shape(values):
         return shape
     prefix = re.sub(r"(?s)[^A-Za-z].*", "", os.path.commonprefix(values))

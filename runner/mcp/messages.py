@@ -14,6 +14,7 @@ housekeeping. If the server exited before the client left, `exit` has its code.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -94,7 +95,7 @@ def failure(request: Document, error: Exception) -> Document:
 def server_name(command: Sequence[str]) -> str:
     """Tells a run's servers apart: the command, less its credentials and what differs between machines."""
     words = [re.sub(r"(?i)(?<=^python)[\d.]*(?:\.exe)?$|\.(?:exe|cmd)$", "", os.path.basename(command[0]))]
-    for before, word in zip(command, command[1:], strict=False):
+    for before, word in itertools.pairwise(command):
         name, equals, value = word.rpartition("=")
         follows_flag = before.startswith("-") and "=" not in before and not word.startswith("-")
         if not (_CREDENTIAL.search(name) or (follows_flag and _CREDENTIAL.search(before))):

@@ -106,7 +106,8 @@ def test_http_beside_a_boundary_is_served_and_a_time_out_comes_again(retape, ori
         async def main():
             for seconds in (1, 1e-6):
                 beside = asyncio.to_thread(urllib.request.urlopen, "{origin.url}/beside")
-                late, answer = await asyncio.gather(asyncio.wait_for(stall(seconds), seconds), beside, return_exceptions=True)
+                stalled = asyncio.wait_for(stall(seconds), seconds)
+                late, answer = await asyncio.gather(stalled, beside, return_exceptions=True)
                 print(repr(late), answer.status)
             await asyncio.sleep(0.5)
 

@@ -180,7 +180,8 @@ def test_the_trace_has_the_gen_ai_names_and_is_valid_otlp(tmp_path, tracing_pyth
     assert json.loads(tool["gen_ai.tool.call.result"]) == {"ok": True}
     assert [message["role"] for message in json.loads(last["gen_ai.input.messages"])] == ["user", "assistant", "tool"]
     parse = (
-        "import sys; from google.protobuf.json_format import Parse; from opentelemetry.proto.trace.v1.trace_pb2 import *;"
+        "import sys; from google.protobuf.json_format import Parse;"
+        "from opentelemetry.proto.trace.v1.trace_pb2 import *;"
         "print(len(Parse(open(sys.argv[1]).read(), TracesData()).resource_spans[0].scope_spans[0].spans))"
     )
     assert subprocess.check_output([tracing_python(), "-c", parse, tmp_path / "out"], text=True) == "4\n"
@@ -202,7 +203,7 @@ def test_real_traffic_survives_both_exports_and_matches_by_its_gen_ai_names_alon
     for span in spans:
         span["attributes"] = [pair for pair in span["attributes"] if pair["key"] != "retape.event"]
     traced, _ = imported(tmp_path, document)
-    redactor = Settings().redactor({}, replaying=True)
+    redactor = Settings().redactor({})
     translator = Translator(matcher := Matcher(traced, Settings().keyer(redactor)), redactor)
 
     assert len(kept) > 100

@@ -93,7 +93,8 @@ def test_what_mitmdump_saves_replays_as_flows_and_as_har(retape, start_origin, w
         import os, runpy, sys
         from websockets.sync.client import connect
 
-        for sys.argv in ([{weather_agent!r}, "{origin.url}", "chat:stream", "bedrock:stream"], [{plain!r}, "{origin.url}"]):
+        streams = [{weather_agent!r}, "{origin.url}", "chat:stream", "bedrock:stream"]
+        for sys.argv in (streams, [{plain!r}, "{origin.url}"]):
             runpy.run_path(sys.argv[0], run_name="__main__")
         with connect("{talker}/talk", proxy=os.environ["HTTP_PROXY"]) as socket:
             for message in ("grüße", b"\\xff\\0"):

@@ -72,7 +72,12 @@ def test_bad_control_requests_are_explained_and_harm_nothing(serve, refund, tmp_
 
 def test_web_pages_cannot_reach_the_control_api(serve):
     service = serve("record")
-    marks = [{"origin": "https://page.test"}, {"origin": "null"}, {"sec-fetch-site": "cross-site"}, {"host": "page.test"}]
+    marks = [
+        {"origin": "https://page.test"},
+        {"origin": "null"},
+        {"sec-fetch-site": "cross-site"},
+        {"host": "page.test"},
+    ]
     for headers in marks:
         assert error_of(service.control.post("/runs", json={"cassette": "x"}, headers=headers)) == (403, "forbidden")
         assert error_of(service.control.get("/runs", headers=headers)) == (403, "forbidden")

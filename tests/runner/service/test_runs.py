@@ -208,7 +208,9 @@ def test_signatures_are_made_and_demanded(serve, refund, tmp_path):
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     key = Ed25519PrivateKey.generate()
-    (tmp_path / "key").write_bytes(key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption()))
+    (tmp_path / "key").write_bytes(
+        key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption())
+    )
     (tmp_path / "key").chmod(0o600)
     (tmp_path / "key.pub").write_bytes(key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH))
     serve("record", "--sign-key", "key", "--recipient", "key.pub", "--keep", "30d").record("signed", refund, {})

@@ -108,7 +108,8 @@ def test_a_client_shared_with_unmarked_tests_is_live_for_them_alone(project, ori
                 client.get("/logout")
 
         @pytest.mark.parametrize("name", [pytest.param("marked1", marks=pytest.mark.retape), "live1",
-            pytest.param("marked2", marks=pytest.mark.retape), "live2", pytest.param("marked3", marks=pytest.mark.retape)])
+            pytest.param("marked2", marks=pytest.mark.retape), "live2",
+            pytest.param("marked3", marks=pytest.mark.retape)])
         def test_call(client, name):
             assert client.get(f"/{name}").json()["target"] == f"/{name}"
             if "live" in name:

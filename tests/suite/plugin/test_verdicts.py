@@ -127,7 +127,8 @@ def test_unmarked_tests_load_next_to_nothing(project):
 
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("retape.")}
-            assert ours <= {"retape.suite", "retape.suite.pytest_plugin", "retape.suite.plugin", "retape.suite.plugin.folders"}
+            assert ours <= {"retape.suite", "retape.suite.pytest_plugin", "retape.suite.plugin",
+                            "retape.suite.plugin.folders"}
         """,
     )
     project.run(passed=1)

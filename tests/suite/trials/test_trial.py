@@ -161,7 +161,8 @@ def test_an_sdk_streams_from_the_live_model_over_tls(retape, start_origin):
         import os, httpx, openai
         httpx.get("{shop.url}/order", params={{"api_key": os.environ["SHOP_API_KEY"]}}).raise_for_status()
         messages = [{{"role": "user", "content": os.environ.get("PROMPT", "one")}}]
-        stream = openai.OpenAI(base_url="{model.url}/v1").chat.completions.create(model="m", messages=messages, stream=True)
+        client = openai.OpenAI(base_url="{model.url}/v1")
+        stream = client.chat.completions.create(model="m", messages=messages, stream=True)
         print("".join(chunk.choices[0].delta.content for chunk in stream))
     """)
     retape.record(agent, env={"OPENAI_API_KEY": KEY, "SHOP_API_KEY": "c0ffee-a-long-private-value"})

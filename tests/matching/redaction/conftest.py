@@ -1,1 +1,0 @@
-from support.wire_fixtures import proxy_authority, wire  # noqa: F401
