@@ -1,6 +1,7 @@
 """The main job: a real agent recorded once, then replayed with no origin and no key."""
 
 import json
+import random
 import stat
 
 import jsonschema
@@ -182,3 +183,19 @@ def test_the_demo_records_replays_and_diverges(retape):
     demo = retape("demo", expect=0)
     assert demo.stdout.count("agent: I have refunded $40.") == 2 and "1 real refund" in demo.stdout
     assert "body.amount   expected 40   received 4000" in demo.stderr
+
+
+def test_a_chat_that_repeats_its_history_takes_a_fortieth_of_its_bytes(retape, origin):
+    chance, words = random.Random(1), (ROOT / "LICENSE").read_text().split()
+    origin.handler = lambda request: {"role": "assistant", "content": " ".join(chance.choices(words, k=300))}
+    chat = retape.agent(f"""
+        import httpx
+        messages = []
+        with httpx.Client() as client:
+            for turn in range(40):
+                messages.append({{"role": "user", "content": f"Question {{turn}}"}})
+                messages.append(client.post("{origin.url}/v1/chat", json={{"messages": messages}}).json())
+    """)
+    retape.round_trip(chat, origin)
+    bodies = sum(event.request.body.size + event.response.body.size for event in retape.events())
+    assert (retape.folder / "run.tape").stat().st_size <= bodies / 40

@@ -1,0 +1,44 @@
+"""What a user is told about a request that has no answer."""
+
+import json
+
+from retape.matching.differences import differences
+from retape.matching.report import ABSENT
+
+
+def found(old, new):
+    return [(each.path, each.expected, each.received) for each in differences({"body": old}, {"body": new})]
+
+
+def test_an_inserted_message_is_one_difference():
+    assert found(["a", "b", "c"], ["a", "new", "b", "c"]) == [("body[1]", ABSENT, "new")]
+
+
+def test_a_field_inside_tool_arguments_is_named():
+    old, new = ({"arguments": json.dumps({"order": 7, "amount": amount})} for amount in (40, 400))
+    assert found(old, new) == [("body.arguments.amount", 40, 400)]
+
+
+def test_a_long_prompt_shows_only_the_words_that_differ():
+    words = [f"word{number}" for number in range(10_000)]
+    new = [*words[:5000], "other", *words[5001:]]
+    around = "…word4997 word4998 word4999 {} word5001 word5002 word5003…"
+    assert found(" ".join(words), " ".join(new)) == [("body", around.format("word5000"), around.format("other"))]
+
+
+def test_a_miss_is_set_beside_the_nearest_event_and_later_steps_still_match(retape, origin):
+    def calls(*bodies):
+        return ["sh", "-c", "; ".join(f"curl -s {origin.url}/pay --json '{body}'" for body in bodies)]
+
+    retape.record(calls('{"to": "a", "sum": 1}', '{"to": "b", "sum": 2}', '{"done": true}'))
+    wrong = '{"to": "b", "sum": 20}'
+    report = retape.replay(calls('{"to": "a", "sum": 1}', wrong, wrong, '{"done": true}'), expect=123).report
+    assert (report["matched"], report["blocked"], len(report["divergences"])) == (2, 2, 1)
+    assert report["firstDivergence"]["seq"] == 2
+    assert report["firstDivergence"]["differences"] == [{"path": "body.sum", "expected": 2, "received": 20}]
+
+
+def test_text_from_a_request_stays_text_in_the_terminal(retape, origin):
+    retape.record(["curl", "-s", origin.url, "--json", r'{"a\u001b[2J": "\u001b]0;title\u0007"}'])
+    told = retape.replay(["curl", "-s", origin.url, "--json", r'{"a\u001b[2J": "\u009b1m"}'], expect=123).stderr
+    assert "title" in told and not set(told) & set("\x1b\x07\x9b")
