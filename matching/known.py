@@ -5,8 +5,7 @@ from typing import Any
 UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 IGNORE: list[dict[str, Any]] = [
-    {"path": "*/responses", "json": "prompt_cache_key", "reason": "OpenAI prompt cache key"},
-    {"path": "*/chat/completions", "json": "prompt_cache_key", "reason": "OpenAI prompt cache key"},
+    {"json": "prompt_cache_key", "pattern": r"^agents-sdk:\w+:([\w-]+)$", "reason": "OpenAI Agents SDK cache key"},
     {"pattern": "pyd_ai_[0-9a-f]{32}", "reason": "pydantic-ai tool call id"},
     {"pattern": f"lc_(?:run--)?({UUID})", "reason": "LangChain message id"},
     {"json": '*._meta["io.modelcontextprotocol/clientInfo"].version', "bind": False, "reason": "MCP client version"},
@@ -26,7 +25,6 @@ BACKGROUND: list[dict[str, Any]] = [
     {"host": "*api.smith.langchain.com", "path": "/runs/multipart", "reason": "LangSmith traces"},
     {"host": "*api.smith.langchain.com", "path": "/runs/batch", "reason": "LangSmith traces"},
     {"host": "*api.smith.langchain.com", "path": "/info", "reason": "LangSmith traces"},
-    {"host": "logfire-*.pydantic.dev", "path": "/v1/info", "reason": "Logfire traces"},
     {"host": "logfire-*.pydantic.dev", "path": "/v1/metrics", "body": "", "reason": "Logfire traces"},
     {"host": "logfire-*.pydantic.dev", "path": "/v1/logs", "body": "", "reason": "Logfire traces"},
     {"host": "*.langfuse.com", "path": "/api/public/ingestion", "reason": "Langfuse traces"},

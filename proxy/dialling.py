@@ -63,10 +63,10 @@ class Dialler:
 
     async def open_raw(self, address: Address) -> Link:
         loop = cast(asyncio.BaseEventLoop, asyncio.get_running_loop())
+        # mitmdump's loop starts tasks eagerly, and under that Python 3.12's race between addresses breaks.
+        delay = None if loop.get_task_factory() else _NEXT_ADDRESS_DELAY
         try:
-            _, link = await loop.create_connection(
-                Link, *address, happy_eyeballs_delay=_NEXT_ADDRESS_DELAY, all_errors=True
-            )
+            _, link = await loop.create_connection(Link, *address, happy_eyeballs_delay=delay, all_errors=True)
         except (socket.gaierror, UnicodeError) as error:
             raise Failure(Ending.DNS, f"cannot resolve {address[0]}: {error}") from None
         except (OSError, ExceptionGroup) as error:

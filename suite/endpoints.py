@@ -24,7 +24,7 @@ class Endpoint(NamedTuple):
         path = request.path
         model = next((model for _, model in endpoints_at(request.method.upper(), path) if model), None)
         if model and "/" not in model:
-            path = "*".join(path.rsplit(model, 1))
+            path = re.sub(rf"(.*/){re.escape(model)}(?=[/:]|%3A|$)", r"\1*", path, count=1)
         return cls(request.method, request.origin, _VARIES.sub("*", path))
 
     def covers(self, request: Request) -> bool:

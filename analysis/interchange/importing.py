@@ -69,9 +69,10 @@ def _import(
         raise InputError(f"--trace chooses among OTLP traces, and {path} has none. Leave it out.")
     # An export was redacted under its cassette's rules. Replay needs those, but they must not be applied twice.
     applied = _applied_rules(capture, path)
-    settings = replace(settings, redact=tuple(rule for rule in settings.redact if rule.table not in applied))
+    tables = [rule.table for rule in applied]
+    settings = replace(settings, redact=tuple(rule for rule in settings.redact if rule.table not in tables))
     redactor = settings.redactor(environ)
-    keyer = settings.keyer(redactor)
+    keyer = settings.keyer(Redactor((*applied, *settings.redact), {}))
     calls = _chosen(capture, path, choice.hosts, redactor)
     header = _header(capture, calls, settings, redactor)
     header = replace(header, normalisation=keyer.name)
@@ -87,10 +88,10 @@ def _import(
     return Imported(FORMAT_NAMES[format_], len(calls), [redactor.text(warning) for warning in capture.warnings])
 
 
-def _applied_rules(capture: Capture, path: str) -> list[object]:
+def _applied_rules(capture: Capture, path: str) -> list[RedactRule]:
     tables = capture.header.rules.get("redact", [])
     try:
-        return [RedactRule.read(table, "a redaction rule").table for table in tables]
+        return [RedactRule.read(table, "a redaction rule") for table in tables]
     except SettingsError as error:
         raise InputError(f"cannot import {path}: {error}") from None
 

@@ -67,6 +67,8 @@ def load_yaml(text: str, source: Source) -> Any:
         _measure(text, source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):  # libyaml scans ahead, and has a limit of its own
+            raise too_deep() from None
         raise Malformed(f"its YAML breaks at line {error.problem_mark.line + 1 if error.problem_mark else 1}") from None
     except RecursionError:
         raise too_deep() from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -31,9 +33,11 @@ class Source:
         coding = next((coding for magic, coding in _COMPRESSED.items() if data.startswith(magic)), "")
         if decode := decoder(coding):
             try:
-                data = b"".join(self.bounded(decode(data)))
+                packed, data = data, b"".join(self.bounded(decode(data)))
             except ValueError:
                 raise InputError(f"{self.name} is damaged: its {coding} data is corrupt. Save it again.") from None
+            if coding == "gzip" and not _ends_as_gzip(packed):
+                raise InputError(f"{self.name} is cut short: its gzip data has no end. Save it again.")
         self.data = data
 
     def _read(self, path: str) -> bytes:
@@ -62,6 +66,19 @@ class Source:
                 f"{self.name} expands to more than {self._limit >> 20:,} MB, the limit for a "
                 "file of its size. If you trust it, save it without compression or aliases, and import that."
             )
+
+
+def _ends_as_gzip(packed: bytes) -> bool:
+    """For data that is known to unpack within the limits."""
+    try:
+        with gzip.open(io.BytesIO(packed)) as file:
+            while file.read(_PIECE):
+                pass
+    except EOFError:
+        return False
+    except gzip.BadGzipFile:  # padding after the end
+        pass
+    return True
 
 
 def json_documents(text: str) -> list[Any]:

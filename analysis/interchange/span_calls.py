@@ -11,7 +11,7 @@ from retape.analysis.interchange.span_content import Content
 from retape.analysis.interchange.spans import Span
 from retape.dialects import gen_ai
 from retape.dialects.loose import Object, compact, count, parse, parse_if_json, string
-from retape.dialects.turn import Part, Reply, Text, ToolCall, ToolResult
+from retape.dialects.turn import ChatMessage, Part, Reply, Text, ToolCall, ToolResult
 from retape.matching.traces.outline import Kept, outline_request, spelled, tool_request
 from retape.store.body import Body
 from retape.store.events import Headers, Kind, Origin, Request, Response, Role, Source
@@ -58,6 +58,7 @@ def mend(contents: dict[Span, Content]) -> None:
         if is_by_google(span) or provider_of(span) == "ollama":  # these APIs need no ids, so a trace makes some up
             for parts in (reply.parts, *(message.parts for message in prompt.messages)):
                 parts[:] = [_without_id(part, always=not is_by_google(span)) for part in parts]
+        _name_calls_by_results(prompt.messages)
         for message in reversed(prompt.messages):
             for call in [part for part in reversed(message.parts) if isinstance(part, ToolCall)]:
                 if not call.id.startswith(_ITEM_ID) and (earlier := latest.get(_signature(call))):
@@ -76,6 +77,19 @@ def _without_id(part: Part, *, always: bool) -> Part:
     if isinstance(part, ToolCall | ToolResult) and (always or _MADE_UP_ID.fullmatch(part.id)):
         return replace(part, id="")
     return part
+
+
+def _name_calls_by_results(messages: list[ChatMessage]) -> None:
+    """Where the history too has only the item's id for a call, the call's own id survives in its result."""
+    parts = [part for message in messages for part in message.parts]
+    calls, results = ([part.id for part in parts if isinstance(part, type_)] for type_ in (ToolCall, ToolResult))
+    items = [id_ for id_ in calls if id_.startswith(_ITEM_ID) and id_ not in results]
+    ids = dict(zip(items, (id_ for id_ in results if id_ not in calls), strict=False))
+    for message in messages:
+        message.parts[:] = [
+            replace(part, id=ids.get(part.id, part.id)) if isinstance(part, ToolCall) else part
+            for part in message.parts
+        ]
 
 
 def _rename(reply: Reply, echoed: ToolCall) -> None:

@@ -32,5 +32,5 @@ class Exposure:
     def holds(self, value: bytes, *, own: bool) -> bool:
         """A request is judged by earlier requests alone, as a replay can judge it too."""
         self._looks -= 1
-        bodies = self._requests if own else self._requests + self._answers
+        bodies = self._requests if own else [*self._requests, *self._answers]
         return self._looks >= 0 and any(value in body.read() for body in bodies if body is not self.current)

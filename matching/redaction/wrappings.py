@@ -19,7 +19,8 @@ GZIP_IN_BASE64 = b"H4sI"
 
 type Change = Callable[[bytes], bytes]
 
-_RUN = re.compile(rb"(?:(?:[\w+/-]{60,76}\r?\n)+[\w+/-]*+|[\w+/-]{8,}+)={0,2}")
+_RUN = re.compile(rb"(?:[\w+/-]{60,}+\r?\n(?:[\w+/-]{60,76}\r?\n)*[\w+/-]*+|[\w+/-]{8,}+)={0,2}")
+"""The first line may be longer than the rest, as what precedes it can look like base64."""
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _PROTOBUF_DEPTH = 30
 

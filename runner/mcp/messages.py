@@ -8,7 +8,8 @@ JSON-RPC ids are left out, and put back in replay. The outcome of a request is i
     unanswered      true if no answer came
 
 What the server says unprompted, and its own requests, are each the `result` of an `mcp/listen`, which is
-housekeeping. If the server exited before the client left, `exit` has its code.
+housekeeping. Its `asked` and `answered` count the client's requests until then, so that replay says it no sooner.
+If the server exited before the client left, `exit` has its code.
 """
 
 from __future__ import annotations
@@ -76,6 +77,11 @@ def line_of(message: Document) -> bytes:
 
 def is_request(message: Document) -> bool:
     return "method" in message and "id" in message
+
+
+def is_counted(message: Document) -> bool:
+    """Whether it is a request that every replay makes."""
+    return is_request(message) and message["method"] not in ("ping", "server/discover", "subscriptions/listen")
 
 
 def member(value: Any, *names: str) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from retape.boundaries import exchange
 from retape.boundaries.exchange import BoundaryError, Document
-from retape.runner.mcp.messages import Session, failure, is_request, member, progress_token, read_messages
+from retape.runner.mcp.messages import Session, failure, is_counted, is_request, member, progress_token, read_messages
 from retape.terminal import say
 
 _UNANSWERED = {"result": None, "unanswered": True}
@@ -32,7 +32,7 @@ class Recording:
         self._input, self._output = server.stdin, server.stdout
         self._lock = threading.Lock()
         self._open: dict[str, _Open] = {}
-        self._replies = 0
+        self._replies = self._asked = 0
         self._client_left = False
 
     def from_client(self, message: Document | None, line: bytes, number: int | None = None) -> None:
@@ -76,6 +76,7 @@ class Recording:
     def _sent(self, message: Document, number: int) -> None:
         # HTTP that is made while a call is open belongs to it, so a request that will get no answer is closed.
         method = message.get("method")
+        self._asked += is_counted(message)
         if method == "notifications/cancelled":
             self._close(json.dumps(member(message, "params", "requestId")), _UNANSWERED)
         elif method == "initialize":
@@ -103,7 +104,9 @@ class Recording:
             self._report(call.number, outcome | {name: value for name, value in more.items() if value})
 
     def _unprompted(self, outcome: Document) -> None:
-        self._report(self._session.listen().answer()["call"], outcome)
+        waiting = sum(is_counted(call.request) for call in self._open.values())
+        counts = {"asked": self._asked, "answered": self._asked - waiting}
+        self._report(self._session.listen().answer()["call"], outcome | counts)
 
     def _report(self, number: int, outcome: Document) -> None:
         exchange.report(self._session.url, number, outcome).answer()

@@ -5,23 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from collections import Counter
 
 from retape.boundaries.exchange import Asked, BoundaryError, Document
-from retape.runner.mcp.messages import Session, failure, is_request, member, progress_token
+from retape.runner.mcp.messages import Session, failure, is_counted, is_request, member, progress_token
 
-_REPLY_WAIT = 30.0
+_PATIENCE = 30.0
 
 
 class Replaying:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._replied = threading.Condition()
-        self._replies = 0
+        self._moved = threading.Condition()
+        self._counts: Counter[str] = Counter()
         self._answering: list[threading.Thread] = []
         self._listening = threading.Lock()
 
     def from_client(self, message: Document, asked: Asked | None = None) -> None:
         """`asked` is the message's call, if it has been made already."""
+        self._count("asked", is_counted(message))
         try:
             asked = asked or self._session.ask(message)
         except BoundaryError as error:
@@ -34,9 +36,7 @@ class Replaying:
             return
         with contextlib.suppress(BoundaryError):  # there is no request to refuse, and the run has diverged
             asked.answer()
-        with self._replied:
-            self._replies += "method" not in message
-            self._replied.notify_all()
+        self._count("replies", "method" not in message)
 
     def finish(self) -> None:
         for thread in self._answering:
@@ -48,12 +48,12 @@ class Replaying:
         except BoundaryError as error:
             self._refuse(request, error)
             return
-        with self._replied:
-            self._replied.wait_for(lambda: self._replies >= outcome.get("replies", 0), _REPLY_WAIT)
+        self._wait_as_recorded(outcome)
         messages = [_with_token(each, progress_token(request)) for each in outcome.get("notifications", ())]
         if not outcome.get("unanswered"):
             messages.append({"jsonrpc": "2.0", "id": request["id"], **_answer_in(outcome)})
         self._session.tell_client(*messages)
+        self._count("answered", is_counted(request))
         _exit_if_it_did(outcome)
         if self._listening.acquire(blocking=False):
             threading.Thread(target=self._listen, daemon=True).start()
@@ -61,12 +61,25 @@ class Replaying:
     def _listen(self) -> None:
         with contextlib.suppress(BoundaryError):
             while (outcome := self._session.listen().answer()).get("result"):
+                self._wait_as_recorded(outcome)
                 self._session.tell_client(outcome["result"])
+            self._wait_as_recorded(outcome)
             _exit_if_it_did(outcome)
 
     def _refuse(self, message: Document, error: BoundaryError) -> None:
         if is_request(message):
             self._session.tell_client(failure(message, error))
+            self._count("answered", is_counted(message))
+
+    def _count(self, name: str, happened: bool) -> None:
+        with self._moved:
+            self._counts[name] += happened
+            self._moved.notify_all()
+
+    def _wait_as_recorded(self, outcome: Document) -> None:
+        recorded = Counter({name: outcome.get(name, 0) for name in ("replies", "asked", "answered")})
+        with self._moved:
+            self._moved.wait_for(lambda: self._counts >= recorded, _PATIENCE)
 
 
 def _answer_in(outcome: Document) -> Document:

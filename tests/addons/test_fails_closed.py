@@ -31,10 +31,10 @@ AGENT = """
         proxy = urlsplit(os.environ["HTTPS_PROXY"])
         try:
             with socket.create_connection((proxy.hostname, proxy.port)) as tunnel:
-                tunnel.sendall(b"CONNECT %s HTTP/1.1\\r\\n\\r\\n" % (b"db.test:5432" if not words else plain[7:].encode()))
-                tunnel.recv(1000)
-                tunnel.sendall(words)
-                tunnel.recv(1000)
+                tunnel.sendall(b"CONNECT %s HTTP/1.1\\r\\n\\r\\n" % (plain[7:].encode() if words else b"db.test:5432"))
+                if b" 200 " in tunnel.recv(1000):
+                    tunnel.sendall(words)
+                    tunnel.recv(1000)
         except OSError:
             pass
 """
@@ -71,6 +71,8 @@ def test_an_exception_anywhere_fails_the_run_and_dials_nothing(retape, origin, t
 
 def test_a_replay_never_loads_the_code_that_dials(retape, origin):
     retape.record(["curl", "-s", origin.url])
-    loaded = retape.replay(["curl", "-s", origin.url, origin.url], env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=123).stderr
+    loaded = retape.replay(
+        ["curl", "-s", origin.url, origin.url], env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=123
+    ).stderr
     assert "retape.addons.replayer" in loaded
     assert "retape.proxy.dialling" not in loaded and "mitmproxy" not in loaded

@@ -212,7 +212,7 @@ def test_misuse_is_refused_where_the_function_is_defined():
 
 def test_the_runs_credentials_are_sent_and_no_failure_runs_the_body(monkeypatch, origin):
     body = package.boundary("tool", name="a b")(pytest.fail)
-    origin.handler = lambda request: {"result": request.target + " " + request.headers["proxy-authorization"]}
+    origin.handler = lambda request: {"result": request.path + " " + request.headers["proxy-authorization"]}
     monkeypatch.setenv("RETAPE_URL", origin.url.replace("//", "//run:p%40ss@"))
     assert body("ran") == "/_retape/calls/a%20b Basic cnVuOnBAc3M="
     for answer in (Reply(b"<html>", 502), Reply({}, 407), Reply({})):

@@ -69,7 +69,9 @@ def test_any_other_value_counts(document, one, other, chance):
 
 @given(fields, chances)
 def test_the_order_and_encoding_of_query_and_form_keys_do_not_count(pairs, chance):
-    assert key(url=f"https://api.test/?{encoded(pairs, chance)}") == key(url=f"https://api.test/?{encoded(pairs, chance)}")
+    assert key(url=f"https://api.test/?{encoded(pairs, chance)}") == key(
+        url=f"https://api.test/?{encoded(pairs, chance)}"
+    )
     form = [("content-type", "application/x-www-form-urlencoded")]
     assert key(encoded(pairs, chance).encode(), headers=form) == key(encoded(pairs, chance).encode(), headers=form)
 
@@ -77,7 +79,9 @@ def test_the_order_and_encoding_of_query_and_form_keys_do_not_count(pairs, chanc
 @given(fields, fields, chances)
 def test_any_other_query_counts(one, other, chance):
     assume(one != other)
-    assert key(url=f"https://api.test/?{encoded(one, chance)}") != key(url=f"https://api.test/?{encoded(other, chance)}")
+    assert key(url=f"https://api.test/?{encoded(one, chance)}") != key(
+        url=f"https://api.test/?{encoded(other, chance)}"
+    )
 
 
 @given(st.binary(max_size=40), st.binary(max_size=40))

@@ -85,7 +85,7 @@ def _anthropic(request, done):
     stop = {"stop_reason": "end_turn" if done else "tool_use"}
     if not request.json.get("stream"):
         return body | stop | {"content": blocks}
-    events = [{"type": "message_start", "message": body | {"content": []}}]
+    events = [{"type": "message_start", "message": body | {"content": [], "usage": usage | {"output_tokens": 0}}}]
     for at, block in enumerate(blocks):
         if "text" in block:
             empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}

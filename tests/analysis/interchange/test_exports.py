@@ -14,6 +14,7 @@ from mitmproxy.io import read_flows_from_paths
 from retape.analysis.interchange.exporting import export
 from retape.dialects.reading import read_turns
 from retape.matching.matcher import Matcher
+from retape.matching.misses import Misses
 from retape.matching.traces.translator import Translator
 from retape.settings.schema import Settings
 from retape.store.body import Body, Chunk
@@ -199,6 +200,8 @@ def test_real_traffic_survives_both_exports_and_matches_by_its_gen_ai_names_alon
     spans = document["resourceSpans"][0]["scopeSpans"][0]["spans"]
     turns = {event.seq: turn for event in before for turn in read_turns(event)}
     kept = [seq for seq, turn in turns.items() if turn.operation in chats and turn.reply.parts and turn.prompt.messages]
+    # The GenAI attributes name an inline file, and do not hold it.
+    kept = [seq for seq in kept if "characters inline" not in json.dumps(spans[seq]["attributes"])]
     spans[:] = [spans[seq] for seq in kept]
     for span in spans:
         span["attributes"] = [pair for pair in span["attributes"] if pair["key"] != "retape.event"]
@@ -209,8 +212,9 @@ def test_real_traffic_survives_both_exports_and_matches_by_its_gen_ai_names_alon
     assert len(kept) > 100
     for seq in kept:
         request = before[seq - 1].request
-        match = matcher.find(matcher.read(redactor.request(translator.as_traced(request))))
-        assert match, request.url
+        asked = redactor.request(translator.as_traced(request))
+        match = matcher.find(reading := matcher.read(asked))
+        assert match, Misses(matcher).miss(asked, reading)
         matcher.take(match)
         (turn,) = read_turns(
             replace(before[seq - 1], response=translator.as_asked(request, match.entry, match.entry.response()))

@@ -23,8 +23,6 @@ def test_the_node_recipe_records_replays_and_fails_on_a_swallowed_miss(serve, re
 
     recorded = node_test(serve("record", env=origin.as_proxy))
     assert (recorded.returncode, len(origin.requests)) == (0, 1), recorded.stdout
-    if os.environ.get("KEEP_TAPE"):
-        shutil.copy(retape.folder / "tapes/refund.tape", os.environ["KEEP_TAPE"])
     service = serve("replay", cassettes=ROOT / "examples/node-test/cassettes")
     replayed = node_test(service)
     assert replayed.returncode == 0, replayed.stdout
