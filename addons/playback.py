@@ -33,6 +33,9 @@ class Playback:
             return
         body, encode, sized = self._start(response)
         left, last = body.chunk_count, b""
+        if left <= 1 and sized and entry.ending is Ending.COMPLETE and self.gate.is_open(entry, entry.end):
+            exchange.end(body.read(), response.trailers)  # as nearly every answer goes: whole, and at once
+            return
         in_stream = False
         for data, at in body.chunks():
             left -= 1

@@ -73,7 +73,7 @@ class Recorder(Run):
             await self._boundary(exchange)
         elif exchange.direct:
             refuse(exchange, "Retape: this is the proxy's own port. Use it as a proxy, not as a server.")
-        elif rule := self.journal.keyer.background(exchange.request()):
+        elif rule := self.journal.keyer.background_at(exchange.method, exchange.origin, exchange.target):
             self.background += 1
             forwards = self.settings.forward_background
             await (forward(self.upstream, exchange) if forwards else answer_background(exchange, rule))

@@ -10,7 +10,6 @@ import contextlib
 
 from retape.addons import calls
 from retape.addons.gate import Gate
-from retape.addons.openings import PATIENCE, read_opening
 from retape.addons.playback import Playback
 from retape.addons.rehearsal import Rehearsal
 from retape.addons.run import Run, answer_background, read_request
@@ -59,7 +58,7 @@ class Replayer(Run):
             if route != "calls":
                 raise calls.no_such_call(name)
             request = calls.call_request(name, await read_request(exchange))
-        elif rule := self.matcher.keyer.background(exchange.request()):
+        elif rule := self.matcher.keyer.background_at(exchange.method, exchange.origin, exchange.target):
             self.report.background += 1
             await answer_background(exchange, rule)
             return
@@ -116,6 +115,8 @@ class Replayer(Run):
         return self.report
 
     async def _read_grpc(self, exchange: Exchange) -> Request:
+        from retape.addons.openings import PATIENCE, read_opening
+
         bare = exchange.request()
         server_first = self.matcher.find(self.matcher.read(self.redactor.request(bare))) is not None
         opened = exchange.request(Body.of(await read_opening(exchange, PATIENCE if server_first else None)))

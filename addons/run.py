@@ -60,8 +60,12 @@ class Run:
 
 async def read_request(exchange: Exchange) -> Request:
     body = Body()
-    while not exchange.is_websocket and not exchange.inbox.exhausted:
-        body.append(await exchange.inbox.read())
+    inbox = exchange.inbox
+    while not exchange.is_websocket:
+        body.append(b"".join(inbox.take()))
+        if inbox.closed:
+            break
+        await inbox.ready()
     return exchange.request(decoded_request(body, exchange.fields.get("content-encoding")))
 
 

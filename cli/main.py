@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -55,7 +56,9 @@ def retape() -> None:
 
 
 def main() -> NoReturn:
-    sys.exit(_run())
+    code = _run()
+    gc.freeze()  # or Python would walk every object of a large cassette on its way out
+    sys.exit(code)
 
 
 def _run() -> int:

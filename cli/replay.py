@@ -1,5 +1,7 @@
 """`retape replay`."""
 
+import gc
+
 import click
 
 from retape.cli import custody_options, options
@@ -38,7 +40,10 @@ def command(
       retape replay refund.tape -- python agent.py
       retape replay refund.tape --report report.json --pace 1 -- python agent.py
     """
+    # What loads until the first request lives as long as the process, so the collector has nothing to find in it.
+    gc.set_threshold(200_000)
     from retape.cli.output import check_writable, write_json
+    from retape.runner.isolation.system import Spare
     from retape.runner.replay import replay
     from retape.settings.loading import load_settings
     from retape.store.access import check_plaintext
@@ -47,6 +52,7 @@ def command(
     settings = load_settings(flags)
     check_writable(report, not_over=tape)
     check_writable(html, not_over=tape)
+    spare = Spare()
     cassette = open_for_replay(tape, settings.access)
     if html is not None:
         check_plaintext(cassette, plaintext, html)
@@ -54,8 +60,8 @@ def command(
         from retape.suite.forks.consequences import check_takes_result
 
         check_takes_result(cassette)
-    replayed = replay(cassette, argv, settings, confine=not (save_result and "://" in tape))
-    document = replayed.report.to_json()
+    replayed = replay(cassette, argv, settings, confine=not (save_result and "://" in tape), spare=spare)
+    document = replayed.report.to_json() if report is not None or html is not None else {}
     if cassette.header.parent is None:
         from retape.runner.verdict import verdict
 

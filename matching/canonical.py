@@ -9,6 +9,8 @@ from typing import Any
 DEPTH_LIMIT = 200
 """Deeper JSON is compared as bytes."""
 
+_SPACE = " \t\n\r"
+
 
 @dataclass(frozen=True, slots=True)
 class Verbatim:
@@ -52,13 +54,21 @@ _DECODER = json.JSONDecoder(parse_float=_fraction, parse_constant=Fraction, obje
 
 def parse(text: str) -> Any:
     """Raises ValueError if `text` is not JSON, or not JSON that has one meaning."""
+    value, end = parse_at(text, len(text) - len(text.lstrip(_SPACE)), 0)
+    if text[end:].strip(_SPACE):
+        raise ValueError("more follows the value")
+    return value
+
+
+def parse_at(text: str, start: int, depth: int) -> tuple[Any, int]:
+    """The value that starts at `start`, inside `depth` others, and where it ends."""
     try:
-        value = _DECODER.decode(text)
+        value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
         raise ValueError("too deep") from None
-    if text.count("[") + text.count("{") > DEPTH_LIMIT:
+    if text.count("[", start, end) + text.count("{", start, end) > DEPTH_LIMIT - depth:
         level = [value]
-        for _ in range(DEPTH_LIMIT):
+        for _ in range(DEPTH_LIMIT - depth):
             level = [
                 child
                 for parent in level
@@ -67,9 +77,9 @@ def parse(text: str) -> Any:
                 if type(child) in (dict, list)
             ]
             if not level:
-                return value
+                return value, end
         raise ValueError("too deep")
-    return value
+    return value, end
 
 
 def parse_embedded(value: object) -> Any:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.matching import known
 from retape.matching.canonical import canonical
+from retape.matching.history import History
 from retape.matching.housekeeping import local_answer
-from retape.matching.noise import Masker, Noise, Slots
+from retape.matching.noise import Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import COUNTED_HEADERS, VERSION, Form, normalise
 from retape.matching.redaction.placeholders import without_credentials
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
@@ -19,6 +20,9 @@ from retape.store.events import Event, Keys, Origin, Request, Response, Role
 
 if TYPE_CHECKING:
     from retape.dialects.identify import Identity
+
+_BLOCK = 16 << 10
+_LONGEST_HINT = 16
 
 
 class Reading(NamedTuple):
@@ -54,7 +58,10 @@ class Keyer:
         self._background = [*background, *_known_background()]
         self._kinds = kinds
         self._counted = COUNTED_HEADERS | {name.lower() for name in match_headers}
-        self._masker = Masker()
+        self._history = History()
+        self._masker = Masker(self._history)
+        self._search_again = functools.lru_cache(512)(self._search)
+        self.background_at = functools.lru_cache(256)(self._background_at)
         self._background_by_origin: dict[Origin, list[BackgroundRule]] = {}
         tables = [*(rule.table for rule in self._ignore), *known.IGNORE, *(rule.table for rule in self._background)]
         meaning = [[pair for pair in sorted(table.items()) if pair[0] != "reason"] for table in tables]
@@ -66,20 +73,18 @@ class Keyer:
     def raw(self, request: Request) -> bytes:
         counted = [pair for pair in request.headers if pair[0].lower() in self._counted]
         digest = hashlib.sha256(ascii((request.method, *request.origin, request.target, counted)).encode())
-        for chunk in request.body.chunks():
-            digest.update(chunk.data)
+        request.body.feed(digest.update)
         return digest.digest()[:16]
 
     def read(self, request: Request, raw: bytes | None = None) -> Reading:
-        form = normalise(request, self._counted)
-        text = canonical(form)
-        normal = shape = _digest(text)
-        rules = [rule for rule in (*self._ignore, *_known_ignore()) if rule.needle in text]
-        masked, slots = self._masker.mask(form, text, [rule for rule in rules if self._applies(rule, request)])
-        if slots:
-            shape = _digest(canonical(masked))
+        form, text, masked, slots = self._masked(request)
+        normal = _digest(text)
+        shape = _digest(canonical(masked)) if slots else normal
         binds = any(slot.noise not in (Noise.CLOCK, Noise.PRESENT) for slot in slots.values())
         return Reading(form, slots, Keys(normal, self.raw(request) if raw is None else raw, shape, binds))
+
+    def slots(self, request: Request) -> Slots:
+        return self._masked(request)[3]
 
     def keys(self, request: Request) -> Keys:
         return self.read(request).keys
@@ -92,11 +97,7 @@ class Keyer:
         return identity._replace(kind=assigned) if assigned else identity
 
     def background(self, request: Request) -> BackgroundRule | None:
-        rules = self._background_by_origin.get(request.origin)
-        if rules is None:
-            rules = [rule for rule in self._background if rule.scope.covers_origin(request.origin)]
-            self._background_by_origin[request.origin] = rules = rules if request.origin.scheme != "retape" else []
-        return next((rule for rule in rules if rule.scope.covers(request)), None)
+        return self.background_at(request.method, request.origin, request.target)
 
     def is_background_host(self, origin: Origin) -> bool:
         return any(rule.scope.host and rule.scope.covers_origin(origin) for rule in self._background)
@@ -111,6 +112,41 @@ class Keyer:
         kind, operation, model = self.identify(request)
         rest = {"model": model, "role": Role.OPTIONAL if self.is_optional(request) else Role.STEP, **rest}
         return Event(seq, kind, operation, request, response, self.keys(request), start, end, **rest)
+
+    def _background_at(self, method: str, origin: Origin, target: str) -> BackgroundRule | None:
+        rules = self._background_by_origin.get(origin)
+        if rules is None:
+            rules = [rule for rule in self._background if rule.scope.covers_origin(origin)]
+            self._background_by_origin[origin] = rules = rules if origin.scheme != "retape" else []
+        request = Request(method, origin, target)
+        return next((rule for rule in rules if rule.scope.covers(request)), None)
+
+    def _masked(self, request: Request) -> tuple[Form, bytes, Form, Slots]:
+        form = normalise(request, self._counted, self._history.parse)
+        text = canonical(form)
+        # Block by block, since the blocks of a chat's history have been searched before.
+        blocks = [text[at : at + _BLOCK + self._overlap] for at in range(0, len(text), _BLOCK)]
+        sightings = [*map(self._search_again, blocks[:-1]), self._search(blocks[-1])]
+        needles = {needle for found, _ in sightings for needle in found}
+        rules = [rule for rule in self._rules if rule.needle in needles and self._applies(rule, request)]
+        if not rules and not any(noisy for _, noisy in sightings):
+            return form, text, form, {}
+        return form, text, *self._masker.mask(form, rules)
+
+    def _search(self, block: bytes) -> tuple[list[bytes], bool]:
+        return [needle for needle in self._needles if needle in block], may_hold_noise(block)
+
+    @functools.cached_property
+    def _rules(self) -> tuple[IgnoreRule, ...]:
+        return (*self._ignore, *_known_ignore())
+
+    @functools.cached_property
+    def _needles(self) -> set[bytes]:
+        return {rule.needle for rule in self._rules}
+
+    @functools.cached_property
+    def _overlap(self) -> int:
+        return max(_LONGEST_HINT, *map(len, self._needles))
 
     def _applies(self, rule: IgnoreRule, request: Request) -> bool:
         return rule.scope.covers(request) and (rule.kind is None or rule.kind is self.identify(request).kind)

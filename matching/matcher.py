@@ -18,7 +18,7 @@ from retape.store.entry import Entry
 from retape.store.events import Keys, Request, Role
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Match:
     entry: Entry
     comparison: Comparison | None = None
@@ -38,12 +38,12 @@ class Matcher:
         self.steps = [entry for entry in entries if entry.role is Role.STEP]
         if cassette.header.normalisation != keyer.name:
             self._rekey(entries)
-        self._shapes: dict[bytes, bytes] = {}
+        self._by_raw: dict[bytes, list[Entry]] = {}
         self._waiting: dict[bytes, list[Entry]] = {}
         for entry in entries:
             keys = self.keys(entry)
-            self._shapes[keys.raw] = keys.shape
-            self._waiting.setdefault(keys.shape, []).append(entry)
+            waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
+            waiting.append(entry)
         self.maybe_nested = [entry for entry in entries if entry.role is Role.OPTIONAL and entry.within is not None]
         self.order = Order(self.steps, self.maybe_nested)
 
@@ -52,7 +52,7 @@ class Matcher:
 
     def find_verbatim(self, raw: bytes) -> Match | None:
         """A request spelled exactly as a redacted one needs neither redacting nor normalising."""
-        waiting = self._waiting.get(self._shapes.get(raw, b""))
+        waiting = self._by_raw.get(raw)
         if not waiting or self.bindings.renamed:
             return None
         keys = self.keys(entry := waiting[0])
@@ -119,7 +119,7 @@ class Matcher:
 
     def _recorded_slots(self, entry: Entry) -> Slots:
         if entry.seq not in self._slots:
-            self._slots[entry.seq] = self.keyer.read(entry.request(), raw=b"").slots
+            self._slots[entry.seq] = self.keyer.slots(entry.request())
         return self._slots[entry.seq]
 
     def _rekey(self, entries: list[Entry]) -> None:

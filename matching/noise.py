@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from retape.matching.canonical import Fraction, Verbatim, canonical, parse_embedded
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
+from retape.matching.history import History
 from retape.matching.normalise import Form
 from retape.matching.paths import Position, Step
 from retape.matching.rules import IgnoreRule
@@ -46,17 +47,15 @@ _ENTRY_SIZE = 400
 
 
 class Masker:
-    def __init__(self) -> None:
+    def __init__(self, history: History) -> None:
+        self._history = history
         # Each turn of a chat repeats the last, so long texts, and the messages, are scanned once.
         self._known: dict[tuple[str, tuple[int, ...]], tuple[str, list[Slot]]] = {}
         self._known_items: dict[tuple[Steps, bytes, tuple[int, ...]], tuple[Verbatim, Slots]] = {}
         self._known_size = 0
 
-    def mask(self, form: Form, text: bytes, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
-        """`text` is the canonical form, in which a quick look rules most noise out."""
+    def mask(self, form: Form, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
         slots: Slots = {}
-        if not rules and b'"jsonrpc"' not in text and not may_hold_moment(text):
-            return form, slots
         anywhere = tuple(rule for rule in rules if rule.field is None)
         patterns = tuple(rule for rule in anywhere if rule.pattern)
         masked = form | {"path": self._walk(form["path"], ("path",), [], patterns, slots)}
@@ -104,17 +103,16 @@ class Masker:
         """For an element of one of the body's own lists. It comes back as its canonical text."""
         if type(item) is not dict:
             return self._walk(item, steps, active, patterns, slots)
-        text = canonical(item)
-        key = (steps, text, (*map(id, patterns), 0, *(id(rule) for rule, _ in active)))
-        if key not in self._known_items:
+        text = self._history.canonical(item)
+        key = (steps, text, (*map(id, patterns), 0, *[id(rule) for rule, _ in active]) if patterns or active else ())
+        if (known := self._known_items.get(key)) is None:
             self._make_room(len(text) * 2 + _ENTRY_SIZE)
             found: Slots = {}
             masked = self._walk(item, steps, active, patterns, found)
             spelled = canonical(masked) if found else text
-            self._known_items[key] = Verbatim(spelled.decode(errors="surrogatepass")), found
-        masked, found = self._known_items[key]
-        slots.update(found)
-        return masked
+            known = self._known_items[key] = Verbatim(spelled.decode(errors="surrogatepass")), found
+        slots.update(known[1])
+        return known[0]
 
     def _make_room(self, size: int) -> None:
         self._known_size += size
@@ -148,6 +146,11 @@ class Masker:
         for index, slot in enumerate(found):
             slots[steps, index] = slot
         return Verbatim(f"<{type_} {rest}>") if found else None
+
+
+def may_hold_noise(text: bytes) -> bool:
+    """A quick look at canonical text, for the noise that needs no rule."""
+    return b'"jsonrpc"' in text or may_hold_moment(text)
 
 
 def _descend(active: _Active, step: Step) -> _Active:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,15 +22,16 @@ COUNTED_HEADERS = frozenset(
 )
 
 type Form = dict[str, Any]
+type Parse = Callable[[str], Any]
 
 _SHOWN_BYTES = 64 << 10
 _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _PARAMETER = re.compile(r'(\w+\*?)=(?:"((?:[^"\\]|\\.)*)"|([^;\s]*))')
 
 
-def normalise(request: Request, counted: Collection[str] = COUNTED_HEADERS) -> Form:
+def normalise(request: Request, counted: Collection[str], parse: Parse) -> Form:
     path, _, query = _unicode(request.target).partition("?")
-    format_, body = _body(request.body, header(request.headers, "content-type") or "")
+    format_, body = _body(request.body, header(request.headers, "content-type") or "", parse)
     return {
         "method": request.method,
         "origin": str(request.origin),
@@ -87,7 +88,7 @@ def _headers(request: Request, counted: Collection[str]) -> dict[str, str]:
     return headers
 
 
-def _body(body: Body, content_type: str) -> tuple[str, Any]:
+def _body(body: Body, content_type: str, parse: Parse) -> tuple[str, Any]:
     media = content_type.partition(";")[0].strip().lower()
     found = _BOUNDARY.search(content_type) if media.startswith("multipart/") else None
     boundary = f"--{found[1] or found[2]}".encode("latin-1", "replace") if found else None
@@ -99,7 +100,7 @@ def _body(body: Body, content_type: str) -> tuple[str, Any]:
     if boundary is not None:
         with contextlib.suppress(ValueError):
             return "multipart", _grouped(_parts(data, boundary))
-    format_, content = content_of(data)
+    format_, content = content_of(data, parse)
     if format_ == "text" and media == "application/x-www-form-urlencoded" and content.lstrip()[:1] not in "{[<":
         return "form", _fields(content)
     if format_ == "text" and media.endswith(("ndjson", "jsonl", "jsonlines")):
@@ -108,7 +109,7 @@ def _body(body: Body, content_type: str) -> tuple[str, Any]:
     return format_, content
 
 
-def content_of(data: bytes) -> tuple[str, Any]:
+def content_of(data: bytes, parse: Parse = parse) -> tuple[str, Any]:
     """Clients mislabel JSON, so the bytes decide: it is JSON, text, or neither."""
     try:
         text = data.decode()

@@ -45,6 +45,7 @@ class Exchange(ABC):
         self.headers = headers
         self.fields = {name.lower(): value for name, value in headers}
         """The last value of each header, by its name in lower case."""
+        self.is_websocket = self.fields.get("upgrade", "").lower() == "websocket"
         self.origin, self.target, self.direct = locate(route, method, target, self.fields.get("host"))
         self.via = route.via if route else None
         if route is not None and route.captured and is_for_a_proxy(method, target):
@@ -52,15 +53,11 @@ class Exchange(ABC):
             credentials = [pair for pair in headers if pair[0].lower() == "proxy-authorization"]
             self.via, route = NextProxy(Origin(route.scheme, *route.address), credentials), None
         self.address: Address = route.address if route else (self.origin.host, self.origin.port)
-        self.inbox = Inbox(self.throttle)
+        self.inbox = Inbox(link.throttle)
         self.started = False
         self.ended = False
         self.hung_up = False
         self.task: asyncio.Task[None] | None = None
-
-    @property
-    def is_websocket(self) -> bool:
-        return "upgrade" in self.fields and self.fields["upgrade"].lower() == "websocket"
 
     @property
     def is_grpc(self) -> bool:
@@ -103,9 +100,6 @@ class Exchange(ABC):
     @abstractmethod
     def abort(self, *, reset: bool) -> None:
         """Break off: with a TCP reset, or by closing as if all were well."""
-
-    @abstractmethod
-    def throttle(self, stop: bool) -> None: ...
 
     @abstractmethod
     def detach(self) -> Link:

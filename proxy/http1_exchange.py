@@ -69,9 +69,6 @@ class Http1Exchange(Exchange):
         else:
             self.link.close()
 
-    def throttle(self, stop: bool) -> None:
-        self.link.throttle(stop)
-
     def detach(self) -> Link:
         self.ended = True
         self.link.detach(b"".join(self.inbox.take()) + self.server.release())

@@ -16,7 +16,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import DenialOfServiceError, ProtocolError
 
 from retape.proxy.exchange import STREAM_RESET, Exchange, text_headers, wire_headers
-from retape.proxy.inbox import Signal
+from retape.proxy.inbox import Inbox, Signal
 from retape.proxy.limits import HEAD_LIMIT, STREAM_LIMIT, STREAM_WINDOW, head_too_large, not_http
 from retape.proxy.link import Link
 from retape.proxy.port import Port
@@ -38,6 +38,7 @@ class Http2Exchange(Exchange):
 
     def __init__(self, server: Http2Server, stream_id: int, method: str, target: str, headers: Headers) -> None:
         super().__init__(server.link, server.port.route, method, target, headers)
+        self.inbox = Inbox(self.throttle)
         self._server, self._stream_id = server, stream_id
         self._head: Headers = []
         self._silent = False

@@ -66,6 +66,8 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        # asyncio asks for 256 KB in each read, which malloc gets from the kernel anew each time.
+        transport.max_size = 64 << 10  # type: ignore[attr-defined]
         with contextlib.suppress(OSError):
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._opened is not None:

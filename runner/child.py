@@ -110,6 +110,7 @@ def launch(
     stdout: Stream = None,
     stderr: Stream = None,
     own_group: bool = False,
+    spare: system.Spare | None = None,
 ) -> Child:
     """Start `command` with `variables` as its environment, plus those that lead it to the proxy.
 
@@ -128,7 +129,7 @@ def launch(
             environment = {**variables, **clients, "RETAPE_URL": url}
             described = Command(command, environment, cwd, stdin, stdout, stderr, own_group or not _has_terminal())
             try:
-                process = system.start(described, authority.certificate, isolated=isolated)
+                process = system.start(described, authority.certificate, isolated=isolated, spare=spare)
             except OSError as error:
                 raise _cannot_start(described, error) from None
             held.callback(process.close)

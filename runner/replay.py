@@ -14,6 +14,7 @@ from retape.proxy.authority import Authority
 from retape.runner.child import launch
 from retape.runner.inputs import Inputs
 from retape.runner.isolation.process import Stream
+from retape.runner.isolation.system import Spare
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette
 
@@ -47,6 +48,7 @@ def replay(
     stderr: Stream = None,
     timeout: float | None = None,
     confine: bool = False,
+    spare: Spare | None = None,
     tell: Callable[[str], None] = terminal.warn,
     make_replayer: Callable[[Rehearsal], Replayer] | None = None,
 ) -> Replayed:
@@ -67,6 +69,7 @@ def replay(
         stdout=stdout,
         stderr=stderr,
         own_group=timeout is not None,
+        spare=spare,
     )
     try:
         if confine:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from retape.store.spool import Kept, Spool, fetch
@@ -49,6 +49,10 @@ class Body:
         for kept, at in self._pieces:
             yield Chunk(fetch(kept), at)
 
+    def feed(self, take: Callable[[bytes], object]) -> None:
+        for kept, _ in self._pieces:
+            take(fetch(kept))
+
     @property
     def chunk_count(self) -> int:
         return len(self._pieces)
@@ -58,6 +62,8 @@ class Body:
         return self.size > WHOLE_LIMIT
 
     def read(self) -> bytes:
+        if len(self._pieces) == 1:
+            return fetch(self._pieces[0][0])
         return b"".join([fetch(kept) for kept, _ in self._pieces])
 
     def __eq__(self, other: object) -> bool:

@@ -16,8 +16,9 @@ import zstandard
 from retape.store.framing import SIZE_LIMIT, Damage
 from retape.store.records import Record, pack, unpack
 
-WINDOW_LOG = 25
-"""A turn of a chat is stored as a reference to the last one, if that lies within 32 MB."""
+WINDOW_LOG = 24
+"""A turn of a chat is stored as a reference to the last one, if that lies within 16 MB."""
+_WIDEST_WINDOW = 32 << 20
 
 FREE_WEIGHT = 256 << 20
 WEIGHT_PER_BYTE = 1024
@@ -106,7 +107,7 @@ class StreamReader:
         self.whole = self.whole and not held
 
     def _decompress(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        decompressor = zstandard.ZstdDecompressor(max_window_size=1 << WINDOW_LOG).decompressobj()
+        decompressor = zstandard.ZstdDecompressor(max_window_size=_WIDEST_WINDOW).decompressobj()
         try:
             for block in blocks:
                 for start in range(0, len(block), _SIP):

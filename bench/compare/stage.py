@@ -124,7 +124,8 @@ class Stage:
                 tree = [process.pid, *(child.pid for child in psutil.Process(process.pid).children(recursive=True))]
                 pids = [server] if server else [pid for pid in tree if pid != int(client)] or tree
                 clocks.append(sum(map(_cpu, pids)))
-                memory = sum(map(_peak, pids))
+                # A forked process shares most of its pages, so only its own are added.
+                memory = _peak(pids[0]) + sum(psutil.Process(pid).memory_full_info().uss for pid in pids[1:]) / 2**20
                 print(file=process.stdin, flush=True)
             self.check(process.wait() == 0)
         return Cost((clocks[1] - clocks[0]) * 1000 / max(requests - 1, 1), memory)

@@ -8,11 +8,17 @@ from retape.runner.isolation.process import Command, NoIsolation, Process
 if sys.platform == "linux":
     from retape.runner.isolation.linux import kept, namespace
 
+    Spare = kept.Spare
+else:
 
-def start(command: Command, certificate: Path, *, isolated: bool) -> Process:
+    class Spare:
+        """Only Linux has a keeper to prepare."""
+
+
+def start(command: Command, certificate: Path, *, isolated: bool, spare: Spare | None = None) -> Process:
     """Raises NoIsolation, before the command has run, or the OSError that kept it from starting."""
     if sys.platform == "linux":
-        return kept.KeptProcess(command, certificate, isolated=isolated)
+        return kept.KeptProcess(command, certificate, isolated=isolated, spare=spare)
     if isolated:
         raise NoIsolation("only Linux has them")
     from retape.runner.isolation.portable import PortableProcess

@@ -16,6 +16,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,12 +28,13 @@ _ECHO = 1.0
 """For this many seconds after the whole group got a signal, Retape's word of it is taken to be that same signal."""
 
 
-def keep(command: Command, certificate: Path | None, control: socket.socket, supply: socket.socket) -> NoReturn:
-    """The life of the forked process. It builds a namespace if given the CA `certificate` to trust there."""
+def keep(task: Callable[[], tuple[Command, Path | None]], control: socket.socket, supply: socket.socket) -> NoReturn:
+    """The life of the forked process. It builds a namespace if `task` gives a CA certificate to trust there."""
     try:
         # Retape's objects live on in this copy, and none of them may close or flush anything from here.
         gc.disable()
         signal.set_wakeup_fd(-1)
+        command, certificate = task()
         keeper = _Keeper(command, control, supply)
         keeper.run(certificate)
     except NoIsolation as reason:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import marshal
 import os
 import signal
 import socket
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,21 +30,55 @@ _FORKING = threading.Lock()
 """The warning filters are the process's, and one keeper must not inherit another's end of its sockets."""
 
 
-class KeptProcess:
-    def __init__(self, command: Command, certificate: Path, *, isolated: bool) -> None:
-        self._sockets: dict[str, socket.socket] = {}
-        self._host: socket.socket | None = None
+class Fork:
+    """A keeper's process. `task` runs in it, and gives the command and the certificate."""
+
+    def __init__(self, task: Callable[[], tuple[Command, Path | None]]) -> None:
         with _FORKING, warnings.catch_warnings(), contextlib.ExitStack() as keepers_ends:
-            self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            self._supply, supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self.control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            self.supply, supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
             keepers_ends.enter_context(control)
             keepers_ends.enter_context(supply)
             # The keeper imports nothing and logs nothing, so it needs no lock that another thread may hold.
             warnings.simplefilter("ignore", DeprecationWarning)
-            self._keeper = os.fork()
-            if self._keeper == 0:
-                self._control.close()
-                keeper.keep(command, certificate if isolated else None, control, supply)
+            self.pid = os.fork()
+            if self.pid == 0:
+                self.control.close()
+                keeper.keep(task, control, supply)
+
+
+class Spare:
+    """A keeper that is forked before a cassette is read, so that it holds no copy of it."""
+
+    def __init__(self) -> None:
+        self._orders, self._theirs = socket.socketpair()
+        with self._theirs:
+            self._fork = Fork(self._await_command)
+
+    def take(self, command: Command, certificate: Path | None) -> Fork | None:
+        """None if it is spent, or if the command has streams of its own, which only a new fork inherits."""
+        with self._orders as orders:
+            if orders.fileno() < 0 or {command.stdin, command.stdout, command.stderr} != {None}:
+                return None
+            paths = [None if path is None else os.fspath(path) for path in (command.cwd, certificate)]
+            orders.sendall(marshal.dumps(([*command.argv], dict(command.environment), command.own_group, *paths)))
+            orders.shutdown(socket.SHUT_WR)
+            return self._fork
+
+    def _await_command(self) -> tuple[Command, Path | None]:
+        self._orders.close()
+        with self._theirs, self._theirs.makefile("rb") as orders:
+            argv, environment, own_group, cwd, certificate = marshal.loads(orders.read())
+        return Command(argv, environment, cwd, None, None, None, own_group), certificate and Path(certificate)
+
+
+class KeptProcess:
+    def __init__(self, command: Command, certificate: Path, *, isolated: bool, spare: Spare | None = None) -> None:
+        self._sockets: dict[str, socket.socket] = {}
+        self._host: socket.socket | None = None
+        task = command, certificate if isolated else None
+        fork = (spare and spare.take(*task)) or Fork(lambda: task)
+        self._keeper, self._control, self._supply = fork.pid, fork.control, fork.supply
         try:
             # Opened now, because replay is about to leave the host's network.
             with contextlib.suppress(OSError):
