@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 import httptools
@@ -11,9 +12,9 @@ from retape.proxy.http1_exchange import CONTINUE, Http1Exchange, hang_up, open_e
 from retape.proxy.limits import HEAD_LIMIT, head_too_large, not_http
 from retape.proxy.link import Link
 from retape.proxy.port import Port
-from retape.store.events import Headers
 
 _START_OF_HEAD = re.compile(rb"[!-~]+(?:[ \t]|\Z)|\Z")
+_FOLDED = re.compile(rb"\n[ \t]")
 _BARE_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
@@ -89,30 +90,35 @@ class Http1Server:
             elif len(self._buffer) > HEAD_LIMIT:
                 raise head_too_large()
             return False
-        head = _Head()
-        parser = httptools.HttpRequestParser(head)
+        head, reader = self._buffer[:size], _ChunkReader()
+        parser = httptools.HttpRequestParser(reader if b"chunked" in head.lower() else None)
         upgrades = False
         try:
-            parser.feed_data(self._buffer[:size])
+            parser.feed_data(head)
         except httptools.HttpParserUpgrade:
             upgrades = True
         except httptools.HttpParserError:
             self._hand_over()
             return False
-        if self._buffer.find(b" HTTP/1.", 0, size) < 0:
+        # httptools has vouched for the head. Cutting it up here is quicker than a callback for each header.
+        first, *lines = head[:-4].decode("latin-1").split("\r\n")
+        if len(words := first.split(" ")) != 3 or _FOLDED.search(head):
+            self._hand_over()
+            return False
+        method, target, version = words
+        if not version.startswith("HTTP/1."):
             raise not_http("its first line does not end in HTTP/1.1 or HTTP/1.0")
-        method, target = parser.get_method().decode(), head.target.decode("latin-1")
-        exchange = open_exchange(self._link, self._port, method, target, head.headers)
+        exchange = open_exchange(self._link, self._port, method, target, [*map(_header, lines)])
         if "transfer-encoding" not in exchange.fields:
             self._body_left = int(exchange.fields.get("content-length", 0))
         elif upgrades:
             self._hand_over()
             return False
         else:
-            self._chunks, head.exchange = parser, exchange
+            self._chunks, reader.exchange = parser, exchange
         self._buffer = self._buffer[size:]
         self._exchange, exchange.server = exchange, self
-        exchange.knows_chunks = parser.get_http_version() != "1.0"
+        exchange.knows_chunks = version != "HTTP/1.0"
         wish = exchange.fields.get("connection", "").lower()
         exchange.keep_alive &= "close" not in wish if exchange.knows_chunks else "keep-alive" in wish
         self._read_body(exchange)
@@ -147,27 +153,21 @@ class Http1Server:
         self._link.attach(LenientHttp1Server(self._link, self._port))
 
 
-class _Head:
-    """httptools' callbacks for one request."""
+@functools.lru_cache(256)
+def _header(line: str) -> tuple[str, str]:
+    name, _, value = line.partition(":")
+    return name, value.strip(" \t")
+
+
+class _ChunkReader:
+    """httptools' callbacks for a chunked body."""
 
     exchange: Http1Exchange | None = None
-    """Set for a chunked body, which the parser goes on to read."""
-
-    def __init__(self) -> None:
-        self.target = b""
-        self.headers: Headers = []
-
-    def on_url(self, target: bytes) -> None:
-        self.target += target
 
     def on_message_begin(self) -> None:
         if self.exchange is not None:
             # A pipelined request has gone into the parser. Closing tells the client to send it again.
             self.exchange.keep_alive = False
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if self.exchange is None:
-            self.headers.append((name.decode("latin-1"), value.rstrip().decode("latin-1")))
 
     def on_body(self, data: bytes) -> None:
         if self.exchange is not None:

@@ -125,7 +125,7 @@ class Redactor:
                 self._seen.add(pair)
                 if names.is_credential_header(pair[0]) or pair[0].lower() == "cookie":
                     self._noticed[pair] = None
-                elif any(rule.header == pair[0].lower() for rule in self._rules):
+                elif self._rules and any(rule.header == pair[0].lower() for rule in self._rules):
                     self.headers([pair], own=True)
 
     def request(self, request: Request) -> Request:
