@@ -12,8 +12,8 @@ from retape.store.records import Record, from_plain_record, typed
 from retape.store.spool import Spool
 
 # Replay seldom needs a recorded request, only its keys, so requests leave memory first.
-_REQUEST_BUDGET = 8 << 20
-_RESPONSE_BUDGET = 16 << 20
+_REQUEST_BUDGET = 4 << 20
+_RESPONSE_BUDGET = 8 << 20
 
 
 class Contents:
