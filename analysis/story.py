@@ -31,7 +31,6 @@ class ToolUse:
     """The step whose reply made the call."""
     call: ToolCall
     result: ToolResult | None = None
-    result_seq: int | None = None
 
 
 @dataclass(slots=True)
@@ -172,10 +171,10 @@ class _Teller:
         elif reply.usage:
             self._answered.add(reply.id)
         for message in prompt.messages:
-            self._pair_results(message.parts, step.seq)
+            self._pair_results(message.parts)
         step.uses += (uses := [ToolUse(step.seq, call) for call in turn.reply.calls])
         self._waiting += uses
-        self._pair_results(turn.reply.parts, step.seq)
+        self._pair_results(turn.reply.parts)
 
     def _share(self, prompt: Prompt) -> None:
         """Keep one copy of what every turn repeats."""
@@ -186,10 +185,10 @@ class _Teller:
         if prompt.system or prompt.tools:
             self._last = prompt
 
-    def _pair_results(self, parts: list[Part], seq: int) -> None:
+    def _pair_results(self, parts: list[Part]) -> None:
         for result in parts:
             if isinstance(result, ToolResult) and (use := self._caller(result)):
-                use.result, use.result_seq = result, seq
+                use.result = result
                 self._waiting = [other for other in self._waiting if other is not use]
 
     def _caller(self, result: ToolResult) -> ToolUse | None:

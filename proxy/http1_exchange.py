@@ -37,6 +37,9 @@ class Http1Exchange(Exchange):
         self.started = True
         self._silent = self.has_no_body(status)
         self.upgraded = status == 101
+        if "transfer-encoding" in self.fields and not self.inbox.closed:
+            # The client's next request could arrive with its last chunk, and be lost in the parser.
+            self.keep_alive = False
         if self.upgraded:
             framing = "connection: Upgrade\r\nupgrade: websocket\r\n"
         else:

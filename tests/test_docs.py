@@ -72,7 +72,7 @@ def test_a_page_s_files_are_valid_and_its_links_lead_somewhere(tmp_path, page):
 
 def test_every_command_setting_and_page_is_listed():
     for page, names in (
-        ("docs/commands.md", [f"`retape {name}" for names in SECTIONS.values() for name in names]),
+        ("docs/commands.md", [f"`retape {name}" for section in SECTIONS.values() for name in section]),
         ("docs/settings.md", [f"`{name}`" for name in READERS]),
         ("README.md", PAGES),
     ):

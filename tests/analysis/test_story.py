@@ -40,7 +40,7 @@ def test_a_retry_is_told_by_what_it_asks(story):
 def test_a_tool_that_runs_inside_the_agent_is_a_use_with_its_result(story):
     told = story([each for each in agent_run(("add", {"a": 1}, {"sum": 3})) if "openai" in each["request"].url])
     (use,) = told.uses
-    assert (use.seq, use.call.name, use.result_seq, use.result.content) == (1, "add", 2, '{"sum": 3}')
+    assert (use.seq, use.call.name, use.result.content) == (1, "add", '{"sum": 3}')
     assert told.answer == (2, "Refunded.")
 
 

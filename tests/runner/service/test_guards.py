@@ -59,6 +59,9 @@ def test_bad_control_requests_are_explained_and_harm_nothing(serve, refund, tmp_
         assert error_of(service.control.post("/runs", content=body)) == (400, "bad_request"), body[:40]
     for body in (b" " * 5_000_000, iter([b" " * 70_000] * 3)):
         assert error_of(service.control.post("/runs", content=body)) == (413, "too_large")
+    with socket.create_connection(("127.0.0.1", service.port)) as sock:
+        sock.sendall(b"POST /nowhere HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n")
+        assert b"connection: close" in sock.recv(1000), "an answer that overtakes a chunked upload ends the connection"
     assert error_of(service.control.post("/runs", json={"cassette": "damaged"})) == (422, "bad_cassette")
     taken = {"cassette": "refund", "port": service.port}
     assert error_of(service.control.post("/runs", json=taken)) == (409, "port_in_use")
