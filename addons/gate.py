@@ -47,9 +47,13 @@ class Gate:
             moved.cancel()
 
     def is_open(self, entry: Entry, moment: float, *, in_stream: bool = False) -> bool:
-        return not self.pace and not (
-            self._order.enforced
-            and (self._order.holds_back(moment, in_stream=in_stream) or self.spacer.crowds(entry.start))
+        order = self._order
+        if self.pace or not order.enforced:
+            return not self.pace
+        return not (
+            order.holds_back(moment, in_stream=in_stream)
+            or self.spacer.crowds(entry.start)
+            or order.ends_in_company(entry, moment)
         )
 
     async def until(self, entry: Entry, moment: float, asked_at: float, *, in_stream: bool = False) -> None:
@@ -67,7 +71,7 @@ class Gate:
                 order.stop_waiting_before(moment)
                 self.moved()
         if order.enforced:
-            await self.spacer.wait(entry.start, moment)
+            await self.spacer.wait(entry.start, moment, in_company=order.ends_in_company(entry, moment))
 
     def _patience(self, entry: Entry, awaited: Entry) -> float:
         """The agent's own pauses and time-outs run in real time, whatever the pace."""

@@ -18,6 +18,7 @@ class Journal:
     def __init__(self, writer: CassetteWriter, redactor: Redactor, keyer: Keyer) -> None:
         self.writer, self.redactor, self.keyer = writer, redactor, keyer
         self.count = 0
+        self.under_way = 0
         self.boundaries: dict[int, Take] = {}
         """The boundary calls that are open."""
         self._zero = time.monotonic() - (time.time() - writer.header.time)
@@ -38,6 +39,7 @@ class Take:
 
     def __init__(self, journal: Journal, seq: int, protocol: str) -> None:
         self.seq, self.start = seq, journal.now()
+        journal.under_way += 1
         self.event: Event | None = None
         self.role: Role | None = None
         self.alone = False
@@ -49,6 +51,10 @@ class Take:
         self._begun = False
         self._held: list[Chunk] = []
         self._messages = journal.redactor.conversation()
+
+    @property
+    def in_company(self) -> bool:
+        return self._journal.under_way > 1
 
     def elapsed(self) -> float:
         return self._journal.now() - self.start
@@ -92,6 +98,7 @@ class Take:
         journal, event = self._journal, self.event
         assert event is not None
         self.closed = True
+        journal.under_way -= 1
         event.end, event.ending = end or journal.now(), ending
         event.detail = detail and journal.redactor.text(detail)
         event.role = self.role or event.role

@@ -18,6 +18,7 @@ _FRAMING = frozenset((*HOP_BY_HOP, "content-length"))
 _CHECKSUMS = ("content-digest", "content-md5", "digest", "repr-digest", "x-amz-checksum-", "x-amz-crc32", "x-goog-hash")
 _CODED_WHOLE = 1 << 20
 _HANG_UP_GRACE = 5.0
+_ROUNDING = 2e-6
 
 
 class Playback:
@@ -62,8 +63,8 @@ class Playback:
         entry, gate = self.entry, self.gate
         moment = min(entry.start + at, entry.end)
         if not gate.is_open(entry, moment, in_stream=in_stream):
-            if head_at is not None:
-                await gate.until(entry, min(entry.start + head_at, moment), self._asked_at)
+            if head_at is not None and entry.start + head_at < moment - _ROUNDING:
+                await gate.until(entry, entry.start + head_at, self._asked_at)
                 self.exchange.write(b"")
             await gate.until(entry, moment, self._asked_at, in_stream=in_stream)
 

@@ -173,7 +173,7 @@ class Recorder(Run):
             raise calls.no_such_call(name)
         take = self.journal.boundaries[int(name)]
         try:
-            await self.spacer.wait(take.start)
+            await self.spacer.wait(take.start, in_company=take.in_company)
         finally:  # the result is kept even if the agent leaves meanwhile
             if self.journal.boundaries.pop(take.seq, None):
                 take.answer(head)

@@ -35,8 +35,14 @@ class Spacer:
         """Whether a call that began at `start` overlaps an answer that the agent may still be busy with."""
         return self._moment > start
 
-    async def wait(self, start: float, moment: float = 0.0) -> None:
-        """The caller must deliver its answer, due at `moment` in the recording, without waiting again."""
+    async def wait(self, start: float, moment: float = 0.0, *, in_company: bool = False) -> None:
+        """The caller must deliver its answer, due at `moment` in the recording, without waiting again.
+
+        `in_company` says that other calls are under way. The agent may then be starting more, and would take the
+        answers that came meanwhile in any order, so even the first waits until it rests.
+        """
+        if in_company and not self.crowds(start) and (self.idle() is False or self.idle() is False):
+            await self.settle()
         if self.crowds(start):
             async with self._lock:
                 while self.crowds(start):

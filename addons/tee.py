@@ -144,13 +144,13 @@ class Tee:
             if streamed:
                 take.save()
             exchange.write(b"")
-        tail = b""
+        tail, whole = b"", call.inbox.closed
         while True:
             await call.inbox.ready()
             pieces, over = call.inbox.take(), call.inbox.closed
             tail = self._keep(pieces, decode, tail)
             if over and call.failure is None:
-                await self._finish(head, pieces)
+                await self._finish(head, pieces, whole=whole)
                 return
             take.save_chunks()
             if pieces:
@@ -176,12 +176,14 @@ class Tee:
         return tail
 
     async def _land(self) -> float:
-        await self._run.spacer.wait(self._take.start)
+        await self._run.spacer.wait(self._take.start, in_company=self._take.in_company)
         self._run.spacer.landed(moment := self._take.start + self._take.elapsed())
         return moment
 
-    async def _finish(self, head: Response, pieces: list[bytes]) -> None:
+    async def _finish(self, head: Response, pieces: list[bytes], *, whole: bool = False) -> None:
         end = self._landed if self._landed and not pieces else await self._land()
+        if whole and self._take.event and self._take.event.response:
+            self._take.event.response.at = end - self._take.start  # the agent gets the head only now
         self._take.close(trailers=head.trailers, end=end)
         for piece in pieces[:-1]:
             self._exchange.write(piece)

@@ -53,6 +53,12 @@ class Order:
             return None
         return self._unended.before(moment) or (self._unasked_by_start.before(moment) if in_stream else None)
 
+    def ends_in_company(self, entry: Entry, moment: float) -> bool:
+        """Whether `moment` is the end of `entry`, and other calls are open, or had begun by then."""
+        return moment >= entry.end and (
+            len(self.asked) - len(self._ended) > 1 or self._unasked_by_start.before(moment) is not None
+        )
+
     def stop_waiting_before(self, moment: float) -> None:
         for frontier in (self._unended, self._unasked_by_start):
             while frontier.before(moment):

@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -108,6 +109,28 @@ def test_a_call_made_while_reading_a_stream_does_not_deadlock(wire, origin):
 
     origin.handler = handler
     assert wire.record(agent) == wire.replay(agent, order_wait=600) == [b"1result", b"2result", b"3result"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether the agent is busy")
+def test_a_quick_tool_is_not_answered_while_the_agent_is_still_starting_others(retape, raw_origin):
+    def serve(connection):
+        time.sleep(2 if b"/slow" in connection.recv(1000) else 0)
+        connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\ndone")
+
+    agent = retape.agent(f"""
+        import http.client, os, select, time
+
+        url, proxy = "http://127.0.0.1:{raw_origin(serve)}", os.environ["HTTP_PROXY"].removeprefix("http://")
+        slow, quick = http.client.HTTPConnection(proxy), http.client.HTTPConnection(proxy)
+        slow.request("GET", url + "/slow")
+        time.sleep(0.5)
+        quick.request("GET", url + "/quick")
+        busy_until = time.monotonic() + 0.1
+        while time.monotonic() < busy_until:
+            pass
+        print(select.select([quick.sock], [], [], 0)[0], quick.getresponse().read(), slow.getresponse().read())
+    """)
+    assert retape.round_trip(agent).stdout == "[] b'done' b'done'\n"
 
 
 @pytest.mark.parametrize("style", ["threads", "tasks"])
