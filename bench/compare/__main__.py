@@ -77,8 +77,16 @@ def measure(stage: Stage, tools: list[Tool]) -> Results:
         tool.first_answer(ONE)  # makes certificates and byte code, as any earlier use would have
     in_turns("start one", tools, lambda tool: tool.start_up(ONE), ROUNDS * 5)
     in_turns("record", tools, lambda tool: tool.record(MANY), ROUNDS)
-    in_turns("start many", tools, lambda tool: tool.start_up(MANY), ROUNDS)
-    in_turns("replay", tools, lambda tool: tool.replay(MANY), ROUNDS)
+    in_turns("start many", tools, lambda tool: tool.start_up(MANY), ROUNDS * 3)
+    indexed = [tool for tool in tools if not isinstance(tool, Vcrpy | Proxay)]
+    for tool in indexed:
+        tool.record(MOST)
+    for number in range(ROUNDS * 2 - 1):  # the two sizes take turns as well, since they are compared
+        for tool in indexed if number else tools:
+            results.add("replay", tool, tool.replay(MANY))
+            if tool in indexed and not (number and isinstance(tool, Mitmdump)):
+                results.add("replay most", tool, cost := tool.replay(MOST))
+                results.add("memory", tool, cost.memory)
     in_turns("record chat", tools, lambda tool: tool.record(CHAT), ROUNDS)
     in_turns("chat", tools, lambda tool: tool.replay(CHAT), ROUNDS)
     in_turns("lag", [*proxies], added_lag, ROUNDS)
@@ -88,12 +96,6 @@ def measure(stage: Stage, tools: list[Tool]) -> Results:
         if isinstance(tool, Retape):  # to the others, a new time is a miss
             tool.record(DATED)
             in_turns("dated", [tool], lambda tool: tool.replay(DATED), ROUNDS)
-    for tool in tools:
-        if not isinstance(tool, Vcrpy | Proxay):
-            tool.record(MOST)
-            for _ in range(1 if isinstance(tool, Mitmdump) else ROUNDS):
-                results.add("replay most", tool, cost := tool.replay(MOST))
-                results.add("memory", tool, cost.memory)
     return results
 
 
