@@ -99,8 +99,9 @@ def test_http_beside_a_boundary_is_served_and_a_time_out_comes_again(retape, ori
         import asyncio, urllib.request, retape
 
         @retape.boundary("tool")
-        async def stall(n):
-            await asyncio.to_thread(urllib.request.urlopen, "{origin.url}/inside")
+        async def stall(seconds):
+            if seconds == 1:  # a request that outlasted the boundary would be a step of its own
+                await asyncio.to_thread(urllib.request.urlopen, "{origin.url}/inside")
             await asyncio.sleep(60)
 
         async def main():
