@@ -47,8 +47,9 @@ _ABOUT_A_SECRET = re.compile(
     r"|RETAPE_SIGN)_KEY(?:_\d+)?$|^GPG_KEY$|(?:^|_)(?:EOS|BOS|PAD|STOP|UNK|PAGE)_TOKEN$"
 )
 _SETTING = re.compile(
-    r"(?i)true|false|yes|no|on|off|[\d.+-]{0,15}|(?:~|\.\.?)?/[^+=]*\.\w+|(?:~|\.\.?)?(?:/[a-z\d._-]+)+"
+    r"(?i:true|false|yes|no|on|off)|[\d.+-]{0,15}|(?:~|\.\.?)?/[^+=]*\.\w+|(?:~|\.\.?)?(?:/[A-Z]?[a-z\d._-]+)+"
 )
+"""A key in base64 may begin with a slash too. Unlike a path's names, it has capitals anywhere."""
 
 # Test set-ups use these as passwords, and prompts use them as words.
 _STOCK = re.compile(

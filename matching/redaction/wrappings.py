@@ -19,7 +19,7 @@ GZIP_IN_BASE64 = b"H4sI"
 
 type Change = Callable[[bytes], bytes]
 
-_RUN = re.compile(rb"(?:[\w+/-]{60,}+\r?\n(?:[\w+/-]{60,76}\r?\n)*[\w+/-]*+|[\w+/-]{8,}+)={0,2}")
+_RUN = re.compile(rb"(?:[\w+/-]{60,}+(?:\r?\n[\w+/-]{60,76}+)*(?:\r?\n[\w+/-]++)?|[\w+/-]{8,}+)={0,2}")
 """The first line may be longer than the rest, as what precedes it can look like base64."""
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _PROTOBUF_DEPTH = 30
@@ -35,7 +35,10 @@ def base64_runs(data: bytes, places: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def rewrapped_base64(run: bytes, change: Change, *, plainly: bool) -> bytes | None:
-    """`plainly` gives one spelling to all base64 that holds a placeholder, so that requests compare equal."""
+    """`plainly` gives one spelling to all base64 that holds a placeholder, so that requests compare equal.
+
+    It is one that needs no escapes, since whether a request had any depends on the secret's own letters.
+    """
     letters = b"".join(run.split()).rstrip(b"=")
     # What precedes the base64, such as a URL's path, may look like more of it.
     for skip in (letters.index(GZIP_IN_BASE64),) if GZIP_IN_BASE64 in letters[:200] else range(4):
@@ -43,7 +46,7 @@ def rewrapped_base64(run: bytes, change: Change, *, plainly: bool) -> bytes | No
         content = base64.b64decode(letters[skip:end] + b"==", b"-_")
         changed = change(content)
         if plainly and (changed != content or STEM in content):
-            return letters[:skip] + base64.b64encode(without_credentials(changed))
+            return (letters[:skip] + base64.b64encode(without_credentials(changed))).translate(_URL_SAFE, b"=")
         if changed != content:
             return _in_the_style_of(run, letters[:skip], base64.b64encode(changed))
     return None
@@ -59,7 +62,7 @@ def _in_the_style_of(run: bytes, prefix: bytes, encoded: bytes) -> bytes:
         return encoded
     width = line_end.start()
     lines = [encoded[start : start + width] for start in range(0, len(encoded), width)]
-    return line_end[0].join(lines) + line_end[0] * run.endswith(b"\n")
+    return line_end[0].join(lines)
 
 
 def rewrapped_gzip(data: bytes, change: Change, *, plainly: bool) -> bytes | None:

@@ -38,7 +38,7 @@ PLANTER = """
 """
 
 
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize("seed", [1, 3, 4, 7])
 def test_secrets_planted_everywhere_are_in_no_output_and_the_run_replays(retape, tls_origin, seed):
     chance = random.Random(seed)
 
@@ -66,12 +66,13 @@ def test_secrets_planted_everywhere_are_in_no_output_and_the_run_replays(retape,
 
     diverged = retape.replay(agent, "--html", "replay.html", env=keys | {"N": "2"}, expect=123)
     retape("export", "run.tape", "run.har", "--format", "har", expect=0)
+    retape("export", "run.tape", "run.json", "--format", "otel", expect=0)
     outputs = {
         "cassette": everything_in(retape.events()),
         "log": recorded.stderr + diverged.stderr,
         "report": json.dumps(diverged.report),
         "show": retape("show", "run.tape", "--json", expect=0).stdout,
-        **{name: (retape.folder / name).read_text() for name in ("replay.html", "run.har")},
+        **{name: (retape.folder / name).read_text() for name in ("replay.html", "run.har", "run.json")},
     }
     for place, output in outputs.items():
         assert not reveals(output, *keys.values(), issued), place

@@ -230,3 +230,11 @@ def test_no_real_conversation_changes():
         conversation = redactor().conversation()
         messages = [Message(Sender(each.sender), MessageType.TEXT, each.text.encode()) for each in run.messages]
         assert [each for message in messages for each in conversation.feed(message)] + conversation.finish() == messages
+
+
+def test_a_key_that_begins_with_a_slash_is_not_taken_for_a_path():
+    variables = {
+        "AWS_SECRET_ACCESS_KEY": "/JalrXUtnFEMI/K7MDENG/bPxRfiCYq3Lm0Zt7Ab",
+        "SIGNING_KEY": "/Users/ada/keys/id",
+    }
+    assert list(redactor(**variables).variables) == ["AWS_SECRET_ACCESS_KEY"]
