@@ -3,7 +3,7 @@
 import os
 
 from retape.addons.hosted import Hosted
-from retape.addons.recorder import Recorder
+from retape.session.recorder import Recorder
 from retape.settings.schema import Settings
 from retape.terminal import plural, say
 

@@ -3,10 +3,10 @@
 import os
 
 from retape.addons.hosted import Hosted
-from retape.addons.rehearsal import Rehearsal
-from retape.addons.replayer import Replayer
 from retape.errors import DIVERGED
 from retape.matching.wording import summary
+from retape.session.rehearsal import ReplayPlan
+from retape.session.replayer import Replayer
 from retape.settings.schema import Settings
 from retape.store.reader import open_for_replay
 from retape.terminal import say
@@ -14,7 +14,7 @@ from retape.terminal import say
 
 class Replay(Hosted[Replayer]):
     def _open(self, cassette: str, settings: Settings) -> Replayer:
-        return Replayer(Rehearsal(open_for_replay(cassette, settings.access), settings, os.environ))
+        return Replayer(ReplayPlan(open_for_replay(cassette, settings.access), settings, os.environ))
 
     def _finish(self, addon: Replayer) -> int:
         report = addon.finish()

@@ -173,7 +173,7 @@ def test_call(n):
     (bench.folder / "test_one.py").write_text("def test_one(): pass\n")
 
     def pytest(*arguments: str, loaded: bool = True) -> float:
-        command = ["pytest", "-q", *(["-p", "retape.suite.pytest_plugin"] if loaded else []), *arguments]
+        command = ["pytest", "-q", *(["-p", "retape.pytest_plugin.entry"] if loaded else []), *arguments]
         environ, began = bench.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, time.perf_counter()
         subprocess.run(command, cwd=bench.folder, env=environ, check=True, stdout=subprocess.DEVNULL)
         return (time.perf_counter() - began) * 1000

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange
-from retape.proxy.link import Link
 from retape.proxy.route import Address
 from retape.store.events import Origin
 
@@ -18,13 +18,13 @@ class Addon(Protocol):
     async def prefers_http2(self, origin: Origin, address: Address) -> bool:
         """Asked when a client offers both versions."""
 
-    async def silent(self, link: Link, address: Address, *, tls: bool) -> bool:
+    async def silent(self, link: Connection, address: Address, *, tls: bool) -> bool:
         """A client has connected and says nothing, as where the server speaks first.
 
         True once the connection has been dealt with; False once the client has spoken or left.
         """
 
-    async def not_http(self, link: Link, address: Address, *, tls: bool) -> None:
+    async def not_http(self, link: Connection, address: Address, *, tls: bool) -> None:
         """Pass on, or block, a connection that is not HTTP."""
 
     def foreign(self, protocol: str, host: str, port: int) -> bool:

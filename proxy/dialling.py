@@ -14,8 +14,8 @@ from typing import cast
 from urllib.parse import unquote, urlsplit
 
 from retape.errors import SettingsError
+from retape.proxy.connection import Connection
 from retape.proxy.limits import HEAD_LIMIT
-from retape.proxy.link import Link
 from retape.proxy.route import Address, NextProxy
 from retape.store.events import DEFAULT_PORTS, Ending, Origin
 
@@ -48,7 +48,9 @@ class Dialler:
     def proxy_for(self, scheme: str, address: Address) -> NextProxy | None:
         return None if any(_covers(entry, address) for entry in self._exempt) else self._proxies[scheme]
 
-    async def open(self, origin: Origin, address: Address, protocols: tuple[str, ...], proxy: NextProxy | None) -> Link:
+    async def open(
+        self, origin: Origin, address: Address, protocols: tuple[str, ...], proxy: NextProxy | None
+    ) -> Connection:
         """A link on which to speak HTTP to `origin`. Plain HTTP/1 ends at `proxy` instead."""
         link = await (self._open_proxy(proxy.origin) if proxy else self.open_raw(address))
         try:
@@ -61,12 +63,12 @@ class Dialler:
             raise
         return link
 
-    async def open_raw(self, address: Address) -> Link:
+    async def open_raw(self, address: Address) -> Connection:
         loop = cast(asyncio.BaseEventLoop, asyncio.get_running_loop())
         # mitmdump's loop starts tasks eagerly, and under that Python 3.12's race between addresses breaks.
         delay = None if loop.get_task_factory() else _NEXT_ADDRESS_DELAY
         try:
-            _, link = await loop.create_connection(Link, *address, happy_eyeballs_delay=delay, all_errors=True)
+            _, link = await loop.create_connection(Connection, *address, happy_eyeballs_delay=delay, all_errors=True)
         except (socket.gaierror, UnicodeError) as error:
             raise Failure(Ending.DNS, f"cannot resolve {address[0]}: {error}") from None
         except (OSError, ExceptionGroup) as error:
@@ -76,7 +78,7 @@ class Dialler:
             raise Failure(Ending.UNREACHABLE, str(errors[0])) from None
         return link
 
-    async def secure(self, link: Link, host: str, protocols: tuple[str, ...] = ()) -> None:
+    async def secure(self, link: Connection, host: str, protocols: tuple[str, ...] = ()) -> None:
         try:
             await link.start_tls(self._context(protocols), host.rstrip("."))
         except BaseException as error:
@@ -87,7 +89,7 @@ class Dialler:
                 raise
             raise Failure(Ending.TLS, getattr(error, "reason", None) or str(error)) from None
 
-    async def _open_proxy(self, proxy: Origin) -> Link:
+    async def _open_proxy(self, proxy: Origin) -> Connection:
         try:
             link = await self.open_raw((proxy.host, proxy.port))
             if proxy.scheme == "https":
@@ -152,7 +154,7 @@ def _covers(entry: str, address: Address) -> bool:
     return name in ("*", host) or host.endswith(f".{name}")
 
 
-async def _open_tunnel(link: Link, proxy: NextProxy, address: Address) -> None:
+async def _open_tunnel(link: Connection, proxy: NextProxy, address: Address) -> None:
     target = Origin("", *address).authority
     headers = "".join(f"{name}: {value}\r\n" for name, value in [("Host", target), *proxy.credentials])
     link.write(f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode())

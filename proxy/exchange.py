@@ -9,8 +9,8 @@ from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
 
+from retape.proxy.connection import Connection
 from retape.proxy.inbox import Inbox
-from retape.proxy.link import Link
 from retape.proxy.route import Address, NextProxy, Route, is_for_a_proxy, locate
 from retape.store.body import Body
 from retape.store.events import Ending, Headers, Origin, Request
@@ -38,7 +38,7 @@ class Exchange(ABC):
 
     protocol = "http/1.1"
 
-    def __init__(self, link: Link, route: Route | None, method: str, target: str, headers: Headers) -> None:
+    def __init__(self, link: Connection, route: Route | None, method: str, target: str, headers: Headers) -> None:
         """Raises ValueError if the request names no origin."""
         self.link = link
         self.method = method
@@ -102,7 +102,7 @@ class Exchange(ABC):
         """Break off: with a TCP reset, or by closing as if all were well."""
 
     @abstractmethod
-    def detach(self) -> Link:
+    def detach(self) -> Connection:
         """Stop speaking HTTP on this connection, and hand it over."""
 
     async def drain(self) -> None:

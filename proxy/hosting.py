@@ -15,7 +15,7 @@ from mitmproxy.connection import Client
 from mitmproxy.proxy.mode_specs import RegularMode
 
 from retape.errors import SettingsError
-from retape.proxy.link import Link
+from retape.proxy.connection import Connection
 from retape.proxy.listener import Listener
 
 
@@ -28,7 +28,7 @@ async def take_over(client: Client, listener: Listener) -> None:
     transport: asyncio.Transport = streams.writer.transport
     if transport.is_closing():
         return
-    link = Link(listener.accept)
+    link = Connection(listener.accept)
     transport.set_protocol(link)
     link.connection_made(transport)
     transport.resume_reading()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange, phrase, wire_headers, wire_text
 from retape.proxy.limits import not_http
-from retape.proxy.link import Link
 from retape.proxy.port import Port
 from retape.store.events import Headers
 
@@ -72,7 +72,7 @@ class Http1Exchange(Exchange):
         else:
             self.link.close()
 
-    def detach(self) -> Link:
+    def detach(self) -> Connection:
         self.ended = True
         self.link.detach(b"".join(self.inbox.take()) + self.server.release())
         return self.link
@@ -91,7 +91,7 @@ def _lines(first: str, headers: Headers) -> bytes:
     return b"".join([wire_text(first), b"\r\n", *[b"%b: %b\r\n" % pair for pair in wire_headers(headers)]])
 
 
-def open_exchange(link: Link, port: Port, method: str, target: str, headers: Headers) -> Http1Exchange:
+def open_exchange(link: Connection, port: Port, method: str, target: str, headers: Headers) -> Http1Exchange:
     try:
         exchange = Http1Exchange(link, port.route, method, target, headers)
     except ValueError as error:
@@ -100,7 +100,7 @@ def open_exchange(link: Link, port: Port, method: str, target: str, headers: Hea
     return exchange
 
 
-def hang_up(exchange: Http1Exchange | None, link: Link) -> None:
+def hang_up(exchange: Http1Exchange | None, link: Connection) -> None:
     """The client has closed its side."""
     if exchange is not None and exchange.upgraded:
         exchange.inbox.close()

@@ -8,18 +8,18 @@ from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
 from mitmproxy.proxy.layers.http._http1 import Http1Server
 
 from retape.errors import RetapeError
+from retape.proxy.connection import Connection
 from retape.proxy.exchange import text_headers
 from retape.proxy.http1_exchange import CONTINUE, Http1Exchange, hang_up, open_exchange
 from retape.proxy.layers import new_context
 from retape.proxy.limits import HEAD_LIMIT, head_too_large, not_http
-from retape.proxy.link import Link
 from retape.proxy.port import Port
 
 
 class LenientHttp1Server:
     """mitmproxy's layer reads one request. Retape frames the answer, and then the connection ends."""
 
-    def __init__(self, link: Link, port: Port) -> None:
+    def __init__(self, link: Connection, port: Port) -> None:
         self._link, self._port = link, port
         self._layer = Http1Server(new_context())
         self._layer.state = self._layer.read_headers

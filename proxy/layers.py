@@ -25,9 +25,9 @@ from mitmproxy.proxy.layers.http._base import HttpConnection, HttpEvent, Receive
 from mitmproxy.proxy.layers.http._http2 import Http2Connection
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
-from retape.proxy.http2 import widen
+from retape.proxy.connection import Connection
 from retape.proxy.inbox import Signal
-from retape.proxy.link import Link
+from retape.proxy.protocols.http2 import widen
 
 _OPTIONS = SimpleNamespace(validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0)
 
@@ -71,7 +71,7 @@ class FlowControlled(BufferedH2Connection):
 
 
 class LayerDriver(ABC):
-    def __init__(self, link: Link, make_layer: Callable[[Context], HttpConnection]) -> None:
+    def __init__(self, link: Connection, make_layer: Callable[[Context], HttpConnection]) -> None:
         self.link = link
         self.layer = make_layer(new_context())
         self.layer.conn.state = ConnectionState.OPEN

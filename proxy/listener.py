@@ -17,11 +17,11 @@ from typing import Any
 from retape.errors import InputError, LimitError
 from retape.proxy.addon import Addon, Router
 from retape.proxy.authority import Authority
+from retape.proxy.connection import Connection, adopt, splice
 from retape.proxy.exchange import Exchange
-from retape.proxy.http1 import Http1Server
-from retape.proxy.link import Link, adopt, splice
 from retape.proxy.own_server import relay_request
 from retape.proxy.port import Port
+from retape.proxy.protocols.http1 import Http1Server
 from retape.proxy.refusals import refuse
 from retape.proxy.route import Address, Route
 from retape.proxy.sniffing import Hello, Spoken, read_hello, sniff
@@ -49,16 +49,16 @@ class Listener:
         """Gives the name behind an address that the run's own DNS made up."""
         self._authority, self._addon, self._router = authority, addon, router
         self._servers: list[asyncio.Server] = []
-        self._links: set[Link] = set()
+        self._links: set[Connection] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def serve(self, sock: socket.socket, destination: Callable[[socket.socket], Address] | None = None) -> None:
         """Accept on `sock`: as a proxy, or with `destination` as the place where the kernel sends connections."""
         opened = partial(self.accept, destination=destination)
         loop = asyncio.get_running_loop()
-        self._servers.append(await loop.create_server(partial(Link, opened), sock=sock, backlog=_BACKLOG))
+        self._servers.append(await loop.create_server(partial(Connection, opened), sock=sock, backlog=_BACKLOG))
 
-    def accept(self, link: Link, destination: Callable[[socket.socket], Address] | None = None) -> None:
+    def accept(self, link: Connection, destination: Callable[[socket.socket], Address] | None = None) -> None:
         self._links.add(link)
         link.when_lost.append(self._links.discard)
         if destination is None:
@@ -85,7 +85,7 @@ class Listener:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _spawn(self, addon: Addon, link: Link, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, addon: Addon, link: Connection, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
@@ -138,7 +138,7 @@ class Listener:
     def _own_server(self, address: Address) -> socket.socket | None:
         return self.local(*address) if self.local else None
 
-    async def _captured(self, link: Link, destination: Callable[[socket.socket], Address]) -> None:
+    async def _captured(self, link: Connection, destination: Callable[[socket.socket], Address]) -> None:
         try:
             address = destination(link.socket)
         except OSError:  # the client has already left
@@ -146,13 +146,13 @@ class Listener:
         else:
             await self._tunnel(self._addon, link, Route("http", address, True))
 
-    async def _tunnel(self, addon: Addon, link: Link, route: Route) -> None:
+    async def _tunnel(self, addon: Addon, link: Connection, route: Route) -> None:
         if sock := self._own_server(route.address):
             await splice(link, await adopt(sock))
         else:
             await self._intercept(addon, link, route)
 
-    async def _intercept(self, addon: Addon, link: Link, route: Route) -> None:
+    async def _intercept(self, addon: Addon, link: Connection, route: Route) -> None:
         tls = route.scheme == "https"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WORD):
@@ -167,7 +167,7 @@ class Listener:
             case Spoken.HTTP1:
                 link.attach(Http1Server(link, port))
             case Spoken.HTTP2:
-                from retape.proxy.http2 import Http2Server
+                from retape.proxy.protocols.http2 import Http2Server
 
                 link.attach(Http2Server(link, port))
             case Spoken.TLS if not tls and _may_be_http(hello := await read_hello(link)):
@@ -176,7 +176,7 @@ class Listener:
             case _:
                 await addon.not_http(link, route.address, tls=tls)
 
-    async def _end_tls(self, addon: Addon, link: Link, route: Route, hello: Hello) -> bool:
+    async def _end_tls(self, addon: Addon, link: Connection, route: Route, hello: Hello) -> bool:
         host = hello.server_name or route.address[0]
         protocol = next((name for name in _HTTP1 if name in hello.protocols), None)
         origin = Origin("https", host if route.captured else route.address[0], route.address[1])

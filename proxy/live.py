@@ -9,22 +9,22 @@ from mitmproxy.proxy.layers.http import _events as http_events
 from mitmproxy.proxy.layers.http._base import HttpEvent
 from mitmproxy.proxy.layers.http._http2 import Http2Client
 
+from retape.proxy.connection import Connection
 from retape.proxy.dialling import Failure
 from retape.proxy.exchange import STREAM_RESET, text_headers
 from retape.proxy.http1_client import Http1Client
 from retape.proxy.inbox import Inbox, Signal
 from retape.proxy.layers import LayerDriver
-from retape.proxy.link import Link
 from retape.store.events import Ending, Response
 
 _IDLE_SECONDS = 4.0
 """Many servers drop an idle connection after five, and a request sent at that moment is lost."""
 
 
-class Call:
+class UpstreamCall:
     """One live request. What comes back waits in `inbox`; when that closes, `failure` says if all was well."""
 
-    def __init__(self, connection: Connection, stream_id: int) -> None:
+    def __init__(self, connection: UpstreamConnection, stream_id: int) -> None:
         self._connection, self._stream_id = connection, stream_id
         self.inbox = Inbox(lambda stop: connection.throttle(self._wire_id, stop))
         self.response: Response | None = None
@@ -94,22 +94,22 @@ class Call:
             self._answered.wake()
 
 
-class Connection(LayerDriver):
+class UpstreamConnection(LayerDriver):
     """It serves one connection of the agent's, so the origin sees them come and go as it would with no proxy."""
 
     declined_http2 = False
 
-    def __init__(self, link: Link, http2: bool, pool: list[Connection]) -> None:
-        self._calls: dict[int, Call] = {}
+    def __init__(self, link: Connection, http2: bool, pool: list[UpstreamConnection]) -> None:
+        self._calls: dict[int, UpstreamCall] = {}
         self._used = 0
         self._pool = pool
-        self._client: Link | None = None
+        self._client: Connection | None = None
         self._expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire)
         super().__init__(link, Http2Client if http2 else Http1Client)
         pool.append(self)
         link.attach(self)
 
-    def serves(self, client: Link | None) -> bool:
+    def serves(self, client: Connection | None) -> bool:
         if self._client not in (None, client) or not self._is_usable:
             return False
         if isinstance(self.layer, Http2Client):
@@ -117,13 +117,13 @@ class Connection(LayerDriver):
             return len(self._calls) < most
         return not self._calls
 
-    def call(self, client: Link, request: http.Request, *, has_body: bool) -> Call:
+    def call(self, client: Connection, request: http.Request, *, has_body: bool) -> UpstreamCall:
         self._expiry.cancel()
         if self._client is None:
             self._client = client
             client.when_lost.append(self._retire)
         self._used += 1
-        self._calls[self._used] = call = Call(self, self._used)
+        self._calls[self._used] = call = UpstreamCall(self, self._used)
         self.send(http_events.RequestHeaders(self._used, request, not has_body))
         if not has_body:
             call.finish()
@@ -169,6 +169,6 @@ class Connection(LayerDriver):
         ending = (self.h2 is not None and self.h2.going_away) or (self._client is not None and self._client.lost)
         return self.is_open and not self.link.transport.is_closing() and not ending
 
-    def _retire(self, client: Link | None = None) -> None:
+    def _retire(self, client: Connection | None = None) -> None:
         if not self._calls:
             self.link.close()

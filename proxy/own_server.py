@@ -1,11 +1,11 @@
 """A plain HTTP request that the agent sent, through the proxy, to a server of its own."""
 
+from retape.proxy.connection import Connection, splice
 from retape.proxy.exchange import Exchange, wire_headers, wire_text
-from retape.proxy.link import Link, splice
 from retape.store.events import without
 
 
-async def relay_request(exchange: Exchange, server: Link) -> None:
+async def relay_request(exchange: Exchange, server: Connection) -> None:
     # The client's next request on this connection may be for another host, so this one is the last.
     headers = without(exchange.headers, "proxy-connection", "proxy-authorization", "connection", "expect")
     headers.append(("connection", "Upgrade" if exchange.is_websocket else "close"))

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from retape.errors import LimitError, RetapeError
+from retape.proxy.connection import Connection
 from retape.proxy.exchange import Handler
-from retape.proxy.link import Link
 from retape.proxy.route import Route
 
 _LINGER = 2.0
@@ -20,12 +20,12 @@ class Port(NamedTuple):
     handle: Handler
     fail: Callable[[Exception], None]
 
-    def break_off(self, link: Link, error: Exception) -> None:
+    def break_off(self, link: Connection, error: Exception) -> None:
         """For a fault of Retape's own, which asyncio would only log."""
         self.fail(error)
         link.reset()
 
-    def refuse(self, link: Link, error: RetapeError) -> None:
+    def refuse(self, link: Connection, error: RetapeError) -> None:
         """End an HTTP/1 connection whose request cannot be read."""
         self.fail(error)
         status = b"431 Retape limit" if isinstance(error, LimitError) else b"400 Retape cannot read this"

@@ -8,8 +8,8 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from retape.proxy.connection import Connection
 from retape.proxy.limits import HEAD_LIMIT
-from retape.proxy.link import Link
 
 _PATIENCE = 1.0
 """How long to wait for the rest of what may be the start of a request line or a TLS hello."""
@@ -31,7 +31,7 @@ class Hello(NamedTuple):
     protocols: tuple[str, ...]
 
 
-async def sniff(link: Link) -> Spoken:
+async def sniff(link: Connection) -> Spoken:
     """For a link that has something in its inbox."""
     data = await link.inbox.read()
     while data == _HANDSHAKE[:1] or (_REQUEST_START.fullmatch(data) and len(data) <= HEAD_LIMIT):
@@ -48,7 +48,7 @@ async def sniff(link: Link) -> Spoken:
     return Spoken.OTHER
 
 
-async def read_hello(link: Link) -> Hello:
+async def read_hello(link: Connection) -> Hello:
     """The ssl module shows neither the protocols that a client offers nor its SNI in time to dial first."""
     data = await link.inbox.read()
     while (message := _handshake_message(data)) is None and len(data) < HEAD_LIMIT and (more := await _more(link)):
@@ -63,7 +63,7 @@ async def read_hello(link: Link) -> Hello:
     return Hello(name or None, tuple(protocols))
 
 
-async def _more(link: Link) -> bytes:
+async def _more(link: Connection) -> bytes:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             return await link.inbox.read()

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from mitmproxy import http
 
+from retape.proxy.connection import Connection
 from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange, wire_headers
-from retape.proxy.link import Link
-from retape.proxy.live import Call, Connection
+from retape.proxy.live import UpstreamCall, UpstreamConnection
 from retape.proxy.route import Address, NextProxy
 from retape.store.events import Headers, Origin, without
 
@@ -32,7 +32,7 @@ class Upstream:
 
     def __init__(self, dialler: Dialler) -> None:
         self._dialler = dialler
-        self._pools: dict[tuple[Origin, Address, Origin | None, bool], list[Connection]] = {}
+        self._pools: dict[tuple[Origin, Address, Origin | None, bool], list[UpstreamConnection]] = {}
 
     async def speaks_http2(self, origin: Origin, address: Address) -> bool:
         way = _Way(origin, address, self._dialler.proxy_for(origin.scheme, address))
@@ -42,7 +42,7 @@ class Upstream:
         except (Failure, TimeoutError):
             return False  # the request will fail in the same way, and that is what gets recorded
 
-    async def call(self, exchange: Exchange) -> Call:
+    async def call(self, exchange: Exchange) -> UpstreamCall:
         """Send the head of the client's request, in the client's HTTP version if the origin has it."""
         origin, target = exchange.origin, exchange.target
         proxy = exchange.via or self._dialler.proxy_for(origin.scheme, exchange.address)
@@ -72,7 +72,7 @@ class Upstream:
         for connection in itertools.chain.from_iterable(self._pools.values()):
             connection.link.close()
 
-    async def _connection(self, client: Link | None, way: _Way, *, http2: bool) -> Connection:
+    async def _connection(self, client: Connection | None, way: _Way, *, http2: bool) -> UpstreamConnection:
         origin, address, proxy = way
         key = (origin, address, proxy.origin if proxy else None)
         for version in (True, False) if http2 and origin.scheme == "https" else (http2,):
@@ -82,7 +82,7 @@ class Upstream:
                     return connection
         link = await self._dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",), proxy)
         chosen = link.protocol == "h2" if origin.scheme == "https" else http2
-        connection = Connection(link, chosen, self._pools.setdefault((*key, chosen), []))
+        connection = UpstreamConnection(link, chosen, self._pools.setdefault((*key, chosen), []))
         connection.declined_http2 = http2
         return connection
 

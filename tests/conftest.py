@@ -12,6 +12,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--slow", action="store_true", help="Also run the slow matrix of runtimes, frameworks and servers."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.slow:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture(scope="session")
 def retape_home(tmp_path_factory):
     return tmp_path_factory.mktemp("retape-home")

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from retape.cli.main import SECTIONS
+from retape.regression.cases.case import read_case
 from retape.settings.loading import load_settings
 from retape.settings.values import READERS
-from retape.suite.cases.case import read_case
 from support import steps
 from support.command import ROOT
 

@@ -31,7 +31,7 @@ def environment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("package")
     for name in FOLDERS.values():
         shutil.copytree(ROOT / name, folder / "git" / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder / "git")
     git = ["git", "-C", folder / "git", "-c", "user.name=test", "-c", "user.email=test@example.test"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
@@ -51,6 +51,11 @@ def test_the_wheel_holds_every_source_file_under_one_name(environment):
         name.replace(".", "/") / path for name, folder in FOLDERS.items() for path in sources(ROOT / folder)
     }  # fmt: skip
     assert {path for path in sources(site) if ".dist-info" not in path.parts[0] and path.suffix != ".pth"} == wanted
+
+
+def test_no_link_is_committed():
+    listed = run("git", "-C", ROOT, "ls-files", "--stage").stdout.splitlines()
+    assert [line for line in listed if line.startswith("120000")] == []
 
 
 def test_the_installed_command_runs_outside_the_checkout(environment, retape):

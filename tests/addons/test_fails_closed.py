@@ -40,14 +40,14 @@ AGENT = """
 """
 ADDON = ["exchange", "answer", "prefers_http2", "not_http", "foreign", "silent"]
 PLACES = [
-    *(f"addons.replayer.Replayer.{hook}" for hook in ADDON),
-    "addons.playback.Playback.play",
+    *(f"session.replayer.Replayer.{hook}" for hook in ADDON),
+    "session.playback.Playback.play",
     "matching.matcher.Matcher.find_verbatim",
     "matching.matcher.Matcher.take",
     "matching.misses.Misses.miss",
-    "matching.redaction.redactor.Redactor.request",
+    "redaction.redactor.Redactor.request",
     "proxy.authority.Authority.server_context",
-    "proxy.http1.Http1Server._read_head",
+    "proxy.protocols.http1.Http1Server._read_head",
     "proxy.listener.Listener._open_tunnel",
     "proxy.listener.Listener._intercept",
     "store.entry.Entry.response",
@@ -74,5 +74,5 @@ def test_a_replay_never_loads_the_code_that_dials(retape, origin):
     loaded = retape.replay(
         ["curl", "-s", origin.url, origin.url], env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=123
     ).stderr
-    assert "retape.addons.replayer" in loaded
+    assert "retape.session.replayer" in loaded
     assert "retape.proxy.dialling" not in loaded and "mitmproxy" not in loaded

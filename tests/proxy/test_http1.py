@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retape.proxy.http1 import Http1Server
+from retape.proxy.connection import Connection
 from retape.proxy.http1_lenient import LenientHttp1Server
-from retape.proxy.link import Link
 from retape.proxy.port import Port
+from retape.proxy.protocols.http1 import Http1Server
 from retape.proxy.route import Route
 
 REFUSED = "refused"
@@ -35,7 +35,7 @@ class Transport:
 
 
 async def feed(server, raw, size):
-    link, seen = Link(), []
+    link, seen = Connection(), []
     link.transport = Transport()
 
     async def handle(exchange):

@@ -2,7 +2,7 @@
 
 import json
 
-from retape.analysis.interchange.importing import Choice, import_file
+from retape.interchange.importing import Choice, import_file
 from retape.settings.schema import Settings
 from retape.store.reader import open_cassette
 

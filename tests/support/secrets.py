@@ -9,8 +9,8 @@ import struct
 import zlib
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
-from retape.matching.redaction.policy import RedactRule
-from retape.matching.redaction.redactor import Redactor
+from retape.redaction.policy import RedactRule
+from retape.redaction.redactor import Redactor
 from retape.store.body import Body, Chunk
 from retape.store.events import Request, Response
 

@@ -16,10 +16,10 @@ import threading
 
 import httpx
 
-from retape.addons.recorder import Recorder
-from retape.addons.rehearsal import Rehearsal
-from retape.addons.replayer import Replayer
 from retape.proxy.listener import Listener
+from retape.session.recorder import Recorder
+from retape.session.rehearsal import ReplayPlan
+from retape.session.replayer import Replayer
 from retape.settings.schema import Settings
 from retape.store.reader import open_cassette
 
@@ -105,7 +105,7 @@ class Wire:
         return self._run(agent, recorder)[0]
 
     def replay(self, agent, *, diverges=False, **settings):
-        replayer = Replayer(Rehearsal(open_cassette(self.tape), Settings(**settings), {}))
+        replayer = Replayer(ReplayPlan(open_cassette(self.tape), Settings(**settings), {}))
         result, self.report = self._run(agent, replayer)
         assert bool(self.report.divergences) == diverges, self.report.divergences
         return result

@@ -1,0 +1,1 @@
+"""The wire protocols that Retape speaks to an agent, one file for each."""

@@ -1,0 +1,248 @@
+"""Serving HTTP/2, straight on the h2 library.
+
+Loading mitmproxy's layers takes longer than the rest of a replay's start-up, and a client's
+time-out would be running meanwhile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+
+import h2.config
+import h2.connection
+from h2 import events
+from h2.errors import ErrorCodes
+from h2.exceptions import DenialOfServiceError, ProtocolError
+
+from retape.proxy.connection import Connection
+from retape.proxy.exchange import STREAM_RESET, Exchange, text_headers, wire_headers
+from retape.proxy.inbox import Inbox, Signal
+from retape.proxy.limits import HEAD_LIMIT, STREAM_LIMIT, STREAM_WINDOW, head_too_large, not_http
+from retape.proxy.port import Port
+from retape.store.events import Ending, Headers, without
+
+_LARGEST_WINDOW = 2**31 - 1
+_GRPC_UNAVAILABLE = "14"
+_AS_GIVEN = h2.config.H2Configuration(
+    client_side=False,
+    validate_outbound_headers=False,
+    normalize_outbound_headers=False,
+    validate_inbound_headers=False,
+    normalize_inbound_headers=False,
+)
+
+
+class Http2Exchange(Exchange):
+    protocol = "h2"
+
+    def __init__(self, server: Http2Server, stream_id: int, method: str, target: str, headers: Headers) -> None:
+        super().__init__(server.link, server.port.route, method, target, headers)
+        self.inbox = Inbox(self.throttle)
+        self._server, self._stream_id = server, stream_id
+        self._head: Headers = []
+        self._silent = False
+        self._unsent: deque[memoryview] = deque()
+        """What the client's flow-control window has no room for yet."""
+        self._trailers: Headers = []
+        self._unacknowledged = 0
+        self._throttled = False
+        self._sent = Signal()
+
+    def start(self, status: int, reason: str, headers: Headers, length: int | None) -> None:
+        self.started = True
+        self._silent = self.has_no_body(status)
+        self._head = [(":status", str(status)), *headers]
+        if length is not None:
+            self._head.append(("content-length", str(length)))
+
+    def write(self, data: bytes) -> None:
+        if data and not self._silent:
+            self._unsent.append(memoryview(data))
+        self.send()
+
+    def end(self, data: bytes = b"", trailers: Headers | None = None) -> None:
+        self._trailers = trailers or []
+        self._stop_reading()
+        self.write(data)
+
+    def abort(self, *, reset: bool, code: ErrorCodes = ErrorCodes.INTERNAL_ERROR) -> None:
+        self._stop_reading()
+        self._forget()
+        with contextlib.suppress(ProtocolError):
+            self._server.h2.reset_stream(self._stream_id, code)
+        self._server.flush()
+
+    def fail(self, ending: Ending, detail: str) -> None:
+        """Only this stream fails: which others share its connection differs from run to run."""
+        if detail.startswith(STREAM_RESET):
+            name = detail.removeprefix(STREAM_RESET)
+            self.abort(reset=True, code=ErrorCodes.__members__.get(name, ErrorCodes.INTERNAL_ERROR))
+        elif self.is_grpc:
+            # What a gRPC client makes of a failed connection, and what its retry policy looks for.
+            status = [("grpc-status", _GRPC_UNAVAILABLE), ("grpc-message", f"the connection failed ({ending})")]
+            if not self.started:
+                self.start(200, "", [("content-type", "application/grpc")], None)
+            self.end(trailers=status)
+        else:
+            self.abort(reset=True)
+
+    def hang_up(self) -> None:
+        self._forget()
+        super().hang_up()
+
+    def receive(self, data: bytes, size: int) -> None:
+        self._unacknowledged += size
+        self.inbox.put(data)
+        self.throttle(self._throttled)
+
+    def throttle(self, stop: bool) -> None:
+        self._throttled = stop
+        if not stop and self._unacknowledged:
+            size, self._unacknowledged = self._unacknowledged, 0
+            self._server.acknowledge(self._stream_id, size)
+
+    def detach(self) -> Connection:
+        raise not_http("HTTP/2 cannot carry a tunnel")
+
+    async def drain(self) -> None:
+        while self._unsent:
+            await self._sent.wait()
+        await self.link.drain()
+
+    def send(self) -> None:
+        """Send as much as the client has room for."""
+        try:
+            self._send(self._server.h2, self._stream_id)
+        except ProtocolError:  # the client has closed the stream, or the connection
+            self._forget()
+        self._server.flush()
+        self._sent.wake()
+
+    def _send(self, connection: h2.connection.H2Connection, stream_id: int) -> None:
+        unsent = self._unsent
+        if self._head:
+            (_, status), *headers = self._head
+            self._head = []
+            # gRPC tells an error from an empty answer by whether the head itself ends the stream.
+            ends = self.ended and not unsent and not self._trailers
+            connection.send_headers(stream_id, [(b":status", status.encode()), *_fields(headers)], ends)
+            if ends:
+                self._forget()
+                return
+        while unsent and (room := connection.local_flow_control_window(stream_id)) > 0:
+            data, frame = unsent.popleft(), connection.max_outbound_frame_size
+            if len(data) > room:
+                unsent.appendleft(data[room:])
+                data = data[:room]
+            for start in range(0, len(data), frame):
+                connection.send_data(stream_id, bytes(data[start : start + frame]))
+        if self.ended and not unsent:
+            self._forget()
+            if self._trailers:
+                connection.send_headers(stream_id, _fields(self._trailers), end_stream=True)
+            else:
+                connection.end_stream(stream_id)
+
+    def _stop_reading(self) -> None:
+        self.ended = True
+        self.inbox.close()
+        self.inbox.take()
+
+    def _forget(self) -> None:
+        self._server.exchanges.pop(self._stream_id, None)
+        self._unsent.clear()
+        self._sent.wake()
+        self.throttle(False)
+
+
+class Http2Server:
+    def __init__(self, link: Connection, port: Port) -> None:
+        self.link, self.port = link, port
+        self.exchanges: dict[int, Http2Exchange] = {}
+        self.h2 = h2.connection.H2Connection(_AS_GIVEN)
+        widen(self.h2)
+        self.h2.initiate_connection()
+        # Only a stream's own window holds its sender back, so one slow stream does not stall the others.
+        self.h2.increment_flow_control_window(_LARGEST_WINDOW - self.h2.inbound_flow_control_window)
+        self.flush()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for event in self.h2.receive_data(data):
+                self._receive(event)
+        except (ProtocolError, ValueError) as error:
+            self.port.fail(head_too_large() if isinstance(error, DenialOfServiceError) else not_http(error))
+            self.peer_closed()
+        except Exception as error:
+            self.port.break_off(self.link, error)
+        self.flush()
+
+    def peer_closed(self) -> None:
+        for exchange in list(self.exchanges.values()):
+            exchange.hang_up()
+        self.flush()
+        self.link.inbox.close()
+        self.link.detach(b"")
+        self.link.close()
+
+    def flush(self) -> None:
+        if data := self.h2.data_to_send():
+            self.link.write(data)
+
+    def acknowledge(self, stream_id: int, size: int) -> None:
+        self.h2.acknowledge_received_data(size, stream_id)
+        self.flush()
+
+    def _receive(self, event: events.Event) -> None:
+        exchange = self.exchanges.get(getattr(event, "stream_id", 0))
+        match event:
+            case events.RequestReceived():
+                self._open(event)
+            case events.DataReceived() if exchange:
+                exchange.receive(event.data, event.flow_controlled_length)
+            case events.DataReceived():
+                self.acknowledge(event.stream_id, event.flow_controlled_length)
+            case events.StreamEnded() if exchange:
+                exchange.inbox.close()
+            case events.StreamReset() if exchange:
+                exchange.hang_up()
+            case events.WindowUpdated() | events.RemoteSettingsChanged():
+                for each in [exchange] if exchange else list(self.exchanges.values()):
+                    each.send()
+            case events.ConnectionTerminated():
+                self.peer_closed()
+
+    def _open(self, event: events.RequestReceived) -> None:
+        """The rest of Retape sees the request as HTTP/1 would have spelled it."""
+        fields = text_headers(event.headers)
+        pseudo = {name: value for name, value in fields if name.startswith(":")}
+        headers = without(fields, *pseudo)
+        if ":method" not in pseudo or ":path" not in pseudo:
+            raise ValueError("it has no method or no path")
+        if crumbs := [value for name, value in headers if name == "cookie"]:
+            headers = [*without(headers, "cookie"), ("cookie", "; ".join(crumbs))]
+        if ":authority" in pseudo:
+            headers = [("host", pseudo[":authority"]), *without(headers, "host")]
+        exchange = Http2Exchange(self, event.stream_id, pseudo[":method"], pseudo[":path"], headers)
+        self.exchanges[event.stream_id] = exchange
+        if event.stream_ended:
+            exchange.inbox.close()
+        if sum(len(name) + len(value) for name, value in fields) > HEAD_LIMIT:
+            self.port.fail(error := head_too_large())
+            exchange.answer(431, [], f"Retape: {error}\n".encode())
+        else:
+            exchange.run(self.port.handle)
+
+
+def widen(connection: h2.connection.H2Connection) -> None:
+    """Give a connection that has not started yet Retape's limits."""
+    settings = connection.local_settings
+    settings.initial_window_size = STREAM_WINDOW
+    settings.max_concurrent_streams = STREAM_LIMIT
+    settings.max_header_list_size = connection.decoder.max_header_list_size = 2 * HEAD_LIMIT
+    settings.acknowledge()
+
+
+def _fields(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.lower(), value.strip()) for name, value in wire_headers(headers)]

@@ -1,0 +1,212 @@
+"""Two runs, aligned decision by decision."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from rapidfuzz.distance import LCSseq, Levenshtein
+
+from retape.analysis.confounds import confounds, other_prompts
+from retape.analysis.decisions import Act, Decision, decisions_of
+from retape.analysis.story import Story
+from retape.jsontext.paths import spell
+from retape.matching import known
+from retape.matching.rules import IgnoreRule
+
+
+class Change(StrEnum):
+    SAME = "same"
+    CHANGED = "changed"
+    ADDED = "added"
+    REMOVED = "removed"
+    MOVED = "moved"
+
+
+class Field(NamedTuple):
+    path: str
+    a: Any
+    b: Any
+    absent: str | None = None
+    """`a` or `b`, if that run lacks the field."""
+
+
+@dataclass(slots=True)
+class Pair:
+    """A decision of one run, and its counterpart in the other."""
+
+    change: Change
+    a: Decision | None
+    b: Decision | None
+    fields: list[Field] = field(default_factory=list)
+    effects: list[Pair] = field(default_factory=list)
+    """The requests that differ because this tool call does."""
+
+    @property
+    def decision(self) -> Decision:
+        decision = self.a or self.b
+        assert decision is not None
+        return decision
+
+
+@dataclass(slots=True)
+class Diff:
+    a: Story
+    b: Story
+    pairs: list[Pair]
+    """All decisions of both runs, in order."""
+    differences: list[Pair]
+    warnings: list[str]
+    """What was changed besides: the model, its revision, its parameters, an input."""
+    notes: list[str]
+    """What the model was told differently, and so may explain the differences."""
+
+    @property
+    def same_decisions(self) -> bool:
+        return not self.differences
+
+    @property
+    def same_actions(self) -> bool:
+        """Whether all is the same but for the final answer."""
+        return all(pair.decision.act is Act.ANSWER for pair in self.differences)
+
+
+def diff_stories(a: Story, b: Story, rules: Sequence[IgnoreRule] = (), *, answers: bool = True) -> Diff:
+    """`rules` add to those that the runs were recorded under. `answers=False` leaves the final answer out."""
+    rules = [*rules, *_recorded_rules(a), *_recorded_rules(b), *_shipped_rules()]
+    ours, theirs = (
+        [decision for decision in decisions_of(story, rules) if answers or decision.act is not Act.ANSWER]
+        for story in (a, b)
+    )
+    pairs = _align(ours, theirs)
+    differences = _fold_effects(pairs)
+    causes = [*other_prompts(a, b, rules), *_other_outcome(pairs)] if differences else []
+    return Diff(a, b, pairs, differences, list(confounds(a, b)), causes)
+
+
+def differing_fields(a: Any, b: Any, path: tuple[str | int, ...] = ()) -> Iterator[Field]:
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in a | b:
+            if key in a and key in b:
+                yield from differing_fields(a[key], b[key], (*path, key))
+            else:
+                yield Field(spell((*path, key)), a.get(key), b.get(key), "b" if key in a else "a")
+    elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        for at, (ours, theirs) in enumerate(zip(a, b, strict=True)):
+            yield from differing_fields(ours, theirs, (*path, at))
+    elif a != b or isinstance(a, bool) != isinstance(b, bool):
+        yield Field(spell(path), a, b)
+
+
+def _recorded_rules(story: Story) -> list[IgnoreRule]:
+    tables = story.cassette.header.rules.get("ignore", ())
+    return [IgnoreRule.read(table, f"a rule in {story.cassette.name}") for table in tables]
+
+
+def _shipped_rules() -> list[IgnoreRule]:
+    """Those for a model's requests are left out: no decision holds what they name."""
+    return [IgnoreRule.read(table, "Retape's own rules") for table in known.IGNORE if "path" not in table]
+
+
+def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
+    keys_a, keys_b = [decision.key for decision in a], [decision.key for decision in b]
+    anchors = _common(keys_a, keys_b)
+    partner = dict(anchors)
+    places_a, places_b = [i for i, _ in anchors], [j for _, j in anchors]
+    taken = set(places_b)
+
+    def marry(likeness: Callable[[Decision, str, int], Hashable]) -> None:
+        """Pair off what is left and alike. A gap is the stretch between two anchors."""
+        free: dict[Hashable, deque[int]] = defaultdict(deque)
+        for j in sorted(set(range(len(b))) - taken):
+            free[likeness(b[j], keys_b[j], bisect_left(places_b, j))].append(j)
+        for i in sorted(set(range(len(a))) - partner.keys()):
+            if alike := free.get(likeness(a[i], keys_a[i], bisect_left(places_a, i))):
+                partner[i] = alike.popleft()
+                taken.add(partner[i])
+
+    marry(lambda decision, key, gap: key)
+    marry(lambda decision, key, gap: (decision.act, decision.name, None if decision.act is Act.ANSWER else gap))
+    marry(lambda decision, key, gap: (decision.act, gap))
+
+    placed: list[tuple[tuple[int, int, int], Pair]] = []
+    for i, ours in enumerate(a):
+        j = partner.get(i)
+        if j is None:
+            pair = Pair(Change.REMOVED, ours, None)
+        elif keys_a[i] != keys_b[j]:
+            pair = Pair(Change.CHANGED, ours, b[j], _fields(ours, b[j]))
+        else:
+            first, last = sorted((bisect_left(places_a, i), bisect_left(places_b, j)))
+            raced = all(_overlap(ours, a[x]) or _overlap(b[j], b[y]) for x, y in anchors[first:last])
+            pair = Pair(Change.SAME if raced else Change.MOVED, ours, b[j])
+        placed.append(((i, 0, 0), pair))
+    # What only B has goes after the counterpart of the decision before it.
+    counterpart = {j: i for i, j in partner.items()}
+    after = -1
+    for j, theirs in enumerate(b):
+        after = counterpart.get(j, after)
+        if j not in counterpart:
+            placed.append(((after, 1, j), Pair(Change.ADDED, None, theirs)))
+    return [pair for _, pair in sorted(placed, key=lambda item: item[0])]
+
+
+def _common(a: list[str], b: list[str]) -> list[tuple[int, int]]:
+    """The places of decisions that both runs made, in the same order.
+
+    Edit distance goes first, as it keeps a changed step in place among many equal ones. Within a stretch
+    that it would rewrite, a common subsequence then tells which steps only moved.
+    """
+    numbers: dict[str, int] = {}
+    ours, theirs = ([numbers.setdefault(key, len(numbers)) for key in keys] for keys in (a, b))
+    blocks = []
+    i = j = 0
+    for block in Levenshtein.editops(ours, theirs).as_matching_blocks():
+        within = LCSseq.editops(ours[i : block.a], theirs[j : block.b]).as_matching_blocks()
+        blocks += [(i + inner.a, j + inner.b, inner.size) for inner in within] + [(block.a, block.b, block.size)]
+        i, j = block.a + block.size, block.b + block.size
+    return [(i + at, j + at) for i, j, size in blocks for at in range(size)]
+
+
+def _overlap(one: Decision, other: Decision) -> bool:
+    """Steps that ran at the same time have no order. Two calls in one reply do."""
+    first, second = one.step.entry, other.step.entry
+    return first is not second and first.start < second.end and second.start < first.end
+
+
+def _fields(a: Decision, b: Decision) -> list[Field]:
+    renamed = [Field("tool" if a.act is Act.CALL else "operation", a.name, b.name)] if a.name != b.name else []
+    return renamed + list(differing_fields(a.content, b.content))
+
+
+def _fold_effects(pairs: list[Pair]) -> list[Pair]:
+    """A tool call, and the requests that carry it out, are one difference."""
+    differing = [pair for pair in pairs if pair.change is not Change.SAME]
+    calls: dict[tuple[str, int | None], list[Pair]] = defaultdict(list)
+    for pair in differing:
+        for side, decision in (("a", pair.a), ("b", pair.b)):
+            if decision and decision.act is Act.CALL:
+                calls[side, decision.seq].append(pair)
+    differences = []
+    for pair in differing:
+        causes = calls.get(("a", pair.a.cause if pair.a else None))
+        causes = causes or calls.get(("b", pair.b.cause if pair.b else None))
+        if causes:
+            min(causes, key=lambda call: (call.change is not pair.change, len(call.effects))).effects.append(pair)
+        else:
+            differences.append(pair)
+    return differences
+
+
+def _other_outcome(pairs: list[Pair]) -> list[str]:
+    """The last tool that answered otherwise before the runs parted: often the reason that they did."""
+    first = next((at for at, pair in enumerate(pairs) if pair.change is not Change.SAME), 0)
+    for pair in reversed(pairs[:first]):
+        a, b = pair.a, pair.b
+        if a and b and None not in (a.outcome, b.outcome) and a.outcome != b.outcome:
+            return [f"{a.name} (step {a.seq} of A) got another answer before the runs parted"]
+    return []

@@ -1,0 +1,96 @@
+"""What still looks sensitive in a cassette: all that the widest policy would take out of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from retape.redaction.escapes import to_text
+from retape.redaction.policy import Detect, RedactRule
+from retape.redaction.redactor import Redactor
+from retape.redaction.shapes import library_patterns
+from retape.settings.schema import Settings
+from retape.store.cassette import Cassette
+from retape.store.events import Event
+
+# These have no fixed beginning, so they are too slow, and too often wrong, to apply while recording.
+_LOOSE_SHAPES = {
+    "cloudant": "Cloudant key",
+    "discord": "Discord token",
+    "ibm_cloud_iam": "IBM Cloud key",
+    "ibm_cos_hmac": "IBM storage key",
+    "mailchimp": "Mailchimp key",
+    "softlayer": "SoftLayer key",
+}
+
+
+class Finding(NamedTuple):
+    seq: int | None
+    part: str
+    what: str
+    hint: str
+    """Enough of the value to recognise it, and no more."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def scan(cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> Iterator[Finding]:
+    """Each value is given once, where it first appears."""
+    redactor = replace(settings, redact=(*settings.redact, *_widest_rules())).redactor(environ)
+    redactor.forget_exposure()
+    vault, allowed = redactor.vault, [re.compile(pattern) for pattern in settings.scan_allow]
+    # The variables' values are known beforehand, and count only where they turn up.
+    unseen = {vault.secrets[value]: (what, value) for what, value in vault.found}
+    vault.found.clear()
+    vault.on_use = lambda new: vault.found.append(unseen.pop(new)) if new in unseen else None
+    for seq, part in _redacting(cassette, redactor):
+        for what, value in vault.found:
+            text = to_text(value)
+            if text.strip("*") and not any(pattern.fullmatch(text) for pattern in allowed):
+                yield Finding(seq, part, what, _hint(text))
+        vault.found.clear()
+
+
+def _widest_rules() -> Iterator[RedactRule]:
+    for detect in Detect:
+        yield RedactRule.read({"detect": detect.value, "reason": detect.value}, "scan")
+    for plugin, name in _LOOSE_SHAPES.items():
+        for pattern in library_patterns(plugin):
+            yield replace(RedactRule.read({"pattern": ".", "reason": name}, "scan"), pattern=pattern)
+
+
+def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | None, str]]:
+    """Passes each part of the cassette through `redactor`, and names it when done."""
+    for event in cassette.events():
+        yield from ((event.seq, part) for part in _redacting_event(event, redactor))
+    header = cassette.header
+    for text in (*header.labels.values(), header.parent.reason if header.parent else ""):
+        redactor.text(text)
+    yield None, "header"
+    redactor.command(cassette.seal.command if cassette.seal else [])
+    yield None, "command"
+    for mark in cassette.marks:
+        redactor.text(f"{mark.reason}\n{mark.data}")
+    yield None, "marks"
+
+
+def _redacting_event(event: Event, redactor: Redactor) -> Iterator[str]:
+    redactor.request(event.request)
+    yield "request"
+    if event.response is not None:
+        redactor.response(event.response)
+    redactor.text(event.detail)
+    yield "response"
+    conversation = redactor.conversation()
+    for message in event.messages:
+        conversation.feed(message)
+    conversation.finish()
+    yield "messages"
+
+
+def _hint(text: str) -> str:
+    shown = min(len(text) // 5, 4)
+    return f"{text[:shown]}… ({len(text)} characters)"

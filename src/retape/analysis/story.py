@@ -1,0 +1,207 @@
+"""A run as the agent's story: what each step asked, what was decided, and what it cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from retape.analysis.costs import cost_of
+from retape.analysis.history import ChatHistory
+from retape.dialects.loose import Object
+from retape.dialects.plain import arguments_of, result_of
+from retape.dialects.reading import read_turns
+from retape.dialects.retrieval import retrieved
+from retape.dialects.turn import Part, Prompt, Reply, ToolCall, ToolResult, Turn, Usage
+from retape.store.body import WHOLE_LIMIT
+from retape.store.cassette import Cassette
+from retape.store.entry import Entry
+from retape.store.events import Ending, Event, Kind, Role
+
+# A story holds all of its steps at once, so it keeps only the size of a longer body.
+_ARGUMENTS_LIMIT = 1 << 20
+_RESULT_LIMIT = 64 << 10
+
+
+@dataclass(slots=True)
+class ToolUse:
+    """A tool call that a model made, and the result that a model was later shown."""
+
+    seq: int
+    """The step whose reply made the call."""
+    call: ToolCall
+    result: ToolResult | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    entry: Entry
+    status: int | None
+    turns: list[Turn] = field(default_factory=list)
+    """Each prompt holds only the messages that are new."""
+    earlier: int = 0
+    """How many messages were left out of the prompt, as earlier steps told them."""
+    uses: list[ToolUse] = field(default_factory=list)
+    cost: float | None = None
+    arguments: Object = field(default_factory=dict)
+    """For a step without turns: see `dialects.plain.arguments_of`."""
+    result: Any = None
+    retrieved: list[str] | None = None
+
+    @property
+    def seq(self) -> int:
+        return self.entry.seq
+
+    @property
+    def failed(self) -> bool:
+        if self.status is None or self.status >= 400 or any(turn.reply.error for turn in self.turns):
+            return True
+        return self.entry.ending not in (Ending.COMPLETE, Ending.ABANDONED)
+
+    @property
+    def usage(self) -> Usage | None:
+        return total_usage(turn.reply.usage for turn in self.turns)
+
+
+@dataclass(slots=True)
+class Story:
+    cassette: Cassette
+    steps: list[Step]
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for step in self.steps for turn in step.turns]
+
+    @property
+    def uses(self) -> list[ToolUse]:
+        """Every tool call that a model made, in order."""
+        return [use for step in self.steps for use in step.uses]
+
+    @property
+    def usage(self) -> Usage | None:
+        return total_usage(step.usage for step in self.steps)
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, of the steps whose price is known."""
+        return _total_cost(step.cost for step in self.steps)
+
+    @property
+    def unpriced(self) -> int:
+        """How many steps used tokens at an unknown price."""
+        return sum(step.cost is None and step.usage is not None for step in self.steps)
+
+    @property
+    def duration(self) -> float:
+        seal = self.cassette.seal
+        return max([seal.duration if seal else 0.0, *(step.entry.end for step in self.steps)])
+
+    @property
+    def models(self) -> dict[str, list[str]]:
+        """Each model that was asked for, with the revisions that answered."""
+        models: dict[str, list[str]] = {}
+        for turn in self.turns:
+            if name := turn.model or turn.reply.revision:
+                revisions = models.setdefault(name, [])
+                if turn.reply.revision and turn.reply.revision not in revisions:
+                    revisions.append(turn.reply.revision)
+        return models
+
+    @property
+    def answer(self) -> tuple[int, Any] | None:
+        """The step and the words with which a model ended the run. None if it ended on a tool call."""
+        for step in reversed(self.steps):
+            if step.entry.kind is not Kind.MODEL or step.entry.role is Role.KEPT or step.failed:
+                continue
+            if not step.turns:
+                return step.seq, step.result
+            for reply in (turn.reply for turn in reversed(step.turns)):
+                if any(not call.remote for call in reply.calls):
+                    return None
+                if reply.text:
+                    return step.seq, reply.text
+        return None
+
+
+def read_story(cassette: Cassette) -> Story:
+    teller = _Teller(cassette.header.time)
+    return Story(cassette, [teller.step(entry) for entry in cassette.entries])
+
+
+def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
+    known = [usage for usage in usages if usage]
+    if len(known) < 2:
+        return known[0] if known else None
+    counts = ("input", "output", "cache_read", "cache_write", "reasoning", "input_audio", "output_audio")
+    return Usage(**{name: sum(getattr(usage, name) for usage in known) for name in counts})
+
+
+def _total_cost(costs: Iterable[float | None]) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return sum(known) if known else None
+
+
+class _Teller:
+    """Goes through a run once, in order."""
+
+    def __init__(self, began: float) -> None:
+        self._began = began
+        self._history = ChatHistory()
+        self._waiting: list[ToolUse] = []
+        self._last = Prompt()
+        self._answered: set[str] = set()
+
+    def step(self, entry: Entry) -> Step:
+        event = entry.event()
+        step = Step(entry, event.response.status if event.response else None, read_turns(event))
+        for turn in step.turns:
+            self._tell(turn, step)
+        step.cost = _total_cost(cost_of(turn, self._began + entry.start) for turn in step.turns)
+        if not step.turns:
+            _read_plain(event, step)
+        return step
+
+    def _tell(self, turn: Turn, step: Step) -> None:
+        prompt, reply = turn.prompt, turn.reply
+        step.earlier = self._history.add(turn)
+        del prompt.messages[: step.earlier]
+        self._share(prompt)
+        if turn.operation.endswith(".retrieve") and reply.id in self._answered:
+            turn.reply = Reply(revision=reply.revision, id=reply.id, summary="an answer that was read before")
+        elif reply.usage:
+            self._answered.add(reply.id)
+        for message in prompt.messages:
+            self._pair_results(message.parts)
+        step.uses += (uses := [ToolUse(step.seq, call) for call in turn.reply.calls])
+        self._waiting += uses
+        self._pair_results(turn.reply.parts)
+
+    def _share(self, prompt: Prompt) -> None:
+        """Keep one copy of what every turn repeats."""
+        if prompt.system == self._last.system:
+            prompt.system = self._last.system
+        if prompt.tools == self._last.tools:
+            prompt.tools = self._last.tools
+        if prompt.system or prompt.tools:
+            self._last = prompt
+
+    def _pair_results(self, parts: list[Part]) -> None:
+        for result in parts:
+            if isinstance(result, ToolResult) and (use := self._caller(result)):
+                use.result = result
+                self._waiting = [other for other in self._waiting if other is not use]
+
+    def _caller(self, result: ToolResult) -> ToolUse | None:
+        """By id. Where the API has none, the first call of that name in the latest reply that has one."""
+        by_id = [use for use in self._waiting if result.id and use.call.id == result.id]
+        fitting = by_id or [
+            use for use in self._waiting if not (use.call.id and result.id) and result.name in ("", use.call.name)
+        ]
+        return next((use for use in fitting if use.seq == fitting[-1].seq), None)
+
+
+def _read_plain(event: Event, step: Step) -> None:
+    step.arguments = arguments_of(event, _ARGUMENTS_LIMIT)
+    step.result = result_of(event, _RESULT_LIMIT)
+    if event.kind is Kind.RETRIEVAL and not step.failed:
+        step.retrieved = retrieved(result_of(event, WHOLE_LIMIT))

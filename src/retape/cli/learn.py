@@ -1,0 +1,55 @@
+"""`retape learn`."""
+
+from pathlib import Path
+
+import click
+
+from retape.cli import options
+from retape.terminal import plural, printable, say
+
+
+@click.command()
+@options.tape
+@click.option("--dry-run", is_flag=True, help="Print the rules, and leave retape.toml as it is.")
+@options.isolate
+@options.publish
+@options.trust
+@options.identity
+@options.wrapped_command
+def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) -> int:
+    """Find the values that CMD makes anew each run, and ignore them.
+
+    Replays several times, with no network. For each value that differs between the replays it adds the
+    narrowest rule to retape.toml, and prints it. Exits 1 if a difference remains that is not noise.
+
+    \b
+    Examples:
+      retape learn refund.tape -- python agent.py
+      retape learn refund.tape --dry-run -- python agent.py
+    """
+    from retape.learn.learning import learn
+    from retape.learn.rulefile import add_rules, spelled
+    from retape.matching.report import Reason
+    from retape.matching.wording import summary
+    from retape.settings.loading import FILE_NAME, load_settings
+    from retape.store.reader import open_for_replay
+
+    def progress(replays: int, rules: int) -> None:
+        say(f"{plural(rules, 'rule')} after {plural(replays, 'replay')}; replaying again")
+
+    settings = load_settings(flags)
+    learned = learn(open_for_replay(tape, settings.access), argv, settings, progress)
+    tables = [table | {"reason": "learned: new in every run"} for table in learned.tables]
+    file, report = settings.file or Path(FILE_NAME), learned.last.report
+    if tables:
+        if not dry_run:
+            add_rules(file, tables)
+        say(f"{'would add' if dry_run else 'added'} {plural(len(tables), 'rule')} to {file}")
+        click.echo(printable(spelled(tables)), nl=False)
+    if not report.divergences:
+        say(summary(report) if tables else f"nothing to learn: {plural(learned.replays, 'replay')} matched")
+        return 0
+    say(f"a difference remains that is not noise\n  {summary(report)}")
+    if report.divergences[0].reason is Reason.UNCONSUMED and (code := learned.last.command_exit_code):
+        say(f"the command exited {code} before it got there. `retape replay` shows its output.")
+    return 1

@@ -1,0 +1,84 @@
+"""`retape replay`."""
+
+import gc
+
+import click
+
+from retape.cli import custody_options, options
+from retape.terminal import say
+
+
+@click.command()
+@options.tape
+@options.report
+@click.option("--html", metavar="FILE", type=click.Path(), help="Write the outcome as one self-contained page.")
+@click.option("--pace", metavar="X", help="Keep the recorded timing, times X. 0, the default, answers at once.")
+@click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
+@click.option("--save-result", is_flag=True, help="Append what this replay observed to TAPE, which must be a fork.")
+@options.isolate
+@options.publish
+@options.trust
+@options.identity
+@options.sign_key
+@custody_options.plaintext
+@options.wrapped_command
+def command(
+    tape: str,
+    argv: tuple[str, ...],
+    report: str | None,
+    html: str | None,
+    plaintext: bool,
+    save_result: bool,
+    **flags: object,
+) -> int:
+    """Run CMD against the cassette alone, with no network.
+
+    Exits 123 if the run diverged, and otherwise as CMD did.
+
+    \b
+    Examples:
+      retape replay refund.tape -- python agent.py
+      retape replay refund.tape --report report.json --pace 1 -- python agent.py
+    """
+    # What loads until the first request lives as long as the process, so the collector has nothing to find in it.
+    gc.set_threshold(200_000)
+    from retape.cli.output import check_writable, write_json
+    from retape.runner.replay import replay
+    from retape.sandbox.system import Spare
+    from retape.settings.loading import load_settings
+    from retape.store.access import check_plaintext
+    from retape.store.reader import open_for_replay
+
+    settings = load_settings(flags)
+    check_writable(report, not_over=tape)
+    check_writable(html, not_over=tape)
+    spare = Spare()
+    cassette = open_for_replay(tape, settings.access)
+    if html is not None:
+        check_plaintext(cassette, plaintext, html)
+    if save_result:
+        from retape.regression.forks.consequences import check_takes_result
+
+        check_takes_result(cassette)
+    replayed = replay(cassette, argv, settings, confine=not (save_result and "://" in tape), spare=spare)
+    document = replayed.report.to_json() if report is not None or html is not None else {}
+    if cassette.header.parent is None:
+        from retape.runner.verdict import verdict
+
+        say(verdict(replayed, argv))
+    else:
+        from retape.regression.forks.consequences import append_result, fork_json, fork_verdict
+
+        say(fork_verdict(replayed, argv))
+        document["fork"] = fork_json(replayed)
+        if save_result and not replayed.interrupted:
+            append_result(replayed, settings.access)
+    if report is not None:
+        write_json(report, document)
+    if html is not None:
+        from retape.analysis.page import files, pages
+        from retape.analysis.story import read_story
+
+        page = pages.replay_page(read_story(cassette), document)
+        files.write_page(html, page, keep=[report] if report else [])
+    return replayed.exit_code

@@ -1,0 +1,148 @@
+"""`retape trial`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from retape.cli import options, suite_options
+from retape.cli.custody_options import plaintext
+from retape.errors import InputError, LimitError
+from retape.terminal import one_line, say
+
+if TYPE_CHECKING:
+    from retape.regression.cases.case import Case
+
+
+@click.command()
+@click.argument("source", metavar="TAPE|CASES", type=click.Path(readable=False))
+@click.option("--out", metavar="DIR", required=True, type=click.Path(file_okay=False), help="Save the forks here.")
+@click.option("--reason", metavar="TEXT", required=True, help="What the trial is for. It is kept in each fork.")
+@click.option(
+    "--candidate",
+    "candidates",
+    metavar="'NAME:VAR=value'",
+    multiple=True,
+    required=True,
+    help="Run CMD with this variable. Give a name again to set another, or alone to change nothing.",
+)
+@click.option(
+    "--repeat", metavar="N", type=click.IntRange(1, 10_000), default=1, help="Run each N times, for a pass rate."
+)
+@click.option(
+    "--max-live-calls",
+    metavar="N",
+    type=click.IntRange(0),
+    default=200,
+    help="The cap for the whole trial: 200 by default.",
+)
+@click.option("--live", metavar="URL", multiple=True, help="Make this model endpoint live, besides the recorded ones.")
+@click.option(
+    "--allow-remote-tools", is_flag=True, help="Let the provider run its own tools, such as web search, live."
+)
+@options.report
+@suite_options.names
+@suite_options.tags
+@suite_options.skipped
+@suite_options.timeout
+@click.option("--force", is_flag=True, help="Replace the forks of an earlier trial.")
+@options.upstream_ca
+@options.isolate
+@options.trust
+@options.identity
+@options.sign_key
+@options.recipients
+@plaintext
+@options.keep
+@click.argument("argv", metavar="[-- CMD...]", nargs=-1, type=click.UNPROCESSED)
+def command(
+    source: str,
+    argv: tuple[str, ...],
+    out: str,
+    reason: str,
+    candidates: tuple[str, ...],
+    repeat: int,
+    max_live_calls: int,
+    live: tuple[str, ...],
+    allow_remote_tools: bool,
+    report: str | None,
+    names: tuple[str, ...],
+    tags: tuple[str, ...],
+    skipped: tuple[str, ...],
+    timeout: float | None,
+    force: bool,
+    plaintext: bool,
+    **flags: object,
+) -> None:
+    """Try prompts or models with the LIVE model and recorded tools.
+
+    This calls the model, and costs what that costs. A tool call that is not in the cassette is a miss.
+    Given a case or a folder of cases, it checks their assertions, and CMD is theirs unless you give one.
+
+    \b
+    Examples:
+      retape trial trip.tape --out trials --reason "pick a prompt" \\
+        --candidate 'short:PROMPT=Be brief.' --candidate 'mini:MODEL=gpt-4o-mini' -- python agent.py
+      retape trial cases --out trials --reason "new prompt" --candidate 'v8:PROMPT_FILE=v8.txt' --repeat 5
+    """
+    from retape.analysis.screen import Screen
+    from retape.cli.output import write_json
+    from retape.regression.trials.plan import TrialPlan, read_candidates, read_endpoint, subject_of
+    from retape.regression.trials.scoring import run_trial
+    from retape.regression.trials.text import announcement, print_trial
+    from retape.settings.loading import load_settings
+
+    try:
+        tried = read_candidates(candidates)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.", param_hint="'--candidate'") from None
+    try:
+        endpoints = [read_endpoint(text) for text in live]
+    except ValueError:
+        raise click.BadParameter(
+            "write a URL such as https://api.anthropic.com/v1/messages", param_hint="'--live'"
+        ) from None
+    suite_options.check_outputs(report)
+    subjects = [
+        subject_of(
+            replace(case, timeout=timeout or case.timeout), load_settings(flags, case.folder), endpoints, plaintext
+        )
+        for case in _cases(source, argv, names, tags, skipped)
+    ]
+    plan = TrialPlan(subjects, tried, out, reason, repeat, max_live_calls, allow_remote_tools, force)
+    plan.check()
+    say(announcement(plan))
+
+    def progress(name: str, run: dict[str, Any]) -> None:
+        say(f"{name} {'passed' if run['passed'] else 'failed'}, saved as {one_line(run['cassette'])}")
+
+    document = run_trial(plan, progress)
+    if report is not None:
+        write_json(report, document)
+    print_trial(document, Screen())
+    if not document["complete"]:
+        raise LimitError(f"the trial stopped at its cap on live calls ({max_live_calls}). Raise --max-live-calls.")
+
+
+def _cases(
+    source: str, argv: tuple[str, ...], names: tuple[str, ...], tags: tuple[str, ...], skipped: tuple[str, ...]
+) -> list[Case]:
+    from retape.regression.cases.case import Case
+    from retape.regression.cases.discovery import Broken, chosen, find_cases
+
+    if not os.path.isdir(source) and not source.endswith(".toml"):
+        if not argv:
+            raise click.UsageError("A cassette needs the command to try: add -- CMD...")
+        if names or tags or skipped:
+            raise click.UsageError("--name, --tag and --skip-tag choose among cases, and this is one cassette.")
+        return [Case("", source, argv, Path.cwd())]
+    cases = []
+    for case in chosen(find_cases([source]), names, tags, skipped):
+        if isinstance(case, Broken):
+            raise InputError(case.problem)
+        cases.append(replace(case, command=argv, folder=Path.cwd()) if argv else case)
+    return cases

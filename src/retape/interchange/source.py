@@ -1,0 +1,113 @@
+"""The bytes of a file to import, and the documents in them, within limits that a small file cannot get round."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from retape.errors import InputError, LimitError
+from retape.interchange.fields import Malformed
+from retape.proxy.codings import decoder
+
+FILE_LIMIT = 2 << 30
+DEPTH_LIMIT = 200
+
+_GROWTH = 100
+_LEAST_ALLOWANCE = 32 << 20
+_PIECE = 1 << 20
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78\xda": "deflate", b"\x78\x9c": "deflate"}
+_SPACE = re.compile(r"[\s\ufeff]*")
+
+
+class SourceFile:
+    """A file, and how much it may grow: by its own compression, that of the bodies in it, and YAML's aliases."""
+
+    def __init__(self, path: str) -> None:
+        self.name = "standard input" if path == "-" else path
+        data = self._read(path)
+        self._allowance = self._limit = min(max(len(data) * _GROWTH, _LEAST_ALLOWANCE), FILE_LIMIT)
+        coding = next((coding for magic, coding in _COMPRESSED.items() if data.startswith(magic)), "")
+        if decode := decoder(coding):
+            try:
+                packed, data = data, b"".join(self.bounded(decode(data)))
+            except ValueError:
+                raise InputError(f"{self.name} is damaged: its {coding} data is corrupt. Save it again.") from None
+            if coding == "gzip" and not _ends_as_gzip(packed):
+                raise InputError(f"{self.name} is cut short: its gzip data has no end. Save it again.")
+        self.data = data
+
+    def _read(self, path: str) -> bytes:
+        data = bytearray()
+        try:
+            with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+                while len(data) <= FILE_LIMIT and (piece := file.read(_PIECE)):
+                    data += piece
+        except OSError as error:
+            raise InputError(
+                f"cannot read {self.name}: {error.strerror}. Check the path and its permissions."
+            ) from None
+        if len(data) > FILE_LIMIT:
+            raise LimitError(f"{self.name} is larger than {FILE_LIMIT >> 30} GB. Split it, and import each part.")
+        return bytes(data)
+
+    def bounded(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        for piece in pieces:
+            self.spend(len(piece))
+            yield piece
+
+    def spend(self, size: int) -> None:
+        self._allowance -= size
+        if self._allowance < 0:
+            raise LimitError(
+                f"{self.name} expands to more than {self._limit >> 20:,} MB, the limit for a "
+                "file of its size. If you trust it, save it without compression or aliases, and import that."
+            )
+
+
+def _ends_as_gzip(packed: bytes) -> bool:
+    """For data that is known to unpack within the limits."""
+    try:
+        with gzip.open(io.BytesIO(packed)) as file:
+            while file.read(_PIECE):
+                pass
+    except EOFError:
+        return False
+    except gzip.BadGzipFile:  # padding after the end
+        pass
+    return True
+
+
+def json_documents(text: str) -> list[Any]:
+    """One document, or several in a row, as in JSON Lines."""
+    documents, at, decode = [], 0, json.JSONDecoder(strict=False).raw_decode
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        try:
+            document, at = decode(text, space.end())
+        except json.JSONDecodeError as error:
+            cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+            problem = "is cut short" if cut else "breaks"
+            raise Malformed(f"its JSON {problem} at line {error.lineno}, column {error.colno}") from None
+        except RecursionError:
+            raise too_deep() from None
+        except ValueError:
+            raise Malformed("it holds a number with thousands of digits") from None
+        _check_depth(document)
+        documents.append(document)
+    return documents
+
+
+def too_deep() -> Malformed:
+    return Malformed(f"it is nested more than {DEPTH_LIMIT} deep")
+
+
+def _check_depth(document: Any) -> None:
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(DEPTH_LIMIT):
+        members = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        if not (level := [inner for each in members for inner in each if inner and isinstance(inner, dict | list)]):
+            return
+    raise too_deep()

@@ -1,0 +1,103 @@
+"""From the divergences of several replays to `[[ignore]]` tables for their noise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from retape.jsontext.paths import spell
+from retape.learn.shapes import TextRange, noisy_spans, pattern_for, without_ids
+from retape.matching.canonical import Fraction
+from retape.matching.noise import Steps
+from retape.matching.report import Reason, Report
+from retape.store.cassette import Cassette
+from retape.store.events import Request
+
+type Table = dict[str, Any]
+type _Changes = dict[Steps, tuple[str, str]]
+
+_INDEX = re.compile(r'\["(?:[^"\\]|\\.)*"\]|(\[\d+\])')
+
+
+class Attempt(NamedTuple):
+    report: Report
+    answered: frozenset[int]
+
+
+def propose(cassette: Cassette, attempts: Sequence[Attempt]) -> Iterator[list[Table]]:
+    """A step at a time, earliest first. The noise of later steps often goes once that of the first is bound."""
+    changes = [_changes(attempt.report) for attempt in attempts]
+    entries = {entry.seq: entry for entry in cassette.entries}
+    for seq in sorted({seq for each in changes for seq in each}):
+        reached = [
+            each.get(seq, {}) for each, run in zip(changes, attempts, strict=True) if seq in {*each, *run.answered}
+        ]
+        recorded = {steps: texts[0] for each in reached for steps, texts in each.items()}
+        spans = {
+            steps: noisy_spans(text, [each[steps][1] if steps in each else text for each in reached])
+            for steps, text in recorded.items()
+        }
+        known = {span.values[0] for found in spans.values() for span in found}
+        request, tables = entries[seq].request(), []
+        for steps, found in spans.items():
+            noise = [span for span in found if not _is_shuffled(span, known)]
+            for span in noise:
+                pattern = pattern_for(span, recorded[steps], noise)
+                if pattern and (table := _table(request, steps, pattern, noise)) and table not in tables:
+                    tables.append(table)
+        yield tables
+
+
+def merged(tables: Sequence[Table]) -> list[Table]:
+    """A rule that was needed at two places in a list, as in two turns of a chat, is one for the whole list."""
+    kept: dict[str, Table] = {}
+    for table in tables:
+        key = repr(table | {"json": _INDEX.sub(lambda found: "[*]" if found[1] else found[0], table.get("json", ""))})
+        if key in kept and "json" in table:
+            parts = [re.split(r"(\[(?:\d+|\*)\])", each["json"]) for each in (kept[key], table)]
+            table = table | {"json": "".join(a if a == b else "[*]" for a, b in zip(*parts, strict=True))}
+        kept[key] = table
+    return list(kept.values())
+
+
+def _changes(report: Report) -> dict[int, _Changes]:
+    changes: dict[int, _Changes] = {}
+    for divergence in report.divergences:
+        if divergence.reason is Reason.CHANGED and divergence.seq not in changes:
+            pairs = {each.steps: _texts(*each.whole) for each in divergence.differences if each.whole}
+            changes[divergence.seq] = {steps: texts for steps, texts in pairs.items() if texts}
+    return changes
+
+
+def _texts(old: object, new: object) -> tuple[str, str] | None:
+    if isinstance(old, str) and isinstance(new, str):
+        return old, new
+    digits = [
+        each.text if type(each) is Fraction else str(each) for each in (old, new) if type(each) in (int, Fraction)
+    ]
+    return (digits[0], digits[1]) if len(digits) == 2 else None
+
+
+def _is_shuffled(span: TextRange, recorded: set[str]) -> bool:
+    """Values that only trade places are an unstable order, and each of them counts."""
+    return all(value in recorded for value in span.values)
+
+
+def _table(request: Request, steps: Steps, pattern: str, spans: list[TextRange]) -> Table | None:
+    scope = {"host": request.origin.host, "method": request.method, "path": without_ids(request.path)}
+    if request.origin.scheme == "retape":
+        del scope["method"]
+    part, *below = steps
+    if part == "path":
+        glob = request.path
+        for span in spans:
+            glob = glob.replace(span.values[0], "0" * 12)
+        return scope | {"path": without_ids(glob), "pattern": pattern}
+    if part in ("body", "messages"):
+        return scope | {"json": spell(below[part == "messages" :]) or "$", "pattern": pattern}
+    if part in ("query", "headers") and below:
+        within_json = any(isinstance(step, str) for step in below[1:])
+        pattern = pattern.removeprefix("^").removesuffix("$") if within_json else pattern
+        return scope | {"query" if part == "query" else "header": below[0], "pattern": pattern}
+    return None

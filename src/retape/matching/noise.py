@@ -1,0 +1,211 @@
+"""Masking the values in a request that may differ between runs.
+
+Masking only finds them. Whether a difference is tolerated is for `tolerance` to say, so two
+requests with one masked form are candidates for each other, not yet a match.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from retape.jsontext.paths import Position, Step
+from retape.matching.canonical import Fraction, Verbatim, canonical, parse_embedded
+from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
+from retape.matching.history import History
+from retape.matching.normalise import Form
+from retape.matching.rules import IgnoreRule
+
+
+class Noise(Enum):
+    CLOCK = "clock"
+    PRESENT = "clock, announced"
+    """A moment that the text around it calls the present."""
+    RPC_ID = "JSON-RPC id"
+
+
+class Slot(NamedTuple):
+    value: Any
+    noise: Noise | IgnoreRule
+
+
+type Steps = tuple[Step, ...]
+type Slots = dict[tuple[Steps, int | None], Slot]
+"""By the place of the field, and the number of the match within its text. None: the whole field."""
+
+type _Active = list[tuple[IgnoreRule, Position]]
+type _Patterns = tuple[IgnoreRule, ...]
+
+_GONE = Verbatim("<ignored>")
+_RPC_IDS = (("id",), ("params", "_meta", "progressToken"), ("params", "requestId"))
+_REMEMBER_FROM = 200
+_MEMORY = 16 << 20
+_ENTRY_SIZE = 400
+
+
+class Masker:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        # Each turn of a chat repeats the last, so long texts, and the messages, are scanned once.
+        self._known: dict[tuple[str, tuple[int, ...]], tuple[str, list[Slot]]] = {}
+        self._known_items: dict[tuple[Steps, bytes, tuple[int, ...]], tuple[Verbatim, Slots]] = {}
+        self._known_size = 0
+
+    def mask(self, form: Form, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
+        slots: Slots = {}
+        anywhere = tuple(rule for rule in rules if rule.field is None)
+        patterns = tuple(rule for rule in anywhere if rule.pattern)
+        masked = form | {"path": self._walk(form["path"], ("path",), [], patterns, slots)}
+        for part in ("query", "headers", "body"):
+            whole = next((rule for rule in anywhere if not rule.pattern and part != "headers"), None)
+            if whole is not None:
+                slots[(part,), None] = Slot(form[part], whole)
+                masked[part], masked["format"] = _GONE, ""
+                continue
+            active = [(rule, rule.field.root) for rule in rules if rule.field and rule.part == part]
+            value = _without_rpc_ids(form[part], (part,), slots) if part == "body" else form[part]
+            masked[part] = self._walk(value, (part,), active, patterns, slots)
+        return masked, slots
+
+    def _walk(self, value: Any, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots) -> Any:
+        for rule, position in active:
+            if rule.field and rule.field.ends_at(position) and rule not in patterns:
+                if rule.pattern is None:
+                    slots[steps, None] = Slot(value, rule)
+                    return _GONE
+                patterns += (rule,)
+        if type(value) is dict:
+            members = {
+                name: self._walk(member, (*steps, name), active and _descend(active, name), patterns, slots)
+                for name, member in value.items()
+            }
+            return {name: member for name, member in members.items() if member is not _GONE} if active else members
+        if type(value) is list:
+            walk = self._walk_item if len(steps) == 2 and steps[0] == "body" else self._walk
+            return [
+                walk(item, (*steps, index), active and _descend(active, index), patterns, slots)
+                for index, item in enumerate(value)
+            ]
+        if type(value) is str:
+            if active and (embedded := self._walk_embedded(value, steps, active, patterns, slots)):
+                return embedded
+            return self._mask_text(value, "text", steps, patterns, slots) or value
+        if type(value) is int or type(value) is Fraction:
+            digits = value.text if isinstance(value, Fraction) else str(value)
+            if patterns or EPOCH.fullmatch(digits):
+                return self._mask_text(digits, "number", steps, patterns, slots) or value
+        return value
+
+    def _walk_item(self, item: Any, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots) -> Any:
+        """For an element of one of the body's own lists. It comes back as its canonical text."""
+        if type(item) is not dict:
+            return self._walk(item, steps, active, patterns, slots)
+        text = self._history.canonical(item)
+        key = (steps, text, (*map(id, patterns), 0, *[id(rule) for rule, _ in active]) if patterns or active else ())
+        if (known := self._known_items.get(key)) is None:
+            self._make_room(len(text) * 2 + _ENTRY_SIZE)
+            found: Slots = {}
+            masked = self._walk(item, steps, active, patterns, found)
+            spelled = canonical(masked) if found else text
+            known = self._known_items[key] = Verbatim(spelled.decode(errors="surrogatepass")), found
+        slots.update(known[1])
+        return known[0]
+
+    def _make_room(self, size: int) -> None:
+        self._known_size += size
+        if self._known_size > _MEMORY:
+            self._known, self._known_items, self._known_size = {}, {}, size
+
+    def _walk_embedded(
+        self, text: str, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots
+    ) -> Verbatim | None:
+        """A JSON path goes on into JSON that a string holds. If it finds nothing, the string stays a string."""
+        inner = [(rule, position) for rule, position in active if rule not in patterns]
+        document = parse_embedded(text) if inner and len(steps) < 50 else None
+        if document is None:
+            return None
+        found: Slots = {}
+        masked = self._walk(document, steps, inner, patterns, found)
+        if not any(slot.noise is rule for slot in found.values() for rule, _ in inner):
+            return None
+        slots.update(found)
+        return Verbatim(f"<json {json.dumps(canonical(masked).decode('latin-1'))}>")
+
+    def _mask_text(self, text: str, type_: str, steps: Steps, patterns: _Patterns, slots: Slots) -> Verbatim | None:
+        if len(text) < _REMEMBER_FROM:
+            rest, found = _split(text, patterns)
+        else:
+            key = (text, tuple(map(id, patterns)))
+            if key not in self._known:
+                self._make_room(len(text) + _ENTRY_SIZE)
+                self._known[key] = _split(text, patterns)
+            rest, found = self._known[key]
+        for index, slot in enumerate(found):
+            slots[steps, index] = slot
+        return Verbatim(f"<{type_} {rest}>") if found else None
+
+
+def may_hold_noise(text: bytes) -> bool:
+    """A quick look at canonical text, for the noise that needs no rule."""
+    return b'"jsonrpc"' in text or may_hold_moment(text)
+
+
+def _descend(active: _Active, step: Step) -> _Active:
+    return [(rule, below) for rule, position in active if rule.field and (below := rule.field.descend(position, step))]
+
+
+def _split(text: str, patterns: _Patterns) -> tuple[str, list[Slot]]:
+    """The text between the noisy spans, spelled as JSON, and what stood in each span."""
+    spans: list[tuple[int, int, IgnoreRule | None]] = [
+        (*_tolerated_span(found), rule) for rule in patterns if rule.pattern for found in rule.pattern.finditer(text)
+    ]
+    if len(text) > 3:
+        spans += [(start, end, None) for start, end in find_moments(text)]
+    pieces: list[str] = []
+    slots: list[Slot] = []
+    place = 0
+    for start, end, rule in _without_overlaps(spans):
+        pieces.append(text[place:start])
+        clock = Noise.PRESENT if announces_now(pieces[-1]) else Noise.CLOCK
+        slots.append(Slot(text[start:end], rule or clock))
+        place = end
+    return json.dumps([*pieces, text[place:]]) if slots else "", slots
+
+
+def _without_overlaps(spans: list[tuple[int, int, IgnoreRule | None]]) -> list[tuple[int, int, IgnoreRule | None]]:
+    """Where a rule and the clock claim the same text, the rule has it."""
+    kept: list[tuple[int, int, IgnoreRule | None]] = []
+    for span in sorted((span for span in spans if span[0] < span[1]), key=lambda span: (span[0], -span[1])):
+        if kept and span[0] < kept[-1][1]:
+            if kept[-1][2] is None and span[2] is not None:
+                kept[-1] = span
+        else:
+            kept.append(span)
+    return kept
+
+
+def _tolerated_span(found: re.Match[str]) -> tuple[int, int]:
+    return found.span(1 if found.re.groups else 0)
+
+
+def _without_rpc_ids(body: Any, steps: Steps, slots: Slots) -> Any:
+    if isinstance(body, list) and len(steps) == 1:
+        return [_without_rpc_ids(item, (*steps, index), slots) for index, item in enumerate(body)]
+    if not (isinstance(body, dict) and "jsonrpc" in body and "method" in body):
+        return body
+    for names in _RPC_IDS:
+        if names[-1] != "requestId" or body["method"] == "notifications/cancelled":
+            body = _without_member(body, names, steps, slots)
+    return body
+
+
+def _without_member(value: Any, names: tuple[str, ...], steps: Steps, slots: Slots) -> Any:
+    if not names and type(value) in (int, str):
+        slots[steps, None] = Slot(value, Noise.RPC_ID)
+        return Verbatim("<id>")
+    if not names or not isinstance(value, dict) or names[0] not in value:
+        return value
+    return value | {names[0]: _without_member(value[names[0]], names[1:], (*steps, names[0]), slots)}

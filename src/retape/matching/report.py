@@ -1,0 +1,109 @@
+"""What a replay found. `to_json` gives the contract's report; docs/schemas has its schema."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
+from typing import Any
+
+from retape.jsontext.paths import Step, spell
+from retape.store.events import Kind, Source
+
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT = _Absent.ABSENT
+"""The value of a field that one side does not have."""
+
+
+class Reason(StrEnum):
+    CHANGED = "changed"
+    UNEXPECTED = "unexpected"
+    OUT_OF_ORDER = "out_of_order"
+    UNCONSUMED = "unconsumed"
+    BLOCKED = "blocked"
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    steps: tuple[Step, ...]
+    expected: Any
+    """A JSON value or ABSENT. Of a long text, only the words around the change."""
+    received: Any
+    whole: tuple[Any, Any] | None = field(default=None, compare=False)
+    """Both values in full."""
+
+    @property
+    def path(self) -> str:
+        return spell(self.steps)
+
+    def to_json(self) -> dict[str, Any]:
+        result = {"path": self.path, "expected": self.expected, "received": self.received}
+        for side in ("expected", "received"):
+            if result[side] is ABSENT:
+                result |= {side: None, "absent": side}
+        return result
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    seq: int
+    kind: Kind
+    operation: str
+    source: Source
+    reason: Reason
+    differences: list[Difference] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "seq": self.seq,
+            "kind": self.kind,
+            "operation": self.operation,
+            "source": self.source,
+            "reason": self.reason,
+            "differences": [difference.to_json() for difference in self.differences],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerated:
+    seq: int
+    difference: Difference
+    rule: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"seq": self.seq, **self.difference.to_json(), "rule": self.rule}
+
+
+@dataclass(slots=True)
+class Report:
+    run_id: str
+    events: int = 0
+    matched: int = 0
+    blocked: int = 0
+    """Requests and connections that were refused. Each retry of a miss counts."""
+    live_calls: int = 0
+    background: int = 0
+    isolation: str = "variables"
+    tolerated: list[Tolerated] = field(default_factory=list)
+    divergences: list[Divergence] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        divergences = [divergence.to_json() for divergence in self.divergences]
+        return {
+            "runId": self.run_id,
+            "verdict": "diverged" if divergences else "matched",
+            "events": self.events,
+            "matched": self.matched,
+            "blocked": self.blocked,
+            "liveCalls": self.live_calls,
+            "background": self.background,
+            "isolation": self.isolation,
+            "tolerated": [tolerated.to_json() for tolerated in self.tolerated],
+            "firstDivergence": divergences[0] if divergences else None,
+            "divergences": divergences,
+            "warnings": self.warnings,
+        }

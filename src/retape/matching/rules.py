@@ -1,0 +1,103 @@
+"""The rules that users write in retape.toml and that Retape ships: ignore, background and kind."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from retape.jsontext.paths import JsonPath, spell
+from retape.matching.scope import SCOPE_KEYS, Scope
+from retape.store.events import Kind
+from retape.tables import Table
+
+_PARTS = {"json": "body", "header": "headers", "query": "query"}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class IgnoreRule:
+    """Values that may differ between a recording and its replay."""
+
+    scope: Scope
+    kind: Kind | None
+    part: str | None
+    """The part of the normalised request that `field` starts from."""
+    field: JsonPath | None
+    pattern: re.Pattern[str] | None
+    """Narrows the rule to matching text: to its first group, if it has one."""
+    needle: bytes
+    """Every request that the rule touches holds this."""
+    bind: bool
+    table: dict[str, Any]
+
+    @classmethod
+    def read(cls, values: object, where: str) -> IgnoreRule:
+        table = Table(values, where, (*SCOPE_KEYS, *_PARTS, "kind", "pattern", "bind", "reason"))
+        if not table.values.keys() - {"reason", "bind"}:
+            raise table.error("it would ignore everything. Add 'json', 'query', 'header' or 'pattern'.")
+        named = [key for key in _PARTS if key in table.values]
+        if len(named) > 1:
+            raise table.error("give one of 'json', 'header' and 'query'. Write a rule for each.")
+        header, pattern = table.get("header", str), table.pattern("pattern")
+        name = header.lower() if header else table.get("query", str)
+        field = JsonPath(spell([name])) if name else table.json_path("json")
+        if named and field is None:
+            raise table.error(f"'{named[0]}' is empty. Give a name.")
+        table.get("reason", str)
+        return cls(
+            scope=Scope.from_table(table),
+            kind=table.choice("kind", Kind),
+            part=_PARTS[named[0]] if named else None,
+            field=field,
+            pattern=pattern,
+            needle=_needle(field, pattern),
+            bind=table.get("bind", bool) is not False,
+            table=table.values,
+        )
+
+    @property
+    def name(self) -> str:
+        return self.table.get("reason") or ", ".join(f"{key} = {value}" for key, value in self.table.items())
+
+
+def _needle(field: JsonPath | None, pattern: re.Pattern[str] | None) -> bytes:
+    # A rule for a whole field also covers a request that lacks it, which then has nothing to mask.
+    if field:
+        words: list[str] = re.findall(r"[\w-]+", " ".join(field.names), re.ASCII)
+        return max(words, key=len, default="").encode()
+    found = re.match(r"[\w-]+(?![*?{])", pattern.pattern, re.ASCII) if pattern and "|" not in pattern.pattern else None
+    return found[0].encode() if found else b""
+
+
+@dataclass(frozen=True, slots=True)
+class BackgroundRule:
+    """Traffic that is no part of the run, and the answer that Retape gives it."""
+
+    scope: Scope
+    status: int
+    body: str
+    table: dict[str, Any]
+
+    @classmethod
+    def read(cls, values: object, where: str) -> BackgroundRule:
+        table = Table(values, where, (*SCOPE_KEYS, "status", "body", "reason"))
+        if not table.values.keys() & {"host", "path"}:
+            raise table.error("it would cover every request. Add 'host' or 'path'.")
+        status, body = table.get("status", int) or 200, table.get("body", str)
+        if not 200 <= status <= 599:
+            raise table.error(f"'status' is {status}. Use a number from 200 to 599.")
+        return cls(Scope.from_table(table), status, "{}" if body is None else body, table.values)
+
+
+@dataclass(frozen=True, slots=True)
+class KindRule:
+    scope: Scope
+    kind: Kind
+
+    @classmethod
+    def read(cls, values: object, where: str) -> KindRule:
+        table = Table(values, where, (*SCOPE_KEYS, "kind", "reason"))
+        kind = table.choice("kind", Kind)
+        if kind is None:
+            raise table.error(f"'kind' is missing. Use one of: {', '.join(Kind)}.")
+        return cls(Scope.from_table(table), kind)

@@ -1,0 +1,161 @@
+"""Which differences in noise are tolerated, and the ids that this binds.
+
+An id is bound one to one: the same old value must meet the same new one throughout. Once it is,
+later requests are read with the old value put back, and answers are given with the new one.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from retape.matching.canonical import canonical
+from retape.matching.clock import Now, both_now, find_moments
+from retape.matching.noise import Noise, Slot, Slots, Steps
+from retape.matching.rules import IgnoreRule
+from retape.store.body import Body
+from retape.store.events import Request
+
+if TYPE_CHECKING:
+    from retape.redaction.rewrite import Rewriter
+
+# Shorter values turn up by chance in other text, where rebinding would corrupt them.
+_ID = re.compile(r"[\w.:@+=~-]{8,}", re.ASCII)
+_WORDS_OR_MEASURE = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_]+|-?\d+\.\d[\w-]*")
+_STALE = "retape-stale-id"
+_LONG = 20_000
+
+
+class Excuse(NamedTuple):
+    steps: Steps
+    whole: bool
+    expected: Any
+    received: Any
+    rule: str
+
+
+@dataclass(slots=True)
+class Comparison:
+    holds: bool = True
+    excuses: list[Excuse] = field(default_factory=list)
+    ids: dict[str, str] = field(default_factory=dict)
+    """Old to new: what this match would bind."""
+    rpc_ids: dict[Any, Any] = field(default_factory=dict)
+
+
+class Bindings:
+    def __init__(self) -> None:
+        self.renamed: dict[str, str] = {}
+        """Old to new, where they differ."""
+        self.rpc_ids: dict[Any, Any] = {}
+        """Old to new, for the latest request that had each. Sessions reuse them, so they are not one to one."""
+        self._bound: set[str] = set()
+        self._back: dict[str, str] = {}
+
+    @functools.cached_property
+    def rewriter(self) -> Rewriter:
+        from retape.redaction.rewrite import Rewriter
+
+        return Rewriter(self.renamed)
+
+    def commit(self, comparison: Comparison) -> None:
+        self.rpc_ids |= comparison.rpc_ids
+        for old, new in comparison.ids.items():
+            self._bound.add(old)
+            if old != new:
+                self.renamed[old], self._back[new] = new, old
+                # The agent cannot know the old value. If it sends it anyway, that is a difference.
+                self._back.setdefault(old, f"{_STALE}-{len(self._back)}")
+
+    def as_recorded(self, request: Request) -> Request:
+        """`request` with each bound id as the recording had it."""
+        if not self._back:
+            return request
+        text = "" if request.body.is_large else request.body.read().decode("latin-1")
+        swaps = _present(self._back, "\n".join([request.target, *(value for _, value in request.headers), text]))
+        if not swaps:
+            return request
+        headers = [(name, _swapped(value, swaps)) for name, value in request.headers]
+        body = Body.of(_swapped(text, swaps).encode("latin-1")) if text else request.body
+        return replace(request, target=_swapped(request.target, swaps), headers=headers, body=body)
+
+    def as_sent(self, text: str) -> str:
+        stale = {new: old for old, new in self._back.items() if new.startswith(_STALE)}
+        return _swapped(text, _present(self.renamed | stale, text))
+
+    def compare(self, recorded: Slots, then: Now, received: Slots, now: Now) -> Comparison:
+        comparison = Comparison()
+        for place in recorded | received:
+            old, new = recorded.get(place), received.get(place)
+            steps, whole = place[0], place[1] is None
+            noise = (old or received[place]).noise
+            expected, got = old.value if old else None, new.value if new else None
+            if old is None or new is None:
+                tolerated = whole and isinstance(noise, IgnoreRule)
+            else:
+                tolerated = self._tolerates(old, then, new, now, comparison)
+                if tolerated and (expected == got if type(expected) is str else canonical(expected) == canonical(got)):
+                    continue
+            if tolerated:
+                name = noise.name if isinstance(noise, IgnoreRule) else noise.value.partition(",")[0]
+                comparison.excuses.append(Excuse(steps, whole, expected, got, name))
+            else:
+                comparison.holds = False
+        return comparison
+
+    def _tolerates(self, old: Slot, then: Now, new: Slot, now: Now, comparison: Comparison) -> bool:
+        if old.noise is not new.noise:
+            return bool(old.value == new.value)
+        if old.noise is Noise.RPC_ID:
+            comparison.rpc_ids[old.value] = new.value
+            return True
+        if isinstance(old.noise, Noise):
+            announced = old.noise is Noise.PRESENT
+            return old.value == new.value or both_now(old.value, then, new.value, now, announced=announced)
+        if not (old.noise.bind and _is_id(old.value) and _is_id(new.value)):
+            return True
+        if old.value in self._bound or new.value in self._bound or new.value.startswith(_STALE):
+            return bool(old.value == new.value)
+        if old.value in comparison.ids:
+            return bool(comparison.ids[old.value] == new.value)
+        if new.value in comparison.ids.values():
+            return False
+        comparison.ids[old.value] = new.value
+        return True
+
+
+def _is_id(value: object) -> bool:
+    """A word, a moment or a measurement is not one: two may be equal in one run and differ in the next."""
+    return (
+        isinstance(value, str)
+        and _ID.fullmatch(value) is not None
+        and not _WORDS_OR_MEASURE.fullmatch(value)
+        and (0, len(value)) not in find_moments(value)
+    )
+
+
+def _present(swaps: dict[str, str], text: str) -> dict[str, str]:
+    if len(text) < _LONG:
+        return {old: new for old, new in swaps.items() if old in text}
+    return {old: swaps[old] for _, _, old in _places(text, list(swaps))}
+
+
+def _swapped(text: str, swaps: dict[str, str]) -> str:
+    if not any(old in text for old in swaps):
+        return text
+    pieces, place = [], 0
+    for start, end, old in _places(text, list(swaps)):
+        pieces += [text[place:start], swaps[old]]
+        place = end
+    return "".join([*pieces, text[place:]])
+
+
+def _places(text: str, ids: list[str]) -> list[tuple[int, int, str]]:
+    """One pass, however many ids a long chat has bound."""
+    from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+    finder = BytesAhoCorasick([each.encode() for each in ids], MatchKind.LeftmostLongest)
+    found = finder.find_matches_as_indexes(text.encode("latin-1", "replace"))
+    return [(start, end, ids[index]) for index, start, end in found]

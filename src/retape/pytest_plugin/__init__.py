@@ -1,0 +1,1 @@
+"""The pytest plugin. pytest loads `entry`, which loads the rest once a test is marked."""

@@ -1,0 +1,49 @@
+"""A cassette's file name. Any two tests get different ones, on any file system."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from retape.pytest_plugin.folders import CASSETTES, folder_of
+
+FIXTURE = "fixture."
+
+_PLAIN = re.compile(r"test[a-z0-9_]{0,76}")
+_READABLE = 64
+
+
+def file_name(parts: Sequence[str]) -> str:
+    """A plain name stands as it is. Any other is shortened, and told from its like by a digest."""
+    if len(parts) == 1 and _PLAIN.fullmatch(parts[0]):
+        return f"{parts[0]}.tape"
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", "-".join(parts))[:_READABLE].strip("-")
+    digest = hashlib.sha256(ascii(list(parts)).encode()).hexdigest()[:10]
+    return f"{readable or 'test'}-{digest}.tape"
+
+
+def cassette_of_test(item: pytest.Item) -> Path:
+    return folder_of(item.path) / file_name(_below_file(item))
+
+
+def cassette_of_fixture(fixture: pytest.FixtureDef[object], request: pytest.FixtureRequest, phase: str) -> Path:
+    """For a fixture that outlives a test. `phase` is `setup` or `teardown`."""
+    node = request.node
+    if node.getparent(pytest.File) is not None:
+        folder, place = folder_of(node.path), _below_file(node)
+    else:
+        home = request.config.rootpath / fixture.baseid.partition("::")[0]
+        folder, place = folder_of(home) if home.is_file() else home / CASSETTES, []
+    parameter = [str(getattr(request, "param_index", 0))] if hasattr(request, "param") else []
+    return folder / (FIXTURE + file_name([fixture.argname, *place, *parameter, phase]))
+
+
+def _below_file(node: pytest.Item | pytest.Collector) -> list[str]:
+    """Not the node id: that depends on the root folder, and xdist adds to it."""
+    chain = node.listchain()
+    file = max((at for at, each in enumerate(chain) if isinstance(each, pytest.File)), default=len(chain) - 2)
+    return [each.name for each in chain[file + 1 :]]

@@ -1,0 +1,115 @@
+"""Redacting a whole body or message, by what it turns out to be."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+from retape.redaction import names
+from retape.redaction.documents import Documents
+from retape.redaction.edits import Edit, edited, shifted
+from retape.redaction.escapes import to_text
+from retape.redaction.finder import Finder, is_text
+from retape.redaction.placeholders import FILLER
+from retape.redaction.policy import RedactRule
+from retape.redaction.tokens import is_document
+from retape.redaction.wrappings import GZIP, rewrapped_gzip, rewrapped_protobuf
+
+_FORM = re.compile(rb"[\w.%\[\]+-]++=[^\s&]*+(?:&[^\s&]*+)*+\s*")
+_PART_NAME = re.compile(rb'(?i)[; ]name="([^"]*)"')
+_BOUNDARY = re.compile(r'(?i)^multipart/.*boundary=(?:"([^"]+)"|([^;\s]+))')
+_NESTING = 4
+
+
+class ContentRedactor:
+    def __init__(self, finder: Finder) -> None:
+        self.finder, self.documents = finder, Documents(finder)
+        finder.look_inside = self._inside
+        self._depth = 0
+
+    def edits(self, data: bytes, content_type: str = "") -> list[Edit]:
+        if not self.finder.suspects(data):
+            return []
+        generation = self.finder.vault.generation
+        edits = self._by_format(data, content_type)
+        # A value that a field gave away may also stand before that field.
+        return edits if self.finder.vault.generation == generation else self._by_format(data, content_type)
+
+    def redacted(self, data: bytes, content_type: str = "") -> bytes:
+        return edited(data, self.edits(data, content_type))
+
+    def plain(self, data: bytes) -> list[Edit]:
+        """For bytes of no known format. A binary answer keeps its length, as offsets in it may matter."""
+        edits = self.finder.text(data)
+        if not edits or self.finder.vault.own or is_text(data):
+            return edits
+        return [Edit(start, end, new.ljust(end - start, FILLER)[: end - start]) for start, end, new in edits]
+
+    def fields(self, data: bytes) -> bytes:
+        """For a query or a form."""
+        return b"&".join(self._fields(data))
+
+    def _by_format(self, data: bytes, content_type: str) -> list[Edit]:
+        if is_document(data):
+            return self.documents.edits(data)
+        if boundary := _BOUNDARY.match(content_type):
+            return self._parts(data, f"--{boundary[1] or boundary[2]}".encode("latin-1", "replace"))
+        new: bytes | None = None
+        if data.startswith(GZIP):
+            new = rewrapped_gzip(data, self._inside, plainly=self.finder.defaults and self.finder.vault.own) or data
+        elif data[:1] == b"\0" and int.from_bytes(data[1:5]) == len(data) - 5:  # a gRPC message
+            message = rewrapped_protobuf(data[5:], self._inside) or self._inside(data[5:])
+            new = b"\0" + len(message).to_bytes(4) + message
+        elif "protobuf" in content_type or content_type.startswith("application/proto"):
+            new = rewrapped_protobuf(data, self._inside)
+        elif _FORM.fullmatch(data) and ("urlencoded" in content_type or re.match(rb"[^=]+=[^=]", data)):
+            new = self.fields(data)
+        if new is None:
+            return self.plain(data)
+        return [] if new == data else [Edit(0, len(data), new)]
+
+    def _inside(self, data: bytes) -> bytes:
+        if self._depth == _NESTING:
+            return data
+        self._depth += 1
+        try:
+            return self.redacted(data)
+        finally:
+            self._depth -= 1
+
+    def _fields(self, data: bytes) -> Iterator[bytes]:
+        for field in data.split(b"&"):
+            key, equals, spelled = field.partition(b"=")
+            name, value = (unquote_to_bytes(side.replace(b"+", b" ")) for side in (key, spelled))
+            rules = self._rules_for(to_text(name))
+            # OAuth's one-time code goes by a name that is otherwise data.
+            new = self._field("code_verifier" if name == b"code" and b"grant_type=" in data else to_text(name), value)
+            if not any(rule.removes_place for rule in rules):
+                spelled = spelled if new == value else quote_from_bytes(new, safe="").encode()
+                # A secret may hold an & or a + that its sender left as it was.
+                yield edited(field := key + equals + spelled, self.finder.text(field) if new == value else ())
+
+    def _field(self, name: str, value: bytes) -> bytes:
+        if self.finder.defaults and names.is_credential(name, value, in_url=True):
+            return self.finder.credential(value, f"field {name}")
+        if rules := self._rules_for(name):
+            return edited(value, self.finder.text(value, rules))
+        return edited(value, self.documents.edits(value) if is_document(value) else self.finder.text(value))
+
+    def _rules_for(self, name: str) -> Sequence[RedactRule]:
+        return [rule for rule in self.finder.rules if rule.query == name]
+
+    def _parts(self, data: bytes, boundary: bytes) -> list[Edit]:
+        edits: list[Edit] = []
+        place = 0
+        for part in data.split(boundary):
+            head, gap, content = part.partition(b"\r\n\r\n")
+            content, start = content.removesuffix(b"\r\n"), place + len(head) + len(gap)
+            edits += shifted(self.finder.text(head), place)
+            named = _PART_NAME.search(head) if b"filename" not in head else None
+            new = self._field(to_text(named[1]), content) if named and is_text(content) else self._inside(content)
+            if new != content:
+                edits.append(Edit(start, start + len(content), new))
+            place += len(part) + len(boundary)
+        return edits

@@ -1,0 +1,88 @@
+"""Text with its escapes undone, and the way back to the places where they stood."""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+
+from retape.redaction.edits import Edit
+
+_BACKSLASH = rb'\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]'
+JSON_ESCAPE = re.compile(_BACKSLASH)
+ANY_ESCAPE = re.compile(_BACKSLASH + rb"|%[0-9a-fA-F]{2}|&(?:amp|lt|gt|quot|#39|#x27);")
+
+_MEANINGS = {
+    **{b"\\" + bytes([letter]): bytes([byte]) for letter, byte in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True)},
+    b"&amp;": b"&",
+    b"&lt;": b"<",
+    b"&gt;": b">",
+    b"&quot;": b'"',
+    b"&#39;": b"'",
+    b"&#x27;": b"'",
+}
+_LAYERS = 4
+
+
+def to_bytes(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogatepass")
+
+
+def to_text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def json_escaped(data: bytes) -> bytes:
+    return to_bytes(json.dumps(to_text(data), ensure_ascii=False)[1:-1])
+
+
+class Unescaped:
+    """One layer of escapes, undone."""
+
+    __slots__ = ("_inner", "_outer", "text")
+
+    def __init__(self, raw: bytes, escape: re.Pattern[bytes] = JSON_ESCAPE) -> None:
+        # After each escape, the place in the text and the same place in `raw`.
+        self._inner, self._outer = [0], [0]
+        self.text = escape.sub(self._meaning, raw)
+
+    def _meaning(self, found: re.Match[bytes]) -> bytes:
+        spelled = found[0]
+        meaning = _MEANINGS.get(spelled)
+        if meaning is None:
+            is_percent = spelled.startswith(b"%")
+            meaning = bytes([int(spelled[1:], 16)]) if is_percent else to_bytes(json.loads(b'"%b"' % spelled))
+        self._inner.append(self._inner[-1] + found.start() - self._outer[-1] + len(meaning))
+        self._outer.append(found.end())
+        return meaning
+
+    def outward(self, place: int) -> int:
+        index = bisect_right(self._inner, place) - 1
+        return self._outer[index] + place - self._inner[index]
+
+    def in_json(self, edits: Iterable[Edit], offset: int) -> list[Edit]:
+        """Edits of the text, as edits of the JSON in which `raw` starts at `offset`."""
+        return [
+            Edit(offset + self.outward(start), offset + self.outward(end), json_escaped(new))
+            for start, end, new in edits
+        ]
+
+
+class Bare:
+    """Every layer of escapes, undone."""
+
+    def __init__(self, raw: bytes) -> None:
+        self.text = raw
+        self._layers: list[Unescaped] = []
+        while len(self._layers) < _LAYERS and ANY_ESCAPE.search(self.text):
+            self._layers.append(Unescaped(self.text, ANY_ESCAPE))
+            self.text = self._layers[-1].text
+
+    def outward(self, place: int) -> int:
+        for layer in reversed(self._layers):
+            place = layer.outward(place)
+        return place

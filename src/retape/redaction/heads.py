@@ -1,0 +1,72 @@
+"""Redacting headers, and keeping those that describe a body true to it."""
+
+from __future__ import annotations
+
+import re
+
+from retape.redaction.contents import ContentRedactor
+from retape.redaction.edits import edited
+from retape.redaction.finder import Finder
+from retape.redaction.names import is_credential_header
+from retape.redaction.tokens import is_document
+from retape.store.events import Headers
+
+_COOKIE = re.compile(rb'(^|;\s*)([^=;]*)=("?)([^;"]+)')
+_SESSION = re.compile(rb"(?i)sess|auth|token|sid|jwt|csrf|secret|key")
+_DIGEST = re.compile(
+    r"(?i)content-md5|(?:content-|repr-)?digest|x-amz-(?:crc32|content-sha256|checksum-.*)|x-goog-hash|x-ms-content-crc64"
+)
+
+
+def wire_bytes(text: str) -> bytes:
+    try:
+        return text.encode("latin-1")
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
+def credential_header(finder: Finder, name: str, value: str) -> str | None:
+    """The value without its credentials. None if the header is not one that carries them."""
+    if (lower := name.lower()) in ("cookie", "set-cookie"):
+
+        def without_value(cookie: re.Match[bytes]) -> bytes:
+            # A cookie such as lang=en-US must not make every en-US a secret.
+            hunt = len(cookie[4]) >= 20 or _SESSION.search(cookie[2]) is not None
+            hunt = hunt and (finder.vault.own or not finder.vault.is_exposed(cookie[4]))
+            return cookie[0][: -len(cookie[4])] + finder.vault.secret(cookie[4], "cookie", hunt=hunt)
+
+        return _COOKIE.sub(without_value, wire_bytes(value), count=lower != "cookie").decode("latin-1")
+    if is_credential_header(name):
+        hunt = not lower.endswith("signature")
+        return finder.credential(wire_bytes(value), f"header {lower}", hunt=hunt).decode("latin-1")
+    return None
+
+
+def redacted_headers(contents: ContentRedactor, headers: Headers) -> Headers:
+    finder = contents.finder
+    credentials = [credential_header(finder, name, value) for name, value in headers]
+    others = "\n".join([pair[1] for pair, new in zip(headers, credentials, strict=True) if new is None])
+    looks = bool(finder.rules) or finder.suspects(wire_bytes(others))
+    redacted = []
+    for (name, value), new in zip(headers, credentials, strict=True):
+        if looks:
+            rules = [rule for rule in finder.rules if rule.header == name.lower()]
+            data = wire_bytes(value if new is None else new)
+            if rules or not is_document(data):
+                changed = edited(data, finder.text(data, rules) if name.lower() != "host" else ())
+            else:
+                changed = contents.redacted(data)
+            if any(rule.removes_place for rule in rules):
+                continue
+            new = changed.decode("latin-1") if changed != data else new
+        redacted.append((name, value if new is None else new))
+    return redacted
+
+
+def for_changed_body(headers: Headers, size: int) -> Headers:
+    """A client that checks a digest would refuse the body, and a digest helps to guess what was there."""
+    return [
+        (name, str(size) if name.lower() == "content-length" else value)
+        for name, value in headers
+        if not _DIGEST.fullmatch(name)
+    ]

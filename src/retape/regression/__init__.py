@@ -1,0 +1,1 @@
+"""Forks, trials and regression cases."""

@@ -1,0 +1,111 @@
+"""Writing a copy of a cassette with one answer changed."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from retape.dialects.plain import as_text
+from retape.errors import CassetteError, InputError
+from retape.redaction.redactor import Redactor
+from retape.regression.forks.change import AnswerChange, changed
+from retape.regression.forks.json_edit import leaves
+from retape.regression.lineage import fork_header, inherited_settings
+from retape.settings.schema import Settings
+from retape.store.access import access_for_copy
+from retape.store.cassette import Cassette, Header, Seal
+from retape.store.entry import Entry
+from retape.store.events import Event, Role
+from retape.store.writer import write_cassette
+
+_MOST_VALUES = 50
+_DISTINCTIVE = 3
+"""A shorter value turns up in later requests by chance."""
+
+
+class Forked(NamedTuple):
+    header: Header
+    event: Event
+    dependants: list[Entry]
+    """The later steps whose requests quote something that the change took out of the answer."""
+
+
+def fork(
+    parent: Cassette,
+    location: str,
+    seq: int,
+    change: AnswerChange,
+    reason: str,
+    settings: Settings,
+    *,
+    force: bool = False,
+    plaintext: bool = False,
+) -> Forked:
+    check_is_not(parent, location)
+    settings = inherited_settings(parent, settings)
+    redactor: Redactor = settings.redactor(os.environ)
+    old = _step(parent, seq).event()
+    new = changed(old, change, redactor)
+    header = fork_header(parent, redactor.text(reason), settings.keep)
+
+    def events() -> Iterator[Event]:
+        for event in parent.events():
+            if event.seq == seq:
+                yield new
+            elif event.start >= old.end:
+                yield replace(event, start=event.start + change.delay, end=event.end + change.delay)
+            else:
+                yield event
+
+    # How the parent's run ended says nothing of how this one will.
+    seal = parent.seal or Seal()
+    seal = replace(seal, exit_code=None, duration=seal.duration + change.delay)
+    write_cassette(location, header, events(), seal, access_for_copy(parent, settings.access, plaintext), force=force)
+    return Forked(header, new, _dependants(parent, old, new))
+
+
+def check_is_not(parent: Cassette, location: str) -> None:
+    both_exist = os.path.exists(location) and os.path.exists(parent.name)
+    if location == parent.name or (both_exist and os.path.samefile(location, parent.name)):
+        raise CassetteError(f"{location} is the original, which a fork never touches. Give the fork another name.")
+
+
+def _step(cassette: Cassette, seq: int) -> Entry:
+    entry = next((entry for entry in cassette.entries if entry.seq == seq), None)
+    if entry is None:
+        raise InputError(f"{cassette.name} has no step {seq}. To see its steps: retape show {cassette.name}")
+    if entry.role is Role.KEPT:
+        advice = f"Change step {entry.within}, the function that made it." if entry.within else "Choose another step."
+        raise InputError(f"step {seq} is only there to be read, and no replay asks for it. {advice}")
+    return entry
+
+
+def _values(event: Event) -> dict[str, None]:
+    body = event.response.body if event.response else None
+    text = (as_text(body.read()) if body and not body.is_large else None) or ""
+    found = [value for _, value in leaves(text) if not isinstance(value, bool | None)] or [text.strip()]
+    return dict.fromkeys(value if isinstance(value, str) else json.dumps(value) for value in found)
+
+
+def _dependants(cassette: Cassette, old: Event, new: Event) -> list[Entry]:
+    failed = new.response is None or (new.response.status >= 400 and old.response and old.response.status < 400)
+    left = {} if failed else _values(new)
+    known = old.request.target + (as_text(old.request.body.read()) or "" if not old.request.body.is_large else "")
+    gone = [value for value in _values(old) if value not in left and len(value) >= _DISTINCTIVE and value not in known]
+    if not gone:
+        return []
+    spellings = {re.escape(each) for value in gone[:_MOST_VALUES] for each in (value, json.dumps(value)[1:-1])}
+    quotes = re.compile(rf"(?<!\w)(?:{'|'.join(spellings)})(?!\w)")
+
+    def depends(entry: Entry) -> bool:
+        request = entry.request()
+        body = b"" if request.body.is_large else request.body.read()
+        return quotes.search(f"{request.target} {body.decode(errors='replace')}") is not None
+
+    return [
+        entry for entry in cassette.entries if entry.start >= old.end and entry.role is Role.STEP and depends(entry)
+    ]

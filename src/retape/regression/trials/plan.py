@@ -1,0 +1,121 @@
+"""What a trial will do, settled in full before the first live call is paid for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from retape.errors import CassetteError, InputError
+from retape.regression.cases.case import Case
+from retape.regression.endpoints import ModelEndpoint
+from retape.regression.forks.fork import check_is_not
+from retape.regression.lineage import fork_header, is_saved_miss
+from retape.settings.schema import Settings
+from retape.store.access import Access, access_for_copy
+from retape.store.cassette import Cassette
+from retape.store.events import Kind, Request, Role
+from retape.store.library import exists
+from retape.store.reader import open_for_replay
+
+_CANDIDATE = re.compile(r"(\w[\w.+-]{0,99})(?::(?:([A-Za-z_]\w*)=(.*))?)?", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    name: str
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """One recorded run that the candidates are tried against."""
+
+    case: Case
+    """For a bare cassette, a case with no name and no assertions."""
+    cassette: Cassette
+    settings: Settings
+    live: list[ModelEndpoint]
+    access: Access
+    """For writing its forks."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrialPlan:
+    subjects: list[Subject]
+    candidates: list[Candidate]
+    out: str
+    reason: str
+    repeat: int
+    max_live_calls: int
+    allow_remote_tools: bool
+    force: bool
+
+    @property
+    def live(self) -> list[str]:
+        return list(dict.fromkeys(str(endpoint) for subject in self.subjects for endpoint in subject.live))
+
+    def runs(self) -> Iterable[tuple[Subject, Candidate, str]]:
+        """With where each is saved. Round by round, so that a trial cut short has tried all candidates alike."""
+        for number in range(1, self.repeat + 1):
+            for subject in self.subjects:
+                for candidate in self.candidates:
+                    file = f"{candidate.name}.{number}.tape" if self.repeat > 1 else f"{candidate.name}.tape"
+                    yield (
+                        subject,
+                        candidate,
+                        "/".join(filter(None, [self.out.rstrip("/") or "/", subject.case.name, file])),
+                    )
+
+    def check(self) -> None:
+        if not self.live:
+            raise InputError(
+                "no call of a model was recorded, so nothing would be live. Name the model's endpoint with --live; "
+                'if Retape takes it for a tool, give it kind = "model" under [[kinds]] in retape.toml.'
+            )
+        for subject, _, location in self.runs():
+            fork_header(subject.cassette, self.reason)
+            check_is_not(subject.cassette, location)
+            if not self.force and exists(location):
+                raise CassetteError(f"{location} already exists. Choose another --out, or pass --force.")
+
+
+def read_candidates(given: Sequence[str]) -> list[Candidate]:
+    """`NAME:VAR=value`. A name that comes again gets another variable. Raises ValueError."""
+    candidates: dict[str, Candidate] = {}
+    for text in given:
+        found = _CANDIDATE.fullmatch(text)
+        if found is None:
+            raise ValueError("write NAME:VAR=value, or NAME alone to change nothing. NAME is letters, digits and ._+-")
+        name, variable, value = found.groups()
+        candidate = candidates.setdefault(name.casefold(), Candidate(name))
+        if candidate.name != name:
+            raise ValueError(f"{candidate.name} and {name} would share a file on some systems. Rename one")
+        if variable in candidate.variables:
+            raise ValueError(f"{name} sets {variable} twice. Give each candidate a name of its own")
+        if variable:
+            candidate.variables[variable] = value
+    return list(candidates.values())
+
+
+def read_endpoint(text: str) -> ModelEndpoint:
+    """A URL, perhaps after a method. Raises ValueError."""
+    method, _, url = text.strip().rpartition(" ")
+    request = Request.at(method.upper() or ("GET" if url.startswith("ws") else "POST"), url)
+    if request.path == "/" or request.origin.scheme == "retape" or "*" in request.origin.host:
+        raise ValueError("it needs a host and a path")
+    return ModelEndpoint(request.method, request.origin, request.path)
+
+
+def subject_of(case: Case, settings: Settings, also_live: Sequence[ModelEndpoint], plaintext: bool) -> Subject:
+    cassette = open_for_replay(case.cassette, settings.access)
+    recorded = [
+        ModelEndpoint.of(entry.request())
+        for entry in cassette.entries
+        if entry.kind is Kind.MODEL and entry.role is not Role.KEPT and entry.origin.scheme != "retape"
+        if not is_saved_miss(entry)
+    ]
+    access = access_for_copy(cassette, settings.access, plaintext)
+    if access.recipients and not access.identity:
+        raise InputError("a trial reads its forks back, and these will be encrypted. Pass --identity as well.")
+    return Subject(case, cassette, settings, list(dict.fromkeys([*recorded, *also_live])), access)

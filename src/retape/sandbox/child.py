@@ -1,0 +1,201 @@
+"""The wrapped command: started at once, with its traffic led to Retape, and gone when the run ends.
+
+Importing this module loads neither asyncio nor ssl, so that the command starts while they load.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from retape.errors import CommandError, RetapeError
+from retape.sandbox import system
+from retape.sandbox.addresses import PROXY_PORT
+from retape.sandbox.environment import client_variables
+from retape.sandbox.loopback import Loopback
+from retape.sandbox.process import Command, NoIsolation, Process, Sockets, Stream
+from retape.sandbox.signals import Forwarding
+from retape.settings.schema import Isolate
+
+if TYPE_CHECKING:
+    from retape.proxy.addon import Addon
+    from retape.proxy.authority import Authority
+
+_BACKLOG = 4096
+
+
+class IsolationError(RetapeError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"--isolate on needs a network namespace, but {reason}. "
+            "Run `retape doctor` for the fix, or accept a weaker guarantee with --isolate auto."
+        )
+        self.reason = reason
+
+
+class Child:
+    def __init__(
+        self,
+        process: Process,
+        sockets: Sockets,
+        loopback: Loopback,
+        authority: Authority,
+        signals: Forwarding,
+        held: contextlib.ExitStack,
+        weaker: str | None,
+    ) -> None:
+        self.isolation = "namespace" if process.network else "variables"
+        self.weaker = weaker
+        """Why `auto` fell back to the variables, as one line for the user."""
+        self._process = process
+        self._sockets = sockets
+        self._loopback = loopback
+        self._authority = authority
+        self._signals = signals
+        self._held = held
+
+    @property
+    def refused(self) -> frozenset[int]:
+        """The localhost ports that the command found closed. `launch` takes them back for the replay."""
+        return self._loopback.refused
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Retape was told to stop while the command ran."""
+        return self._signals.interrupted
+
+    def confine(self) -> None:
+        """Take the network from Retape's own process, unless the command shares it."""
+        if self._process.network:
+            confine()
+
+    async def run(self, addon: Addon) -> int:
+        """Serve the command until it and its descendants have ended. Gives the exit code as a shell does."""
+        from retape.sandbox.serving import serving
+
+        with self._held:
+            async with serving(self._process, self._sockets, self._loopback, self._authority, addon):
+                status = await self._process.wait()
+        return 128 - status if status < 0 else status
+
+    def kill(self) -> None:
+        """End the command and its descendants at once. `run` then returns."""
+        self._process.kill()
+
+    def close(self) -> None:
+        """In place of `run`: kill the command, and give back its sockets and this process's signals."""
+        self._held.close()
+
+    def idle(self) -> bool | None:
+        """Whether every thread of every process of the command is waiting. None if the system cannot tell."""
+        return self._process.idle()
+
+
+def launch(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    authority: Authority,
+    *,
+    isolate: Isolate,
+    publish: Sequence[int] = (),
+    replaying: frozenset[tuple[str, int]] | None,
+    refused: Collection[int] = (),
+    cwd: str | Path | None = None,
+    stdin: Stream = None,
+    stdout: Stream = None,
+    stderr: Stream = None,
+    own_group: bool = False,
+    spare: system.Spare | None = None,
+) -> Child:
+    """Start `command` with `variables` as its environment, plus those that lead it to the proxy.
+
+    `replaying` is None when recording, else the hosts and ports that the cassette knows; `refused` is then
+    the recording's `Child.refused`.
+    """
+
+    def start(isolated: bool, weaker: str | None = None) -> Child:
+        with contextlib.ExitStack() as held:
+            signals = Forwarding()
+            held.callback(signals.stop)
+            published = [held.enter_context(each) for port in set(publish) if isolated for each in _publish(port)]
+            proxy = None if isolated else held.enter_context(socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG))
+            url = f"http://127.0.0.1:{proxy.getsockname()[1] if proxy else PROXY_PORT}"
+            clients = client_variables(url, authority, variables, isolated=isolated)
+            environment = {**variables, **clients, "RETAPE_URL": url}
+            described = Command(command, environment, cwd, stdin, stdout, stderr, own_group or not _has_terminal())
+            try:
+                process = system.start(described, authority.certificate, isolated=isolated, spare=spare)
+            except OSError as error:
+                raise _cannot_start(described, error) from None
+            held.callback(process.close)
+            signals.deliver_to(process.signal)
+            proxy = process.network.proxy if process.network else proxy
+            assert proxy is not None
+            loopback = Loopback(replaying, refused, reserved=publish if isolated else ())
+            return Child(process, Sockets(proxy, published), loopback, authority, signals, held.pop_all(), weaker)
+
+    try:
+        return start(isolated=isolate != Isolate.OFF)
+    except NoIsolation as reason:
+        if isolate == Isolate.ON:
+            raise IsolationError(str(reason)) from None
+        weaker = (
+            f"no network namespace ({reason}), so the guarantee is weaker: "
+            "a client that ignores the proxy variables can reach live hosts"
+        )
+    return start(isolated=False, weaker=weaker)
+
+
+def confine() -> None:
+    """Put this process in an empty network namespace, where allowed. Call it before any thread starts.
+
+    Sockets that are already bound keep working.
+    """
+    system.confine()
+
+
+def _publish(port: int) -> list[socket.socket]:
+    try:
+        sockets = [socket.create_server(("127.0.0.1", port), backlog=_BACKLOG)]
+    except OSError as error:
+        advice = "Publish one above 1023" if error.errno == errno.EACCES else "Free the port, or publish another"
+        raise RetapeError(f"cannot publish port {port}: {os.strerror(error.errno or 0)}. {advice}.") from None
+    with contextlib.suppress(OSError):  # The host may have no IPv6.
+        sockets.append(socket.create_server(("::1", port), family=socket.AF_INET6, backlog=_BACKLOG))
+    return sockets
+
+
+def _has_terminal() -> bool:
+    if os.name == "nt":
+        return True
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
+def _cannot_start(command: Command, error: OSError) -> RetapeError:
+    program, cwd = command.argv[0], command.cwd
+    if cwd is not None and not os.path.isdir(cwd):
+        return RetapeError(f"cannot run {program} in {cwd}: no such folder. Create it, or correct the path.")
+    # The error alone does not tell: a folder on PATH that may not be searched gives EACCES too.
+    folders = [""] if os.sep in program else os.get_exec_path(command.environment)
+    places = [os.path.join(cwd or "", folder, program) for folder in folders]
+    if os.sep in program and os.path.isdir(places[0]):
+        return CommandError(f"cannot run {program}: it is a folder. Name the program in it.", 126)
+    unseen = (errno.ENOENT, errno.ENOTDIR) if os.sep in program else (errno.ENOENT, errno.ENOTDIR, errno.EACCES)
+    if error.errno in unseen and not any(map(os.path.isfile, places)):
+        advice = "Give each word as an argument of its own" if " " in program else "Check its spelling and your PATH"
+        return CommandError(f"{program}: command not found. {advice}.", 127)
+    advice = {
+        errno.ENOENT: "the interpreter on its #! line is missing. Correct that line",
+        errno.EACCES: "permission denied. Make it executable, or put its interpreter before it",
+        errno.ENOEXEC: "not a program. Give it a #! line, or put its interpreter before it",
+    }.get(error.errno or 0, f"{error.strerror}. Correct that and try again")
+    return CommandError(f"cannot run {program}: {advice}.", 126)

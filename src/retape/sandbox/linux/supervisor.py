@@ -1,0 +1,171 @@
+"""The supervisor: a fork of Retape that builds the namespace, starts the command and outlasts its descendants.
+
+Every orphan of the command becomes the supervisor's child, so none can slip away, and the supervisor notices when
+Retape is gone, even by SIGKILL. A PID namespace would do the same, but would give the agent process ids that
+mean nothing outside it.
+
+Its messages to Retape are `map`, `refused REASON`, `failed ERRNO`, `started PID ROLE...` (with its
+sockets) and `exited STATUS`. Retape sends the number of a signal, or of an address family on `supply`.
+"""
+
+import contextlib
+import errno
+import gc
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from retape.sandbox.linux import libc, namespace, rules, tree
+from retape.sandbox.process import GRACE, Command, NoIsolation
+from retape.sandbox.signals import FORWARDED, KEYBOARD
+
+_ECHO = 1.0
+"""For this many seconds after the whole group got a signal, Retape's word of it is taken to be that same signal."""
+
+
+def keep(task: Callable[[], tuple[Command, Path | None]], control: socket.socket, supply: socket.socket) -> NoReturn:
+    """The life of the forked process. It builds a namespace if `task` gives a CA certificate to trust there."""
+    try:
+        # Retape's objects live on in this copy, and none of them may close or flush anything from here.
+        gc.disable()
+        signal.set_wakeup_fd(-1)
+        command, certificate = task()
+        supervisor = _Supervisor(command, control, supply)
+        supervisor.run(certificate)
+    except NoIsolation as reason:
+        control.send(f"refused {reason}".encode())
+    finally:
+        os._exit(0)
+
+
+class _Supervisor:
+    def __init__(self, command: Command, control: socket.socket, supply: socket.socket) -> None:
+        self._command = command
+        self._control = control
+        self._supply = supply
+        self._pid = 0
+        self._held: list[object] = []
+        """Never dropped: a Popen would reap its process, and a socket would warn or close a reused number."""
+        self._status: int | None = None
+        self._heard: dict[int, float] = {}
+        self._unclaimed: set[int] = set()
+
+    def run(self, certificate: Path | None) -> None:
+        # A handler, unlike SIG_IGN, does not pass to the command.
+        for number in {signal.SIGCHLD, *FORWARDED}:
+            if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._hear)
+        sockets = namespace.enter(certificate, self._have_ids_mapped) if certificate else {}
+        self._held.append(sockets)
+        with contextlib.suppress(OSError):  # Some emulators lack it.
+            libc.adopt_orphans()
+        try:
+            child = self._command.spawn()
+        except (OSError, ValueError) as error:
+            self._control.send(b"failed %d" % (getattr(error, "errno", None) or errno.EINVAL))
+            return
+        self._held.append(child)
+        self._pid = child.pid
+        self._heard.clear()  # The command was not there to hear these.
+        try:
+            if self._command.own_group:
+                os.setpgid(0, 0)  # Out of reach of a SIGKILL to Retape's group.
+            shared = {role: each.fileno() for role, each in sockets.items() if role != "rules"}
+            started = " ".join(["started", str(child.pid), *shared])
+            socket.send_fds(self._control, [started.encode()], list(shared.values()))
+            self._close_inherited_files(sockets.get("rules"))
+            self._watch()
+        finally:
+            self._kill_all()
+        self._control.send(b"exited %d" % (-signal.SIGKILL if self._status is None else self._status))
+
+    def _hear(self, number: int, _frame: object) -> None:
+        self._heard[number] = time.monotonic()
+        self._unclaimed.add(number)
+
+    def _group_got(self, number: int) -> bool:
+        """Two quick signals may reach the supervisor as one and Retape as two, so counting alone will not do."""
+        unclaimed = number in self._unclaimed
+        self._unclaimed.discard(number)
+        return number in self._heard and (unclaimed or time.monotonic() - self._heard[number] < _ECHO)
+
+    def _have_ids_mapped(self) -> None:
+        self._control.send(b"map")
+        if code := int(self._control.recv(16)):
+            raise OSError(code, os.strerror(code))
+
+    def _close_inherited_files(self, slow: socket.socket | None) -> None:
+        """A pipe or a lock that stayed open here would keep its other users waiting."""
+        first = 0
+        for kept in sorted(each.fileno() for each in (self._control, self._supply, slow) if each):
+            if first < kept:
+                os.closerange(first, kept)
+            first = kept + 1
+        os.closerange(first, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+    def _watch(self) -> None:
+        """Returns when no descendant is left, or when those that are left must be killed."""
+        woken, waker = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        events = select.poll()
+        for source in (woken, self._control, self._supply):
+            events.register(source, select.POLLIN)
+        deadline = None
+        while self._reap():
+            if self._status is not None and deadline is None:
+                deadline = time.monotonic() + GRACE
+                self._signal_all(signal.SIGTERM)
+            ready = dict(events.poll(None if deadline is None else max(0, deadline - time.monotonic()) * 1000))
+            if not ready:
+                return
+            if woken in ready:
+                os.read(woken, 4096)
+            if self._control.fileno() in ready:
+                number = int(self._control.recv(16) or signal.SIGKILL)
+                if number == signal.SIGKILL:
+                    return
+                self._forward(number)
+            elif self._supply.fileno() in ready:
+                self._supply_socket()
+
+    def _forward(self, number: int) -> None:
+        if self._status is not None:
+            return
+        with contextlib.suppress(OSError):
+            if number in KEYBOARD and self._command.own_group:
+                os.killpg(self._pid, number)
+            # A second Ctrl-C would cut the command's clean-up short.
+            elif number not in KEYBOARD or not self._group_got(number):
+                os.kill(self._pid, number)
+
+    def _supply_socket(self) -> None:
+        with socket.socket(int(self._supply.recv(16))) as made:
+            made.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, rules.DIRECT)
+            socket.send_fds(self._supply, [b"socket"], [made.fileno()])
+
+    def _reap(self) -> bool:
+        """Whether any child is still alive."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._pid:
+                    self._status = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def _signal_all(self, number: int) -> None:
+        for pid in tree.descendants(os.getpid()):
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    def _kill_all(self) -> None:
+        # In rounds, since one may fork as it is killed; and bounded, since one that sudo started cannot be.
+        deadline = time.monotonic() + GRACE
+        while self._reap() and time.monotonic() < deadline:
+            self._signal_all(signal.SIGKILL)
+            time.sleep(0.002)

@@ -1,0 +1,93 @@
+"""What a platform must provide to run a command, and to isolate it."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from retape.proxy.addon import Addon
+    from retape.sandbox.loopback import Loopback
+    from retape.sandbox.names import Names
+
+type Stream = int | IO[Any] | None
+
+GRACE = 2.0
+"""Seconds between SIGTERM and SIGKILL for the processes that a command leaves behind."""
+
+
+class NoIsolation(Exception):
+    """The system will not give a network namespace. The message is the reason, as a clause."""
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    environment: Mapping[str, str]
+    cwd: str | Path | None
+    stdin: Stream
+    stdout: Stream
+    stderr: Stream
+    own_group: bool
+    """Without it the command shares Retape's process group, and with that the terminal and its signals."""
+
+    def spawn(self, argv: Sequence[str] | None = None) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            argv or self.argv,
+            env=self.environment,
+            cwd=self.cwd,
+            stdin=self.stdin,
+            stdout=self.stdout,
+            stderr=self.stderr,
+            # What the shell opened for it, such as `3>log` or `<(...)`. Retape's own files close on exec.
+            close_fds=False,
+            process_group=0 if self.own_group and os.name == "posix" else None,
+        )
+
+
+class Sockets(NamedTuple):
+    """Where Retape listens for a command, besides its namespace's own sockets."""
+
+    proxy: socket.socket
+    published: Sequence[socket.socket]
+
+
+class Network(Protocol):
+    """A namespace in which every connection arrives at Retape."""
+
+    proxy: socket.socket
+    transparent: list[socket.socket]
+    """Listening sockets. A connection's local address is where its client meant it to go."""
+
+    def steering(self, loopback: Loopback, names: Names, addon: Addon) -> AbstractContextManager[None]:
+        """Answer DNS, judge UDP and decide on connections to localhost, in the running event loop."""
+
+
+class Process(Protocol):
+    @property
+    def network(self) -> Network | None: ...
+
+    async def wait(self) -> int:
+        """The status as `subprocess` gives it, once no descendant is left."""
+
+    def signal(self, number: int) -> None:
+        """Pass on a signal that Retape got, unless the terminal has sent it to the command too."""
+
+    def kill(self) -> None: ...
+
+    def idle(self) -> bool | None: ...
+
+    def listening(self, port: int) -> list[str]:
+        """The addresses at which the command or a descendant listens on `port`."""
+
+    def host_listening(self, port: int) -> list[str] | None:
+        """The same for the whole host, found without connecting. None if the system cannot tell."""
+
+    def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """A TCP socket on the command's network."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,73 @@
+"""The service's place on the network."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import re
+import socket
+import sys
+
+from retape.errors import RetapeError, SettingsError
+from retape.sandbox.child import confine
+
+_ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([^\s:\[\]/]+)):)?([0-9]{1,5})")
+_BACKLOG = 4096
+_OPEN_FILES = 65536
+
+
+def read_address(text: str) -> tuple[str, int]:
+    """The IP address and port that `--listen` names."""
+    found = _ADDRESS.fullmatch(text)
+    if found is None or int(found[3]) > 65535:
+        raise SettingsError(f"--listen is {text!r}, but it must be HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080.")
+    host = found[1] or found[2] or "127.0.0.1"
+    try:
+        addresses = sorted(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM), key=lambda each: each[0])
+    except (OSError, UnicodeError):
+        raise SettingsError(f"--listen names {host}, which has no address. Give one of this machine's.") from None
+    return str(addresses[0][4][0]), int(found[3])
+
+
+def is_loopback(host: str) -> bool:
+    """Asks no resolver: a web page can make a name of its own resolve to 127.0.0.1."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    except OSError as error:
+        raise RetapeError(
+            f"cannot listen on {spell(host, port)}: {os.strerror(error.errno or 0)}. Free that port, or choose another."
+        ) from None
+
+
+def spell(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def leave_network() -> bool:
+    """Whether Linux let this process into an empty network namespace."""
+    if not os.path.exists(mark := "/proc/self/ns/net"):
+        return False
+    before = os.readlink(mark)
+    confine()
+    return os.readlink(mark) != before
+
+
+def allow_many_connections() -> None:
+    """The usual limit of 1,024 open files is a few hundred runs."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,1 @@
+"""One run: the handlers that answer its requests, the scheduler that orders them, and the recorder."""

@@ -1,0 +1,41 @@
+"""What a replay works out from its cassette before the agent starts. It needs no event loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from retape.errors import CassetteError, SettingsError
+from retape.redaction.placeholders import is_safe_variable
+from retape.redaction.policy import RedactRule
+from retape.settings.schema import Settings
+from retape.store.cassette import Cassette
+
+
+class ReplayPlan:
+    def __init__(self, cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> None:
+        header, seal = cassette.header, cassette.seal
+        self.cassette = cassette
+        # Requests must be redacted as the recorded ones were, whatever the policy has become since.
+        self.settings = replace(
+            settings,
+            redact=_recorded_policy(cassette),
+            secret_variables=(*settings.secret_variables, *header.secret_variables),
+        )
+        self.redactor = self.settings.redactor(environ)
+        self.keyer = self.settings.keyer(self.redactor)
+        recorded = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
+        self.placeholders = {**self.redactor.variables, **recorded}
+        """The agent gets these in place of secrets, so it needs no key and holds none."""
+        spoken = {(entry.origin, entry.protocol) for entry in cassette.entries}
+        self.http2_origins = {origin for origin, protocol in spoken if protocol == "h2"}
+        self.addresses = frozenset((origin.host, origin.port) for origin, _ in spoken)
+        self.unrecorded = seal.unrecorded if seal else []
+        self.refused = seal.refused if seal else []
+
+
+def _recorded_policy(cassette: Cassette) -> tuple[RedactRule, ...]:
+    try:
+        return tuple(RedactRule.read(table, "a redaction rule") for table in cassette.header.rules.get("redact", ()))
+    except (SettingsError, TypeError) as error:
+        raise CassetteError(f"{cassette.name} has a header that this Retape cannot use: {error}") from None

@@ -1,0 +1,82 @@
+"""Every setting, with its default. docs/settings.md describes them for users."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from retape.matching.keys import Keyer
+from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
+from retape.redaction.policy import RedactRule
+from retape.redaction.redactor import Redactor
+from retape.store.access import Access
+
+
+class Isolate(StrEnum):
+    AUTO = "auto"
+    ON = "on"
+    OFF = "off"
+
+
+class Order(StrEnum):
+    STRICT = "strict"
+    ANY = "any"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    file: Path | None = None
+    """The retape.toml that was read."""
+
+    isolate: Isolate = Isolate.AUTO
+    publish: tuple[int, ...] = ()
+    upstream_ca: str | None = None
+    forward_background: bool = False
+
+    pace: float = 0.0
+    order: Order = Order.STRICT
+    order_wait: float = 2.0
+    match_headers: tuple[str, ...] = ()
+
+    labels: dict[str, str] = field(default_factory=dict)
+    input_files: tuple[str, ...] = ()
+    input_variables: tuple[str, ...] = ()
+    input_stdin: bool = False
+
+    secret_variables: tuple[str, ...] = ()
+    plain_variables: tuple[str, ...] = ()
+    scan_allow: tuple[str, ...] = ()
+    sign_key: str | None = None
+    trust: tuple[str, ...] = ()
+    recipients: tuple[str, ...] = ()
+    identity: tuple[str, ...] = ()
+    keep: float | None = None
+    """Seconds."""
+
+    ignore: tuple[IgnoreRule, ...] = ()
+    redact: tuple[RedactRule, ...] = ()
+    background: tuple[BackgroundRule, ...] = ()
+    kinds: tuple[KindRule, ...] = ()
+
+    @property
+    def access(self) -> Access:
+        return Access(self.sign_key, self.recipients, self.identity, self.trust)
+
+    @property
+    def rule_tables(self) -> dict[str, Any]:
+        """The rules as a cassette's header keeps them."""
+        return {"ignore": [rule.table for rule in self.ignore], "redact": [rule.table for rule in self.redact]}
+
+    def redactor(self, environ: Mapping[str, str]) -> Redactor:
+        return Redactor(
+            self.redact,
+            environ,
+            secret_variables=self.secret_variables,
+            plain_variables=self.plain_variables,
+        )
+
+    def keyer(self, redactor: Redactor) -> Keyer:
+        return Keyer(self.ignore, self.background, self.kinds, self.match_headers, redactor.own_markers)

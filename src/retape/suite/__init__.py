@@ -1,0 +1,1 @@
+"""Holds the released name of the pytest plugin's module."""

@@ -1,1 +1,0 @@
-"""Forks, trials, regression cases and the pytest plugin."""
