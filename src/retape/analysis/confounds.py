@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from retape.analysis.noise import Noise
+from retape.analysis.decisions import RunNoise
 from retape.analysis.story import Story
-from retape.matching.rules import IgnoreRule
 from retape.store.events import Kind
 
 
@@ -29,14 +28,14 @@ def confounds(a: Story, b: Story) -> Iterator[str]:
         yield f"the exit code differs: {codes[0]} in A, {codes[1]} in B"
 
 
-def other_prompts(a: Story, b: Story, rules: Sequence[IgnoreRule]) -> Iterator[str]:
-    ours, theirs = _opening(a, rules), _opening(b, rules)
+def other_prompts(a: RunNoise, b: RunNoise) -> Iterator[str]:
+    ours, theirs = _opening(a, b), _opening(b, a)
     return (f"{name} differs" for name in ours if theirs and ours[name] != theirs[name])
 
 
-def _opening(story: Story, rules: Sequence[IgnoreRule]) -> dict[str, object]:
+def _opening(run: RunNoise, other: RunNoise) -> dict[str, bytes]:
     """What the first chat of a run was told, before the model had any say."""
-    step = next((step for step in story.steps if step.turns and step.turns[0].reply.parts), None)
+    step = next((step for step in run.story.steps if step.turns and step.turns[0].reply.parts), None)
     if step is None:
         return {}
     prompt = step.turns[0].prompt
@@ -45,7 +44,7 @@ def _opening(story: Story, rules: Sequence[IgnoreRule]) -> dict[str, object]:
         "the set of tool definitions": {tool.name: [tool.description, tool.schema] for tool in prompt.tools},
         "the first request's text": [message.text for message in prompt.messages],
     }
-    return Noise(story, rules).mask(step, told)
+    return {name: run.key(step, {name: value}, other) for name, value in told.items()}
 
 
 def _settings(story: Story) -> dict[str, set[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,11 +13,17 @@ from typing import Any, NamedTuple
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from retape.analysis.confounds import confounds, other_prompts
-from retape.analysis.decisions import Act, Decision, decisions_of
+from retape.analysis.decisions import Act, Decision, RunNoise, comparable, decisions_of, words
 from retape.analysis.story import Story
+from retape.dialects.loose import Object, obj
 from retape.jsontext.paths import spell
 from retape.matching import known
+from retape.matching.canonical import canonical
+from retape.matching.differences import differences
+from retape.matching.noise import Steps
+from retape.matching.report import ABSENT
 from retape.matching.rules import IgnoreRule
+from retape.matching.tolerance import Bindings, Excuse
 
 
 class Change(StrEnum):
@@ -78,28 +85,67 @@ class Diff:
 def diff_stories(a: Story, b: Story, rules: Sequence[IgnoreRule] = (), *, answers: bool = True) -> Diff:
     """`rules` add to those that the runs were recorded under. `answers=False` leaves the final answer out."""
     rules = [*rules, *_recorded_rules(a), *_recorded_rules(b), *_shipped_rules()]
-    ours, theirs = (
-        [decision for decision in decisions_of(story, rules) if answers or decision.act is not Act.ANSWER]
-        for story in (a, b)
-    )
-    pairs = _align(ours, theirs)
-    differences = _fold_effects(pairs)
-    causes = [*other_prompts(a, b, rules), *_other_outcome(pairs)] if differences else []
-    return Diff(a, b, pairs, differences, list(confounds(a, b)), causes)
+    runs = RunNoise(a, rules), RunNoise(b, rules)
+    ours, theirs = ([each for each in decisions_of(run) if answers or each.act is not Act.ANSWER] for run in runs)
+    pairs, bindings = _compare(ours, theirs, runs, Bindings())
+    if bindings.bound and any(pair.change is not Change.SAME for pair in pairs):
+        # Steps that differ only in an id can be told apart once it is known which id stands for which.
+        pairs, _ = _compare(ours, theirs, runs, bindings)
+    found = _fold_effects(pairs)
+    causes = [*other_prompts(*runs), *_other_outcome(pairs)] if found else []
+    return Diff(a, b, pairs, found, list(confounds(a, b)), causes)
 
 
-def differing_fields(a: Any, b: Any, path: tuple[str | int, ...] = ()) -> Iterator[Field]:
+def _compare(
+    a: list[Decision], b: list[Decision], runs: tuple[RunNoise, RunNoise], known: Bindings
+) -> tuple[list[Pair], Bindings]:
+    """Align the decisions, with the ids in `known`. Then compare each pair in order, binding ids as replay does."""
+    run_a, run_b = runs
+    keys_a = [run_a.key(each.step, each.compared, run_b, known.bound) for each in a]
+    keys_b = [run_b.key(each.step, _with_ids_of_a(each, known), run_a, known.bound) for each in b]
+    pairs, bindings = _align(a, b, keys_a, keys_b), Bindings()
+    for pair in pairs:
+        if pair.a is None or pair.b is None:
+            continue
+        ours, theirs = pair.a.compared, _with_ids_of_a(pair.b, bindings)
+        old, new = run_a.mask(pair.a.step, ours), run_b.mask(pair.b.step, theirs)
+        comparison = bindings.compare(old.slots, run_a.now(pair.a.time), new.slots, run_b.now(pair.b.time))
+        if pair.a.act is Act.ANSWER:
+            alike = run_a.key(pair.a.step, ours, run_b) == run_b.key(pair.b.step, theirs, run_a)
+            same = (alike and comparison.holds) or canonical(words(ours["answer"])) == canonical(
+                words(theirs["answer"])
+            )
+        else:
+            same = comparison.holds and canonical(old.shape) == canonical(new.shape)
+        if not same:
+            pair.change = Change.CHANGED
+            # The same moment as a number and as text is excused in its place, and is a change all the same.
+            for changed in [*_differing_fields(ours, theirs, comparison.excuses)] or _differing_fields(
+                ours, theirs, []
+            ):
+                sent = json.loads(bindings.as_sent(json.dumps(changed.b)))
+                pair.fields.append(changed._replace(b=sent))
+        bindings.commit(comparison)
+    return pairs, bindings
+
+
+def _with_ids_of_a(decision: Decision, bindings: Bindings) -> Object:
+    content = decision.compared
+    return obj(json.loads(bindings.text_as_recorded(json.dumps(content)))) if bindings.renamed else content
+
+
+def _differing_fields(a: Any, b: Any, excuses: list[Excuse], path: Steps = ()) -> Iterator[Field]:
     if isinstance(a, dict) and isinstance(b, dict):
         for key in a | b:
-            if key in a and key in b:
-                yield from differing_fields(a[key], b[key], (*path, key))
-            else:
-                yield Field(spell((*path, key)), a.get(key), b.get(key), "b" if key in a else "a")
+            yield from _differing_fields(a.get(key, ABSENT), b.get(key, ABSENT), excuses, (*path, key))
     elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         for at, (ours, theirs) in enumerate(zip(a, b, strict=True)):
-            yield from differing_fields(ours, theirs, (*path, at))
-    elif a != b or isinstance(a, bool) != isinstance(b, bool):
-        yield Field(spell(path), a, b)
+            yield from _differing_fields(ours, theirs, excuses, (*path, at))
+    elif not any(each.whole and path[: len(each.steps)] == each.steps for each in excuses) and differences(
+        comparable(a), comparable(b), excuses, path
+    ):
+        absent = "a" if a is ABSENT else "b" if b is ABSENT else None
+        yield Field(spell(path), None if a is ABSENT else a, None if b is ABSENT else b, absent)
 
 
 def _recorded_rules(story: Story) -> list[IgnoreRule]:
@@ -112,14 +158,14 @@ def _shipped_rules() -> list[IgnoreRule]:
     return [IgnoreRule.read(table, "Retape's own rules") for table in known.IGNORE if "path" not in table]
 
 
-def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
-    keys_a, keys_b = [decision.key for decision in a], [decision.key for decision in b]
+def _align(a: list[Decision], b: list[Decision], keys_a: list[bytes], keys_b: list[bytes]) -> list[Pair]:
+    """Pair each decision with its counterpart. Whether a pair's content changed is left to the caller."""
     anchors = _common(keys_a, keys_b)
     partner = dict(anchors)
     places_a, places_b = [i for i, _ in anchors], [j for _, j in anchors]
     taken = set(places_b)
 
-    def marry(likeness: Callable[[Decision, str, int], Hashable]) -> None:
+    def pair_off(likeness: Callable[[Decision, bytes, int], Hashable]) -> None:
         """Pair off what is left and alike. A gap is the stretch between two anchors."""
         free: dict[Hashable, deque[int]] = defaultdict(deque)
         for j in sorted(set(range(len(b))) - taken):
@@ -129,17 +175,15 @@ def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
                 partner[i] = alike.popleft()
                 taken.add(partner[i])
 
-    marry(lambda decision, key, gap: key)
-    marry(lambda decision, key, gap: (decision.act, decision.name, None if decision.act is Act.ANSWER else gap))
-    marry(lambda decision, key, gap: (decision.act, gap))
+    pair_off(lambda decision, key, gap: key)
+    pair_off(lambda decision, key, gap: (decision.act, decision.name, None if decision.act is Act.ANSWER else gap))
+    pair_off(lambda decision, key, gap: (decision.act, gap))
 
     placed: list[tuple[tuple[int, int, int], Pair]] = []
     for i, ours in enumerate(a):
         j = partner.get(i)
         if j is None:
             pair = Pair(Change.REMOVED, ours, None)
-        elif keys_a[i] != keys_b[j]:
-            pair = Pair(Change.CHANGED, ours, b[j], _fields(ours, b[j]))
         else:
             first, last = sorted((bisect_left(places_a, i), bisect_left(places_b, j)))
             raced = all(_overlap(ours, a[x]) or _overlap(b[j], b[y]) for x, y in anchors[first:last])
@@ -155,13 +199,13 @@ def _align(a: list[Decision], b: list[Decision]) -> list[Pair]:
     return [pair for _, pair in sorted(placed, key=lambda item: item[0])]
 
 
-def _common(a: list[str], b: list[str]) -> list[tuple[int, int]]:
+def _common(a: list[bytes], b: list[bytes]) -> list[tuple[int, int]]:
     """The places of decisions that both runs made, in the same order.
 
     Edit distance goes first, as it keeps a changed step in place among many equal ones. Within a stretch
     that it would rewrite, a common subsequence then tells which steps only moved.
     """
-    numbers: dict[str, int] = {}
+    numbers: dict[bytes, int] = {}
     ours, theirs = ([numbers.setdefault(key, len(numbers)) for key in keys] for keys in (a, b))
     blocks = []
     i = j = 0
@@ -178,11 +222,6 @@ def _overlap(one: Decision, other: Decision) -> bool:
     return first is not second and first.start < second.end and second.start < first.end
 
 
-def _fields(a: Decision, b: Decision) -> list[Field]:
-    renamed = [Field("tool" if a.act is Act.CALL else "operation", a.name, b.name)] if a.name != b.name else []
-    return renamed + list(differing_fields(a.content, b.content))
-
-
 def _fold_effects(pairs: list[Pair]) -> list[Pair]:
     """A tool call, and the requests that carry it out, are one difference."""
     differing = [pair for pair in pairs if pair.change is not Change.SAME]
@@ -191,15 +230,15 @@ def _fold_effects(pairs: list[Pair]) -> list[Pair]:
         for side, decision in (("a", pair.a), ("b", pair.b)):
             if decision and decision.act is Act.CALL:
                 calls[side, decision.seq].append(pair)
-    differences = []
+    folded = []
     for pair in differing:
         causes = calls.get(("a", pair.a.cause if pair.a else None))
         causes = causes or calls.get(("b", pair.b.cause if pair.b else None))
         if causes:
             min(causes, key=lambda call: (call.change is not pair.change, len(call.effects))).effects.append(pair)
         else:
-            differences.append(pair)
-    return differences
+            folded.append(pair)
+    return folded
 
 
 def _other_outcome(pairs: list[Pair]) -> list[str]:

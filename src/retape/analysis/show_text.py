@@ -8,8 +8,8 @@ from dataclasses import replace
 from rich.cells import cell_len
 
 from retape.analysis import figures, narrative
+from retape.analysis.decisions import RunNoise
 from retape.analysis.narrative import Narrator, Passage
-from retape.analysis.noise import Noise
 from retape.analysis.screen import Screen, Span, pad
 from retape.analysis.story import Step, Story
 from retape.dialects.loose import compact
@@ -181,7 +181,7 @@ def print_stable(story: Story, screen: Screen) -> None:
     """The story without step numbers, times, ids or costs, so that a line differs only if the run does."""
     in_git = ("command", "models", "labels", "unsealed", "not recorded")
     screen.fields(fact for fact in narrative.facts(story) if fact[0] in in_git)
-    narrator, noise = Narrator(story), Noise(story, ())
+    narrator, noise = Narrator(story), RunNoise(story)
     for step in story.steps:
         told = narrator.tell(step)
         entry = step.entry
@@ -189,7 +189,7 @@ def print_stable(story: Story, screen: Screen) -> None:
             continue
         screen.line()
         source = "".join(f" [{tag}]" for tag in narrative.tags(step) if not tag.startswith("within"))
-        operation = f"{noise.mask_operation(step)} {entry.model or ''}".strip()
+        operation = f"{noise.operation(step)} {entry.model or ''}".strip()
         screen.line(f"{entry.kind} {operation}: {narrative.status(step)}{source}")
         for passage in told:
             if passage.label != "thinking":

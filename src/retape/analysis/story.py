@@ -19,7 +19,7 @@ from retape.store.entry import Entry
 from retape.store.events import Ending, Event, Kind, Role
 
 # A story holds all of its steps at once, so it keeps only the size of a longer body.
-_ARGUMENTS_LIMIT = 1 << 20
+ARGUMENTS_LIMIT = 1 << 20
 _RESULT_LIMIT = 64 << 10
 
 
@@ -201,7 +201,7 @@ class _Teller:
 
 
 def _read_plain(event: Event, step: Step) -> None:
-    step.arguments = arguments_of(event, _ARGUMENTS_LIMIT)
+    step.arguments = arguments_of(event, ARGUMENTS_LIMIT)
     step.result = result_of(event, _RESULT_LIMIT)
     if event.kind is Kind.RETRIEVAL and not step.failed:
         step.retrieved = retrieved(result_of(event, WHOLE_LIMIT))

@@ -96,14 +96,12 @@ class Keyer:
         assigned = next((rule.kind for rule in self._kinds if rule.scope.covers(request)), None)
         return identity._replace(kind=assigned) if assigned else identity
 
-    def background(self, request: Request) -> BackgroundRule | None:
-        return self.background_at(request.method, request.origin, request.target)
-
     def is_background_host(self, origin: Origin) -> bool:
         return any(rule.scope.host and rule.scope.covers_origin(origin) for rule in self._background)
 
     def is_optional(self, request: Request) -> bool:
-        return self.background(request) is not None or local_answer(request) is not None
+        rule = self.background_at(request.method, request.origin, request.target)
+        return rule is not None or local_answer(request) is not None
 
     def event(
         self, seq: int, request: Request, response: Response | None, start: float, end: float, **rest: Any

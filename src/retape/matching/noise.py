@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from retape.jsontext.paths import Position, Step
+from retape.jsontext.paths import JsonPath, Position, Step
 from retape.matching.canonical import Fraction, Verbatim, canonical, parse_embedded
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
 from retape.matching.history import History
@@ -56,19 +56,33 @@ class Masker:
 
     def mask(self, form: Form, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
         slots: Slots = {}
-        anywhere = tuple(rule for rule in rules if rule.field is None)
-        patterns = tuple(rule for rule in anywhere if rule.pattern)
-        masked = form | {"path": self._walk(form["path"], ("path",), [], patterns, slots)}
-        for part in ("query", "headers", "body"):
-            whole = next((rule for rule in anywhere if not rule.pattern and part != "headers"), None)
-            if whole is not None:
+        whole = next((rule for rule in rules if rule.covers_all), None)
+        masked = dict(form)
+        for part in ("path", "query", "headers", "body"):
+            if whole and part in ("query", "body"):
                 slots[(part,), None] = Slot(form[part], whole)
                 masked[part], masked["format"] = _GONE, ""
-                continue
-            active = [(rule, rule.field.root) for rule in rules if rule.field and rule.part == part]
-            value = _without_rpc_ids(form[part], (part,), slots) if part == "body" else form[part]
-            masked[part] = self._walk(value, (part,), active, patterns, slots)
+            else:
+                masked[part] = self.mask_part(form[part], (part,), part, rules, slots)
         return masked, slots
+
+    def mask_part(
+        self,
+        value: Any,
+        steps: Steps,
+        part: str,
+        rules: Sequence[IgnoreRule],
+        slots: Slots,
+        prefixes: Sequence[Steps] = ((),),
+    ) -> Any:
+        """Mask one part of a request, and add its noise to `slots` under `steps`.
+
+        A rule's path reaches `value` through one of `prefixes`.
+        """
+        patterns = tuple(rule for rule in rules if rule.pattern and rule.field is None)
+        active = [(rule, _start(rule.field, prefixes)) for rule in rules if rule.field and rule.part == part]
+        value = _without_rpc_ids(value, steps, slots) if part == "body" else value
+        return self._walk(value, steps, active, patterns, slots)
 
     def _walk(self, value: Any, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots) -> Any:
         for rule, position in active:
@@ -151,6 +165,16 @@ class Masker:
 def may_hold_noise(text: bytes) -> bool:
     """A quick look at canonical text, for the noise that needs no rule."""
     return b'"jsonrpc"' in text or may_hold_moment(text)
+
+
+def _start(path: JsonPath, prefixes: Sequence[Steps]) -> Position:
+    reached: Position = frozenset()
+    for prefix in prefixes:
+        position = path.root
+        for step in prefix:
+            position = position if path.ends_at(position) else path.descend(position, step)
+        reached |= position
+    return reached
 
 
 def _descend(active: _Active, step: Step) -> _Active:

@@ -56,6 +56,11 @@ class IgnoreRule:
         )
 
     @property
+    def covers_all(self) -> bool:
+        """Whether the whole query and body may differ."""
+        return self.field is None and self.pattern is None
+
+    @property
     def name(self) -> str:
         return self.table.get("reason") or ", ".join(f"{key} = {value}" for key, value in self.table.items())
 

@@ -51,7 +51,7 @@ class Bindings:
         """Old to new, where they differ."""
         self.rpc_ids: dict[Any, Any] = {}
         """Old to new, for the latest request that had each. Sessions reuse them, so they are not one to one."""
-        self._bound: set[str] = set()
+        self.bound: set[str] = set()
         self._back: dict[str, str] = {}
 
     @functools.cached_property
@@ -63,7 +63,7 @@ class Bindings:
     def commit(self, comparison: Comparison) -> None:
         self.rpc_ids |= comparison.rpc_ids
         for old, new in comparison.ids.items():
-            self._bound.add(old)
+            self.bound.add(old)
             if old != new:
                 self.renamed[old], self._back[new] = new, old
                 # The agent cannot know the old value. If it sends it anyway, that is a difference.
@@ -80,6 +80,9 @@ class Bindings:
         headers = [(name, _swapped(value, swaps)) for name, value in request.headers]
         body = Body.of(_swapped(text, swaps).encode("latin-1")) if text else request.body
         return replace(request, target=_swapped(request.target, swaps), headers=headers, body=body)
+
+    def text_as_recorded(self, text: str) -> str:
+        return _swapped(text, _present(self._back, text))
 
     def as_sent(self, text: str) -> str:
         stale = {new: old for old, new in self._back.items() if new.startswith(_STALE)}
@@ -116,7 +119,7 @@ class Bindings:
             return old.value == new.value or both_now(old.value, then, new.value, now, announced=announced)
         if not (old.noise.bind and _is_id(old.value) and _is_id(new.value)):
             return True
-        if old.value in self._bound or new.value in self._bound or new.value.startswith(_STALE):
+        if old.value in self.bound or new.value in self.bound or new.value.startswith(_STALE):
             return bool(old.value == new.value)
         if old.value in comparison.ids:
             return bool(comparison.ids[old.value] == new.value)
