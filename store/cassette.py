@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from retape.errors import CassetteError
 from retape.store.events import Event
+from retape.store.framing import NEW_FORMAT
 from retape.terminal import one_line
 from retape.version import VERSION
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 HOLD, RELEASE, INVALIDATE = "hold", "release", "invalidate"
 CUSTODY_MARKS = (HOLD, RELEASE, INVALIDATE)
-"""These count whoever made them, and can be read with no key."""
+"""These apply even if their signer is not trusted, and can be read without a key."""
 RESULT = "result"
 """What was observed when a fork was run."""
 
@@ -46,6 +48,8 @@ class Parent:
 
 @dataclass(frozen=True, slots=True)
 class Header:
+    """Facts known when a run begins. A field with a default, added here or to `Seal`, is stored with no other code."""
+
     run_id: str = field(default_factory=lambda: os.urandom(16).hex())
     time: float = field(default_factory=time.time)
     """When the run began, in seconds since the epoch. A fork keeps its parent's, as it keeps the events."""
@@ -63,6 +67,8 @@ class Header:
     expires: float | None = None
     imported_from: str | None = None
     """The format that the run was imported from."""
+    format: int = NEW_FORMAT
+    """The cassette's format number. The file keeps it in the preamble, not in the header record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +130,10 @@ class Cassette:
     """The file ends in the middle of a mark."""
 
     @property
+    def format(self) -> int:
+        return self.header.format
+
+    @property
     def encrypted(self) -> bool:
         return bool(self.recipients)
 
@@ -137,3 +147,7 @@ class Cassette:
 
     def events(self) -> Iterator[Event]:
         return (entry.event() for entry in self.entries)
+
+
+def missing(location: str) -> CassetteError:
+    return CassetteError(f"{location} does not exist. Record it first: retape record {location} -- COMMAND")

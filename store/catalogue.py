@@ -1,4 +1,4 @@
-"""What `retape ls` says of each cassette. One that cannot be opened is listed as far as it can be read."""
+"""What `retape ls` and `retape verify` report about a cassette, as far as it can be read with the given keys."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import Any
 from retape.errors import CassetteError
 from retape.store.access import Access
 from retape.store.cassette import Cassette, Cover, Mark, invalidation, standing_hold, timestamp
-from retape.store.envelope import Envelope, read_envelope
+from retape.store.envelope import Envelope, check_trust, read_envelope
 from retape.store.files import opened
+from retape.store.framing import UnsoundError
 from retape.store.reader import LockedError, read_inside
+from retape.store.signing import trusted_signers
 
 
 class Outcome(StrEnum):
@@ -98,18 +100,15 @@ def describe(location: str, access: Access) -> Listing:
     listing = Listing(location)
     try:
         with opened(location) as file:
-            _from_outside(listing, envelope := read_envelope(file, location))
+            envelope = read_envelope(file, location)
+            listing.size, listing.cover, listing.signer = envelope.end, envelope.cover, envelope.signer
+            listing.marks = envelope.marks
             _from_inside(listing, read_inside(file, location, envelope, access))
     except LockedError:
         listing.outcome = Outcome.LOCKED
     except CassetteError as error:
         listing.problem = str(error)
     return listing
-
-
-def _from_outside(listing: Listing, envelope: Envelope) -> None:
-    listing.size, listing.cover, listing.signer = envelope.end, envelope.cover, envelope.signer
-    listing.marks = envelope.marks
 
 
 def _from_inside(listing: Listing, cassette: Cassette) -> None:
@@ -124,3 +123,53 @@ def _from_inside(listing: Listing, cassette: Cassette) -> None:
 
 def _like(value: str, pattern: str) -> bool:
     return value == pattern or fnmatchcase(value, pattern)
+
+
+@dataclass(slots=True)
+class Verification:
+    location: str
+    problem: str | None = None
+    envelope: Envelope | None = None
+    cassette: Cassette | None = None
+    """None if it could not be opened, or is encrypted and no identity was given."""
+    trusted: bool | None = None
+    """None if no key to trust was given."""
+
+    def to_json(self) -> dict[str, Any]:
+        envelope, cassette = self.envelope, self.cassette
+        return {
+            "cassette": self.location,
+            "ok": self.problem is None,
+            "problem": self.problem,
+            "runId": envelope and envelope.cover.run_id,
+            "sealed": envelope and envelope.checksum is not None,
+            "events": cassette and len(cassette.entries),
+            "digest": cassette and cassette.digest,
+            "signer": envelope and envelope.signer,
+            "trusted": self.trusted,
+            "recipients": envelope.cover.recipients if envelope else [],
+            "marks": [mark_json(mark) for mark in envelope.marks] if envelope else [],
+        }
+
+
+def verify(location: str, access: Access) -> Verification:
+    """Check a cassette. A failed check is in the result; only a missing file or key raises."""
+    trusted = trusted_signers(access.trust)
+    result = Verification(location, trusted=False if trusted else None)
+    try:
+        with opened(location) as file:
+            result.envelope = envelope = read_envelope(file, location)
+            check_trust(envelope, location, trusted)
+            result.trusted = True if trusted else None
+            if access.identity or not envelope.cover.recipients:
+                result.cassette = read_inside(file, location, envelope, access)
+        for _ in result.cassette.events() if result.cassette else ():
+            pass
+    except UnsoundError as error:
+        result.problem = str(error)
+        return result
+    if envelope.checksum is None:
+        result.problem = f"{location} has no seal: its recorder was killed or still runs, or the file was cut short."
+    elif envelope.torn_mark:
+        result.problem = f"{location} is cut short within a mark. Restore it, or make that mark again."
+    return result

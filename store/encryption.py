@@ -12,10 +12,11 @@ from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from retape.errors import CassetteError, InputError
+from retape.store.access import is_private, key_lines, read_key_file, ssh_private_key
 from retape.store.framing import Damage, Front
-from retape.store.keyfiles import is_private, key_lines, read_key_file, ssh_private_key
 
 try:
     import pyrage
@@ -106,8 +107,6 @@ def _recipient(key: str, where: str) -> Any:
 
 
 def _identities(path: str) -> Sequence[Any]:
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
     text = read_key_file(path, "--identity")
     try:
         if "OPENSSH PRIVATE KEY" in text:

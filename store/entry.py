@@ -1,12 +1,13 @@
-"""An event as the reader holds it: what lookup needs is at hand, and the rest is unpacked on demand."""
+"""Builds events from records. Lookup keys are read at once; requests and responses are unpacked on demand."""
 
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
-from retape.store.body import Body
+from retape.store.body import Body, Kept, Spool, fetch
+from retape.store.cassette import Header, Seal
 from retape.store.events import (
     Ending,
     Event,
@@ -22,23 +23,35 @@ from retape.store.events import (
     Sender,
     Source,
 )
-from retape.store.framing import UnsoundError
-from retape.store.records import MALFORMED, Record, seconds, typed, unpack
-from retape.store.spool import Kept, Spool, fetch
+from retape.store.framing import Damage, UnsoundError
+from retape.store.records import (
+    ADDED_FIELDS,
+    MALFORMED,
+    Record,
+    added_fields,
+    from_plain_record,
+    seconds,
+    typed,
+    unpack,
+)
 
+_NOTHING_ADDED: Mapping[str, Any] = {}
 _KINDS = {kind.value: kind for kind in Kind}
 
+# Replay seldom needs a recorded request, only its keys, so requests leave memory first.
+_REQUEST_BUDGET = 4 << 20
+_RESPONSE_BUDGET = 8 << 20
 
-@dataclass(slots=True)
+
 class Parts:
     """What came in `part` records: segments of large bodies, chunks of streams, messages."""
 
-    request: Body = field(default_factory=Body)
-    response: Body = field(default_factory=Body)
-    messages: list[tuple[Sender, MessageType, list[Kept], float]] = field(default_factory=list)
-    pieces: list[Kept] = field(default_factory=list)
-    """Of a message that is not whole yet."""
-    latest: float = 0.0
+    __slots__ = ("latest", "messages", "pieces", "request", "response")
+
+    def __init__(self) -> None:
+        self.request, self.response, self.latest = Body(), Body(), 0.0
+        self.messages: list[tuple[Sender, MessageType, list[Kept], float]] = []
+        self.pieces: list[Kept] = []  # of a message that is not complete yet
 
     def add(self, record: Record, spool: Spool) -> None:
         for side, body in (("request", self.request), ("response", self.response)):
@@ -54,9 +67,11 @@ class Parts:
 
 
 class Entry:
+    """An event of an open cassette. `added` has the values that were stored for `records.ADDED_FIELDS`."""
+
     __slots__ = (
-        "_request", "_response", "_trailers", "delay", "detail", "end", "ending", "keys", "kind", "model", "operation",
-        "origin", "parts", "protocol", "role", "seq", "source", "start", "within",
+        "_request", "_response", "_trailers", "added", "delay", "detail", "end", "ending", "keys", "kind", "model",
+        "operation", "origin", "parts", "protocol", "role", "seq", "source", "start", "within",
     )  # fmt: skip
 
     def __init__(self, record: Record, origin: Origin, requests: Spool, responses: Spool) -> None:
@@ -82,6 +97,7 @@ class Entry:
         self.detail = ""
         self.within: int | None = None
         self.parts: Parts | None = None
+        self.added = added_fields(record) if ADDED_FIELDS and record.keys() & ADDED_FIELDS else _NOTHING_ADDED
         self._trailers: bytes | None = None
         self._request = requests.keep(request)
         self._response = responses.keep(response) if response else None
@@ -97,6 +113,8 @@ class Entry:
             self._trailers = typed(record["trailers"], bytes)
         if "role" in record:
             self.role = Role(record["role"])
+        if ADDED_FIELDS and record.keys() & ADDED_FIELDS:
+            self.added = {**self.added, **added_fields(record)}
 
     def request(self) -> Request:
         try:
@@ -147,6 +165,7 @@ class Entry:
             protocol=self.protocol,
             messages=self.messages(),
             delay=self.delay,
+            **self.added,
         )
 
     def _malformed(self) -> UnsoundError:
@@ -167,3 +186,57 @@ def _body(inline: Any, parts: Body | None) -> Body:
     for at, data in inline:
         body.refer(typed(data, bytes), len(data), seconds(at))
     return body
+
+
+class Contents:
+    """Collects a cassette's records in order. Unknown record types and unknown fields are ignored."""
+
+    def __init__(self, format_: int) -> None:
+        self._format = format_
+        self.header: Header | None = None
+        self.seal: Seal | None = None
+        self._entries: dict[int, Entry] = {}
+        self._parts: dict[int, Parts] = {}
+        self._origins: dict[tuple[Any, ...], Origin] = {}
+        self._requests = Spool(_REQUEST_BUDGET)
+        self._responses = Spool(_RESPONSE_BUDGET)
+
+    def add(self, record: Record) -> None:
+        type_ = record["type"]
+        if (self.header is None) != (type_ == "header"):
+            raise Damage("its header is out of place")
+        if self.seal is not None:
+            raise Damage("records follow its seal")
+        match type_:
+            case "event":
+                self._add_event(record)
+            case "part":
+                parts = self._parts.get(seq := record["seq"]) or self._parts.setdefault(seq, Parts())
+                parts.add(record, self._requests if "request" in record else self._responses)
+            case "end":
+                self._entries[record["seq"]].close(record)
+            case "header":
+                self.header = from_plain_record(Header, record | {"format": self._format})
+                if abs(self.header.utc_offset) >= 86400:
+                    raise ValueError("not an offset from UTC")
+            case "seal":
+                self.seal = from_plain_record(Seal, record)
+
+    def entries(self) -> list[Entry]:
+        for seq, parts in self._parts.items():
+            if entry := self._entries.get(seq):
+                entry.parts = parts
+                if entry.ending is Ending.INTERRUPTED:
+                    entry.end = max(entry.end, entry.start + parts.latest)
+        return [self._entries[seq] for seq in sorted(self._entries)]
+
+    def _add_event(self, record: Record) -> None:
+        origin = self._origins.get(spelled := tuple(record["origin"]))
+        if origin is None:
+            scheme, host, port = spelled
+            origin = self._origins[spelled] = Origin(typed(scheme, str), typed(host, str), typed(port, int))
+        entry = Entry(record, origin, self._requests, self._responses)
+        if self._entries.setdefault(entry.seq, entry) is not entry:
+            raise Damage(f"event {entry.seq} appears twice")
+        if "end" in record:
+            entry.close(record)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 from retape.errors import CassetteError
 from retape.store import signing
 from retape.store.cassette import Cover, Mark
-from retape.store.framing import FINISH, FORMAT, MAGIC, MARK, PREAMBLE, Damage, Front, UnsoundError, digest_of
+from retape.store.framing import FINISH, FORMATS, MAGIC, MARK, PREAMBLE_SIZE, Damage, Front, UnsoundError, digest_of
 from retape.store.records import MALFORMED, Record, from_plain_record, typed, unpack
 
 
-@dataclass(frozen=True, slots=True)
-class Envelope:
+class Envelope(NamedTuple):
     front: Front
     cover: Cover
     stream_end: int
@@ -23,7 +21,7 @@ class Envelope:
     """SHA-256 of everything up to `stream_end`. None if no writer finished the file."""
     signer: str | None
     marks: list[Mark]
-    """Without what their contents add."""
+    """Without the data and private reasons that `mark_contents` holds."""
     mark_contents: list[bytes]
     """For each mark: JSON, an age file that holds JSON, or nothing."""
     end: int
@@ -93,14 +91,15 @@ def explaining_damage(name: str) -> Iterator[None]:
 
 
 def _check_preamble(start: bytes, name: str) -> None:
-    if start.startswith(PREAMBLE):
+    number = int.from_bytes(start[len(MAGIC) : PREAMBLE_SIZE])
+    if len(start) >= PREAMBLE_SIZE and start.startswith(MAGIC) and number in FORMATS:
         return
     text = start.replace(b"\0", b"")
     if not start:
         problem = "is empty. Record the run again."
     elif b"version https://git-lfs" in text:
         problem = "is a Git LFS pointer, not the cassette itself. Fetch it with: git lfs pull"
-    elif PREAMBLE.startswith(start):
+    elif len(start) < PREAMBLE_SIZE and MAGIC.startswith(start[: len(MAGIC)]):
         problem = "is damaged: it is cut short. Restore it from a good copy, or record the run again."
     elif not start.startswith(MAGIC) and b"RETAPE" in text[:12] and not text.startswith(b"RETAPE_"):
         problem = (
@@ -109,8 +108,8 @@ def _check_preamble(start: bytes, name: str) -> None:
         )
     elif not start.startswith(MAGIC):
         problem = "is not a Retape cassette. For a HAR, vcrpy, mitmproxy or OTLP file, use: retape import"
-    elif (version := int.from_bytes(start[len(MAGIC) : len(PREAMBLE)])) > FORMAT:
-        problem = f"has cassette format {version}, newer than this Retape reads ({FORMAT}). Upgrade Retape."
+    elif number > max(FORMATS):
+        problem = f"has cassette format {number}, newer than this Retape reads ({max(FORMATS)}). Upgrade Retape."
     else:
         problem = "is damaged: its format number is unknown. Restore it from a good copy."
     raise UnsoundError(f"{name} {problem}")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from retape.store.body import Body
 
@@ -36,7 +37,7 @@ class Source(StrEnum):
 
 
 class Role(StrEnum):
-    """What a replay owes an event."""
+    """Whether replay requires, allows or never serves an event."""
 
     STEP = "step"
     """The agent must ask for it, in order."""
@@ -127,8 +128,6 @@ class Request:
     @classmethod
     def at(cls, method: str, url: str, headers: Headers | None = None, body: bytes = b"") -> Request:
         """A request for `url`, less any user and password in it. Raises ValueError for a bad URL."""
-        from urllib.parse import urlsplit
-
         parts = urlsplit(url)
         scheme = {"ws": "http", "wss": "https"}.get(parts.scheme, parts.scheme)
         if scheme not in DEFAULT_PORTS or not parts.hostname:
@@ -187,6 +186,8 @@ class Keys(NamedTuple):
 
 @dataclass(slots=True)
 class Event:
+    """A field with a default that is added at the end is stored with no other code: see `records.ADDED_FIELDS`."""
+
     seq: int
     kind: Kind
     operation: str

@@ -1,14 +1,19 @@
-"""Getting at a cassette's bytes, wherever it is."""
+"""Opens and locks cassette files. Run as a module, it downloads an s3:// cassette to stdout."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from typing import IO
 
-from retape.errors import CassetteError
+from retape.errors import CassetteError, RetapeError
+from retape.store.cassette import missing
 
 _LOCK_WAIT = 2.0
 
@@ -24,36 +29,35 @@ def refuse_other_urls(location: str) -> None:
         raise CassetteError(f"{location} is neither a path nor an s3:// URL. Retape keeps cassettes nowhere else.")
 
 
-def missing(location: str) -> CassetteError:
-    return CassetteError(f"{location} does not exist. Record it first: retape record {location} -- COMMAND")
-
-
 @contextlib.contextmanager
 def opened(location: str, *, apart: bool = False) -> Iterator[IO[bytes]]:
     """A seekable file. With `apart`, a remote one is fetched by another process, so this one gains no connection."""
-    with _reading(location):
-        if is_remote(location):
-            from retape.store.remote import fetched
-
-            with fetched(location, apart=apart) as copy:
-                yield copy
+    with _reading(location), contextlib.ExitStack() as stack:
+        file = None if is_remote(location) else stack.enter_context(open(location, "rb"))
+        if file is not None and file.seekable():
+            yield file
             return
-        with open(location, "rb") as file:
-            if file.seekable():
-                yield file
-                return
-            import shutil
-            import tempfile
+        copy = stack.enter_context(tempfile.TemporaryFile(prefix="retape-"))
+        if file is not None:
+            shutil.copyfileobj(file, copy)
+        elif apart:
+            # obstore keeps threads and connections, and a process that has either cannot be isolated.
+            command = [sys.executable, "-P", "-m", __name__, location]
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=copy, stderr=subprocess.PIPE)
+            if done.returncode:
+                problem = done.stderr.decode(errors="replace").strip()
+                raise CassetteError(problem or f"fetching {location} was stopped.")
+        else:
+            from retape.store.s3 import download_with_marks
 
-            with tempfile.TemporaryFile(prefix="retape-") as copy:
-                shutil.copyfileobj(file, copy)
-                copy.seek(0)
-                yield copy
+            download_with_marks(location, copy)
+        copy.seek(0)
+        yield copy
 
 
 @contextlib.contextmanager
 def locked(path: str, mode: str) -> Iterator[IO[bytes]]:
-    """A local cassette, unbuffered, that no recorder is writing and nobody else is marking or removing."""
+    """Open a local cassette, unbuffered, with the exclusive lock that recording, marking and removing take."""
     with _reading(path, "read" if mode == "rb" else "write to"):
         deadline = time.monotonic() + _LOCK_WAIT
         while True:
@@ -91,7 +95,7 @@ def unlock(file: IO[bytes]) -> None:
 
 
 def private(path: str, flags: int) -> int:
-    """An `opener` for `open`."""
+    """An `opener` that creates files which only their owner can read."""
     return os.open(path, flags, 0o600)
 
 
@@ -108,3 +112,12 @@ def _reading(location: str, verb: str = "read") -> Iterator[None]:
         raise CassetteError(
             f"cannot {verb} {location}: {error.strerror}. Check the path, its permissions and the free space."
         ) from None
+
+
+if __name__ == "__main__":
+    try:
+        with opened(sys.argv[1]) as cassette:
+            shutil.copyfileobj(cassette, sys.stdout.buffer)
+        sys.stdout.flush()
+    except (RetapeError, OSError) as failure:
+        sys.exit(str(failure))

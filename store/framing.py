@@ -15,8 +15,12 @@ from retape.errors import CassetteError
 
 # As in PNG: a high bit, both line endings and a DOS end-of-file, so that any text conversion shows.
 MAGIC = b"\x89RETAPE\r\n\x1a\n"
-FORMAT = 1
-PREAMBLE = MAGIC + FORMAT.to_bytes(2)
+PREAMBLE_SIZE = len(MAGIC) + 2
+
+FORMATS = (1, 2)
+"""The format numbers that can be read and written."""
+NEW_FORMAT = 1
+"""The format of a new recording or import. A copy keeps its parent's."""
 
 COVER, FINISH, MARK = 0x50, 0x51, 0x52
 SIZE_LIMIT = 16 << 20
@@ -29,7 +33,7 @@ _BLOCK = 1 << 18
 
 
 class UnsoundError(CassetteError):
-    """The file could be read, and is not a whole cassette that the user trusts."""
+    """The file is readable, but is damaged, untrusted or not a cassette."""
 
 
 class Damage(Exception):
@@ -48,29 +52,30 @@ class Tail(NamedTuple):
 class Front:
     """The preamble and the cover. Everything after them is bound to their digest."""
 
-    def __init__(self, cover: bytes) -> None:
-        self.cover = cover
-        self.data = PREAMBLE + _frame(COVER, cover + _check(PREAMBLE + cover))
+    def __init__(self, cover: bytes, format_: int) -> None:
+        self.cover, self.format = cover, format_
+        preamble = MAGIC + format_.to_bytes(2)
+        self.data = preamble + _frame(COVER, cover + _check(preamble + cover))
         self.digest = hashlib.sha256(self.data).digest()
         self.boundary = _check(self.digest)
 
     @classmethod
     def read(cls, file: IO[bytes]) -> Front:
-        file.seek(len(PREAMBLE))
-        head = file.read(_HEAD)
+        file.seek(0)
+        preamble, head = file.read(PREAMBLE_SIZE), file.read(_HEAD)
         size = int.from_bytes(head[4:], "little")
         if size > SIZE_LIMIT:
             raise Damage(f"its cover claims {size:,} bytes")
         content = file.read(size)
         if len(head) < _HEAD or len(content) < size:
             raise Damage("it is cut short before its header ends")
-        front = cls(content[:-_CHECK])
-        if front.data != PREAMBLE + head + content:
+        front = cls(content[:-_CHECK], int.from_bytes(preamble[len(MAGIC) :]))
+        if front.data != preamble + head + content:
             raise Damage("its cover does not match its checksum")
         return front
 
     def frame(self, type_: int, payload: bytes) -> bytes:
-        """A frame to go after the stream."""
+        """Build a frame to append after the stream."""
         return _frame(type_, self.boundary + payload + _check(self.boundary + bytes([type_]) + payload) + self.boundary)
 
     def find_tail(self, file: IO[bytes]) -> int:
@@ -116,7 +121,7 @@ def digest_of(file: IO[bytes], size: int) -> bytes:
 
 
 def write_all(file: IO[bytes], data: bytes) -> None:
-    """For an unbuffered file, which may take less than it is given."""
+    """Write all of `data` to an unbuffered file, which may take only part in one call."""
     rest = memoryview(data)
     while rest:
         rest = rest[file.write(rest) :]

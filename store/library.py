@@ -7,7 +7,6 @@ import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
 
 from retape.errors import CassetteError
 from retape.store.files import is_remote as is_remote
@@ -17,24 +16,9 @@ SUFFIX = ".tape"
 _NEVER_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
 
 
-class Library(Protocol):
-    def names(self, suffix: str = SUFFIX) -> list[str]:
-        """Of the files at any depth, sorted, with `/` between folders."""
-
-    def location(self, name: str) -> str: ...
-
-    def fetch(self, name: str) -> bytes:
-        """A cassette comes with its marks."""
-
-    def put(self, name: str, data: bytes) -> None:
-        """Never overwrites."""
-
-    def remove(self, name: str) -> None: ...
-
-
 def open_library(location: str) -> Library:
     refuse_other_urls(location)
-    return _Bucket(location) if is_remote(location) else _Folder(location)
+    return _Bucket(location) if is_remote(location) else Library(location)
 
 
 def cassettes_at(location: str) -> list[str]:
@@ -75,7 +59,9 @@ def files_below(folder: str, suffixes: str | tuple[str, ...], *, strict: bool = 
         yield from filter(os.path.isfile, paths)
 
 
-class _Folder:
+class Library:
+    """The files below a local folder, by their relative names with `/` between folders."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
@@ -90,6 +76,7 @@ class _Folder:
             return file.read()
 
     def put(self, name: str, data: bytes) -> None:
+        """Create a file. Never overwrites."""
         path = Path(self._folder, name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,11 +97,11 @@ class _Folder:
             raise CassetteError(f"cannot remove {error.filename}: {error.strerror}. Check the folder.") from None
 
 
-class _Bucket:
+class _Bucket(Library):
     def __init__(self, url: str) -> None:
-        from retape.store import remote, s3
+        from retape.store import s3
 
-        self._url, self._remote, self._s3 = url.removesuffix("/"), remote, s3
+        self._url, self._s3 = url.removesuffix("/"), s3
 
     def names(self, suffix: str = SUFFIX) -> list[str]:
         return [name for name in self._s3.names(self._url) if name.endswith(suffix)]
@@ -124,8 +111,7 @@ class _Bucket:
 
     def fetch(self, name: str) -> bytes:
         if name.endswith(SUFFIX):
-            with opened(self.location(name)) as file:
-                return file.read()
+            return super().fetch(name)  # with its marks
         self._s3.download(self.location(name), copy := io.BytesIO())
         return copy.getvalue()
 
@@ -133,4 +119,4 @@ class _Bucket:
         self._s3.put(self.location(name), data)
 
     def remove(self, name: str) -> None:
-        self._remote.remove(self.location(name))
+        self._s3.remove(self.location(name))

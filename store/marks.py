@@ -28,8 +28,7 @@ def add_mark(
     *,
     by: str | None = None,
 ) -> Mark:
-    """Needs no identity. In an encrypted cassette `data` is encrypted, and so is the reason unless it is a hold's,
-    a release's or an invalidation's."""
+    """Append a mark. An encrypted cassette encrypts `data`, and `reason` too unless it is a custody mark."""
     signer = signing.Signer(access.sign_key) if access.sign_key else None
     with opened(location) if is_remote(location) else locked(location, "r+b") as file:
         envelope = read_envelope(file, location)
@@ -42,7 +41,7 @@ def add_mark(
             raise InputError(f"cannot mark {location}: {error}. Shorten what the mark holds.") from None
         frame = envelope.front.frame(MARK, payload)
         if is_remote(location):
-            from retape.store.remote import put_mark
+            from retape.store.s3 import put_mark
 
             put_mark(location, envelope.front, name, frame)
         else:
@@ -51,7 +50,7 @@ def add_mark(
 
 
 def is_held(location: str) -> bool:
-    """Or may be: a mark that was cut short could have been a hold."""
+    """Whether the cassette is held, or ends in a truncated mark that may have been a hold."""
     with opened(location) as file:
         envelope = read_envelope(file, location)
     return envelope.torn_mark or standing_hold(envelope.marks) is not None
@@ -72,7 +71,7 @@ def _stored(fields: Record, data: dict[str, Any], recipients: list[str]) -> Reco
 
 
 def _append(file: IO[bytes], end: int, frame: bytes) -> None:
-    """All of the frame or none of it. What lies past `end` is a frame that was cut, and never counted."""
+    """Append the whole frame or nothing. A truncated frame after `end` is dropped."""
     file.truncate(file.seek(end))
     try:
         write_all(file, frame)

@@ -1,10 +1,11 @@
-"""Opening a cassette: all of it is checked before any of it is used."""
+"""Opens a cassette, and checks all of it before any of it is used."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
 import hashlib
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import IO, TYPE_CHECKING
@@ -13,7 +14,7 @@ from retape import terminal
 from retape.errors import CassetteError
 from retape.store.access import NO_KEYS, Access
 from retape.store.cassette import CUSTODY_MARKS, Cassette, Mark
-from retape.store.contents import Contents
+from retape.store.entry import Contents
 from retape.store.envelope import Envelope, check_trust, explaining_damage, read_envelope
 from retape.store.files import opened
 from retape.store.framing import Damage
@@ -70,7 +71,7 @@ def read_inside(file: IO[bytes], name: str, envelope: Envelope, access: Access) 
     check_trust(envelope, name, trusted := trusted_signers(access.trust))
     front, cover, finished = envelope.front, envelope.cover, envelope.checksum is not None
     source = _Source(file, envelope)
-    stream, contents = StreamReader(front.digest, source.left), Contents()
+    stream, contents = StreamReader(front.digest, source.left), Contents(front.format)
     with explaining_damage(name), _no_collection():
         if (cover.key is None) != (not cover.recipients):
             raise Damage("its cover is malformed")
@@ -80,12 +81,8 @@ def read_inside(file: IO[bytes], name: str, envelope: Envelope, access: Access) 
         if (header := contents.header) is None:
             raise Damage("it is cut short before its header ends")
         parent = header.parent and header.parent.run_id
-        if (header.run_id, header.time, header.expires, parent) != (
-            cover.run_id,
-            cover.time,
-            cover.expires,
-            cover.parent,
-        ):
+        copied = cover.run_id, cover.time, cover.expires, cover.parent
+        if (header.run_id, header.time, header.expires, parent) != copied:
             raise Damage("its cover is not that of its header")
         if finished and not (stream.whole and contents.seal):
             raise Damage("its end is missing")
@@ -94,7 +91,7 @@ def read_inside(file: IO[bytes], name: str, envelope: Envelope, access: Access) 
         marks = [
             _completed(mark, content, identities)
             for mark, content in zip(envelope.marks, envelope.mark_contents, strict=True)
-            # Anyone who can write the file can append to it. They may restrict its use, but not add to its story.
+            # Anyone who can write the file can append to it. An untrusted mark may only restrict its use.
             if not trusted or mark.signer in trusted or mark.name in CUSTODY_MARKS
         ]
         seal, digest = contents.seal if finished else None, f"sha256:{stream.chain.hex()}"
@@ -146,8 +143,6 @@ def _completed(mark: Mark, content: bytes | None, identities: Identities | None)
         content = identities.decrypt(content)
     if not content:
         return mark
-    import json
-
     added = {name: value for name, value in json.loads(content).items() if name in ("reason", "data")}
     return from_plain_record(Mark, asdict(mark) | added)
 

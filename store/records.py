@@ -1,15 +1,18 @@
-"""The msgpack spelling of each record. docs/cassette-format.md is the specification."""
+"""Converts records to and from msgpack. docs/cassette-format.md is the specification."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, fields
-from typing import Any
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import MISSING, asdict, fields, make_dataclass
+from enum import Enum
+from typing import Any, get_type_hints
 
+import dacite
 import msgpack
 
 from retape.store.body import Chunk
-from retape.store.cassette import Cover, Header, Mark, Parent, Seal
+from retape.store.cassette import Header, Seal
 from retape.store.events import Ending, Event, Message, Role, Source
 from retape.store.framing import SIZE_LIMIT
 
@@ -24,6 +27,10 @@ SEGMENT_CHUNKS = 4096
 LAST_MOMENT = 2e11
 """In seconds from the epoch. Any date up to it can be printed."""
 
+_EVENT_FIELDS = [field.name for field in fields(Event)]
+ADDED_FIELDS = frozenset(_EVENT_FIELDS[_EVENT_FIELDS.index("delay") + 1 :])
+"""The fields of `Event` after `delay`. Each is stored under its own name, unless it has its default value."""
+
 _LONGEST = 1 << 55
 """In microseconds: over a thousand years."""
 _SMALL = 1 << 14
@@ -33,7 +40,7 @@ _VALUES_LIMIT = 1 << 18
 
 def pack(value: object) -> bytes:
     """Raises ValueError for what a reader would refuse."""
-    packed: bytes = msgpack.packb(value, unicode_errors="surrogatepass")
+    packed: bytes = msgpack.packb(value, default=asdict, unicode_errors="surrogatepass")
     if len(packed) > SIZE_LIMIT:
         raise ValueError(f"a record may take {SIZE_LIMIT >> 20} MB")
     if len(packed) > _VALUES_LIMIT:
@@ -76,37 +83,55 @@ def typed[T](value: object, type_: type[T]) -> T:
 
 
 def plain_record(value: Header | Seal) -> Record:
-    return {"type": type(value).__name__.lower(), **asdict(value)}
+    record = {"type": type(value).__name__.lower(), **asdict(value)}
+    record.pop("format", None)
+    return record
 
 
-def from_plain_record[T: (Cover, Header, Parent, Seal, Mark)](cls: type[T], record: Record) -> T:
-    known = {}
-    for field in fields(cls):
-        if field.name in typed(record, dict):
-            value, annotation = record[field.name], str(field.type)
-            if annotation == "Parent | None" and value is not None:
-                value = from_plain_record(Parent, value)
-            elif not (value is None and annotation.endswith(" | None")) and not _fits(annotation, value):
-                raise TypeError(f"its {field.name} is of the wrong type, or out of range")
-            known[field.name] = value
-    return cls(**known)
+def from_plain_record[T](cls: type[T], record: Record) -> T:
+    """Build a dataclass from a record, checking types and ignoring unknown fields. Raises ValueError."""
+    try:
+        return dacite.from_dict(cls, typed(record, dict), _CHECKS)
+    except dacite.DaciteFieldError as error:
+        raise ValueError(f"its {error.field_path} is missing, or of the wrong type") from None
 
 
-def _fits(annotation: str, value: Any) -> bool:
-    return _FITS[annotation.removesuffix(" | None")](value)
+def added_fields(record: Record) -> Record:
+    """The checked values of those `ADDED_FIELDS` that an `event` or `end` record has."""
+    added: object = from_plain_record(_added_class(ADDED_FIELDS.intersection(record)), record)
+    return vars(added)
 
 
-_FITS: dict[str, Callable[[Any], bool]] = {
-    "str": lambda value: isinstance(value, str),
-    "bytes": lambda value: isinstance(value, bytes),
-    "bool": lambda value: isinstance(value, bool),
-    "int": lambda value: type(value) is int,
-    "float": lambda value: type(value) in (int, float) and -LAST_MOMENT / 10 <= value <= LAST_MOMENT,
-    "list[str]": lambda value: isinstance(value, list) and all(_fits("str", item) for item in value),
-    "list[int]": lambda value: isinstance(value, list) and all(_fits("int", item) for item in value),
-    "dict[str, str]": lambda value: isinstance(value, dict) and _fits("list[str]", [*value, *value.values()]),
-    "dict[str, Any]": lambda value: isinstance(value, dict) and is_json(value),
-}
+@functools.cache
+def _added_class(names: frozenset[str]) -> type:
+    return make_dataclass("Added", [pair for pair in get_type_hints(Event).items() if pair[0] in names])
+
+
+def _added_values(event: Event) -> Record:
+    return {
+        field.name: getattr(event, field.name)
+        for field in (fields(event) if ADDED_FIELDS else ())
+        if field.name in ADDED_FIELDS
+        and getattr(event, field.name)
+        != (field.default if field.default_factory is MISSING else field.default_factory())
+    }
+
+
+def _moment(value: Any) -> Any:
+    if type(value) is bool or not -LAST_MOMENT / 10 <= value <= LAST_MOMENT:
+        raise ValueError("a time is out of range")
+    return value
+
+
+def _json_object(value: Any) -> Any:
+    if not is_json(value):
+        raise ValueError("a table is nested too deeply, or is not JSON")
+    return value
+
+
+_CHECKS = dacite.Config(
+    type_hooks={float: _moment, int: lambda value: typed(value, int), dict[str, Any]: _json_object}, cast=[Enum]
+)
 
 
 def is_json(value: object, depth: int = 64) -> bool:
@@ -163,7 +188,7 @@ def event_record(event: Event, request_chunks: Iterable[Chunk], response_chunks:
         record["source"] = event.source
     if event.role is not Role.STEP:
         record["role"] = event.role
-    return record
+    return record | _added_values(event)
 
 
 def ending_fields(event: Event) -> Record:
@@ -179,7 +204,7 @@ def ending_fields(event: Event) -> Record:
         record["within"] = event.within
     if event.response is not None and event.response.trailers:
         record["trailers"] = pack(event.response.trailers)
-    return record
+    return record | _added_values(event)
 
 
 def chunks_record(seq: int, side: str, chunks: Iterable[Chunk]) -> Record:

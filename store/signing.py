@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 
 from retape.errors import InputError
+from retape.store.access import is_private, key_lines, read_key_file, ssh_private_key
 from retape.store.framing import Damage, Front
-from retape.store.keyfiles import is_private, key_lines, read_key_file, ssh_private_key
 from retape.store.records import Record
 
 CASSETTE = b"retape-cassette"

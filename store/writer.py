@@ -1,4 +1,4 @@
-"""Writing a cassette, record by record."""
+"""Writes a cassette record by record. An old cassette is replaced only once the new one is complete."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retape.errors import CassetteError
+from retape.home import home
 from retape.store import signing
 from retape.store.access import NO_KEYS, Access
 from retape.store.body import Chunk
-from retape.store.cassette import Cover, Header, Seal
-from retape.store.contents import Contents
-from retape.store.destination import Destination
+from retape.store.cassette import Cover, Header, Seal, standing_hold
+from retape.store.entry import Contents
+from retape.store.envelope import read_envelope
 from retape.store.events import Event, Message
-from retape.store.files import is_remote
-from retape.store.framing import FINISH, Front, write_all
+from retape.store.files import is_remote, opened, private, refuse_other_urls, try_lock, unlock
+from retape.store.framing import FINISH, FORMATS, Front, UnsoundError, write_all
 from retape.store.records import (
     LAST_MOMENT,
     MALFORMED,
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
 
 
 class CassetteWriter:
-    """A new cassette. With `force`, an old one stays in place until `seal` replaces it.
+    """A new cassette, in the format that its header names. With `force`, an old one stays until `seal` replaces it.
 
     Each method returns once the kernel has its records, so they outlive a killed process.
     """
@@ -52,7 +54,9 @@ class CassetteWriter:
         self._signer = signing.Signer(access.sign_key) if access.sign_key else None
         self._checksum = hashlib.sha256()
         with self._writing():
-            Contents().add(unpack(pack(plain_record(header))))  # Write no header that a reader would refuse.
+            if header.format not in FORMATS:
+                raise ValueError(f"there is no format {header.format}")
+            Contents(header.format).add(unpack(pack(plain_record(header))))  # as a reader would check it
             self._front, self._blocks = _front(header, access)
             self._destination = Destination(location, force=force)
         self._stream: StreamWriter | None = StreamWriter(self._front.digest)
@@ -65,7 +69,7 @@ class CassetteWriter:
             raise
 
     def add(self, event: Event) -> None:
-        """Write an event that is over."""
+        """Write a finished event."""
         response = event.response
         if event.messages or (
             response and (response.body.size > SEGMENT or response.body.chunk_count > SEGMENT_CHUNKS)
@@ -77,7 +81,7 @@ class CassetteWriter:
             self._write(self._opening(event, response.body.chunks() if response else ()) | ending_fields(event))
 
     def begin(self, event: Event) -> None:
-        """Write what there is of an event that goes on, so that a killed recorder keeps it."""
+        """Write an unfinished event as it is so far, so that it survives a killed recorder."""
         with self._writing():
             self._write(self._opening(event, ()))
         if event.response is not None:
@@ -98,12 +102,12 @@ class CassetteWriter:
             self._write({"type": "end", "seq": event.seq} | ending_fields(event))
 
     def seal(self, seal: Seal, *, replace: bool = True) -> str:
-        """Finish the file and say where it is: beside an old cassette if that is not to be replaced."""
+        """Finish the file and return its location. Without `replace`, it stays beside an old cassette."""
         self._finish(seal)
         return self._destination.publish() if replace or is_remote(self._location) else str(self._destination.path)
 
     def close(self) -> str:
-        """Leave the file as it is, unsealed like that of a killed recorder, and say where it is."""
+        """Close the file without a seal, and return its path."""
         self._stream = None  # Its window takes megabytes.
         self._destination.close()
         return str(self._destination.path)
@@ -189,11 +193,11 @@ def _front(header: Header, access: Access) -> tuple[Front, Blocks | None]:
     parent = header.parent.run_id if header.parent else None
     cover = Cover(header.run_id, header.time, header.expires, parent, salt=os.urandom(16))
     if not access.recipients:
-        return Front(pack(asdict(cover))), None
+        return Front(pack(cover), header.format), None
     from retape.store.encryption import Blocks, encrypt, public_keys
 
     key, recipients = os.urandom(32), public_keys(access.recipients)
-    front = Front(pack(asdict(replace(cover, recipients=recipients, key=encrypt(key, recipients)))))
+    front = Front(pack(replace(cover, recipients=recipients, key=encrypt(key, recipients))), header.format)
     return front, Blocks(key, front)
 
 
@@ -209,3 +213,88 @@ def _segments(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
                 segment, size = [], 0
     if segment:
         yield segment
+
+
+class Destination:
+    """The file being written, and the path or URL that it moves to when it is complete."""
+
+    def __init__(self, location: str, *, force: bool) -> None:
+        """Raises OSError if the file cannot be made."""
+        refuse_other_urls(location)
+        self._location = location
+        self._target = self.path = Path(location)
+        if is_remote(location):
+            from retape.store.s3 import check_vacant
+
+            check_vacant(location)
+            self.path = _unique(home() / "outbox" / self._target.name)
+        elif self._target.is_dir() or location.endswith("/"):
+            raise CassetteError(f"{location} is a folder. Name a file, such as {self._target / 'run.tape'}")
+        elif os.path.lexists(self._target):
+            if not force:
+                raise _in_the_way(location)
+            _check_replaceable(location)
+            self._target = Path(os.path.realpath(location)) if self._target.is_symlink() else self._target
+            self.path = _unique(self._target)
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        except FileExistsError:
+            raise CassetteError(f"cannot write {location}: {self.path.parent} is not a folder.") from None
+        try:
+            self.file = open(self.path, "xb", buffering=0, opener=private)  # noqa: SIM115 (until `close`)
+        except FileExistsError:
+            raise _in_the_way(location) from None
+        try_lock(self.file)
+
+    def close(self) -> None:
+        if not self.file.closed:
+            unlock(self.file)
+            self.file.close()
+
+    def publish(self) -> str:
+        """Put the finished file where it was asked for. If that fails, it stays at `path`."""
+        try:
+            if is_remote(self._location):
+                from retape.store.s3 import put
+
+                put(self._location, self.path)
+                self.path.unlink()
+                return self._location
+            if self.path != self._target:
+                _check_replaceable(self._location)
+                self.path = self.path.replace(self._target)
+        except (CassetteError, OSError) as error:
+            cause = f"cannot replace {self._location}: {error.strerror}." if isinstance(error, OSError) else error
+            raise CassetteError(f"{cause}\n  The new cassette is whole, and kept at {self.path}") from None
+        _sync_folder(self.path.parent)
+        return self._location
+
+
+def _in_the_way(location: str) -> CassetteError:
+    return CassetteError(f"{location} already exists. Choose another name, or pass --force.")
+
+
+def _check_replaceable(location: str) -> None:
+    if not os.path.exists(location):
+        return
+    if not os.path.isfile(location):
+        raise CassetteError(f"{location} is a device or a pipe, which --force does not replace. Name a file.")
+    with contextlib.suppress(UnsoundError), opened(location) as file:
+        if hold := standing_hold(read_envelope(file, location).marks):
+            raise CassetteError(
+                f"{location} is held {hold}\n  Choose another name, or first: retape hold {location} --release"
+            )
+
+
+def _unique(path: Path) -> Path:
+    stem = os.fsencode(path.stem)[:200].decode(errors="ignore")
+    return path.with_name(f"{stem}.{os.urandom(4).hex()}.tape")
+
+
+def _sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # Not every file system can.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

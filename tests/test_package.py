@@ -1,10 +1,13 @@
 """What users install: the wheel, built from a git URL as pip builds it, and run outside the checkout."""
 
+import ast
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -80,3 +83,27 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
 def test_no_lock_file_names_a_registry():
     locks = [ROOT / "requirements.lock", *ROOT.glob("examples/*/*lock*"), *ROOT.glob("tests/*/*/*lock*")]
     assert [lock.name for lock in locks if any(word in lock.read_text() for word in ('"resolved"', "-url"))] == []
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from re.findall(r"^f?'(\w+)", ast.unparse(node.args[0]))
+
+
+def test_the_declared_dependencies_are_exactly_those_that_are_imported():
+    def canonical(requirement):
+        return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+    project, providers = PROJECT["project"], packages_distributions()
+    extras = [each for extra in project["optional-dependencies"].values() for each in extra]
+    declared = set(map(canonical, project["dependencies"] + extras))
+    files = [path for folder in FOLDERS.values() for path in (ROOT / folder).rglob("*.py")]
+    modules = {name.partition(".")[0] for path in files for name in imported_modules(path)} - sys.stdlib_module_names
+    imported = {canonical(providers.get(module, [module])[0]) for module in modules}
+    # Only pytest loads the plugin, and the plugin patches uvloop only if the tested project has it.
+    assert imported - {"pytest", "uvloop", "retape"} == declared - {"retape"}

@@ -33,7 +33,7 @@ def packed(value):
 
 
 def forge(payloads, cover=COVER, marks=(), after=b""):
-    front = Front(packed(cover))
+    front = Front(packed(cover), 1)
     chain, compressor, data = front.digest, zstandard.ZstdCompressor(1).compressobj(), [front.data]
     for payload in payloads:
         chain = hashlib.sha256(chain + payload).digest()
@@ -79,7 +79,7 @@ def bombs():
     yield "a bomb in a request", between(packed(opening | {"request": b"\xdd" + many.to_bytes(4) + b"\x80" * many}))
     yield "a deep mark", forge([header, seal], marks=[{"mark": packed(MARK_FIELDS | {"content": b'{"a":' * 99_999})}])
     yield "a 4 GB cover", between()[:17] + b"\xff\xff\xff\xff" + zeros
-    yield "a 2 GB window", Front(packed(COVER)).data + b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x02\x00\x10\x00" * 9
+    yield "a 2 GB window", Front(packed(COVER), 1).data + b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x02\x00\x10\x00" * 9
 
 
 def mutated(value, chance):

@@ -8,7 +8,7 @@ import zstandard
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
-PREAMBLE = bytes.fromhex("89 52 45 54 41 50 45 0D 0A 1A 0A 00 01")
+MAGIC = bytes.fromhex("89 52 45 54 41 50 45 0D 0A 1A 0A")
 
 
 def H(data):
@@ -43,9 +43,9 @@ def check_signature(fields, namespace, digest):
 
 
 def read(data, decrypt_age):
-    assert data.startswith(PREAMBLE)
+    assert data[:13] in (MAGIC + b"\0\1", MAGIC + b"\0\2")
     type_, content = next(frames(data[13:]))
-    assert type_ == 0x50 and content[-16:] == H(PREAMBLE + content[:-16])[:16]
+    assert type_ == 0x50 and content[-16:] == H(data[:13] + content[:-16])[:16]
     cover, front = load(content[:-16]), data[: 13 + 8 + len(content)]
     D = H(front)
     boundary = H(D)[:16]

@@ -14,6 +14,7 @@ from retape.store.cassette import HOLD, RESULT, Cover, Header, Seal
 from retape.store.events import Ending, Kind, Message, MessageType, Role, Sender, Source
 from retape.store.marks import add_mark
 from retape.store.reader import open_cassette
+from retape.store.records import ADDED_FIELDS, plain_record
 from support.command import ROOT
 from support.tapes import event, program, unseal, varied_events, write
 
@@ -30,8 +31,9 @@ def read_otherwise(path, identity=None):
 def assert_readers_agree(path, identity):
     theirs, ours = read_otherwise(path, identity), open_cassette(str(path), Access(identity=(identity,)))
     assert theirs["digest"] == ours.digest
-    assert theirs["header"] == {"type": "header", **asdict(ours.header)}
-    assert theirs["seal"] == (ours.seal and {"type": "seal", **asdict(ours.seal)})
+    # A sample lacks the fields that were added after it was written, which then have their defaults.
+    assert plain_record(Header()) | theirs["header"] == plain_record(ours.header)
+    assert (theirs["seal"] and plain_record(Seal()) | theirs["seal"]) == (ours.seal and plain_record(ours.seal))
     assert theirs["marks"] == [{k: v for k, v in asdict(mark).items() if k != "signer"} for mark in ours.marks]
     for their, our in zip(theirs["events"], ours.events(), strict=True):
         request, response = their["request"], their["response"]
@@ -47,11 +49,11 @@ def assert_readers_agree(path, identity):
             assert (response["status"], pairs) == (our.response.status, our.response.headers + our.response.trailers)
 
 
-@pytest.mark.parametrize("sealed", [True, False])
-def test_a_reader_written_from_the_page_reads_what_retape_does(tmp_path, access, keys, sealed):
+@pytest.mark.parametrize(("sealed", "number"), [(True, 1), (False, 1), (True, 2)])
+def test_a_reader_written_from_the_page_reads_what_retape_does(tmp_path, access, keys, sealed, number):
     large = b"abc" * 500_000
     events = [event(6, large, large), event(7, messages=[Message(Sender.SERVER, MessageType.BINARY, large)] * 2)]
-    path = write(tmp_path / "run.tape", varied_events() + events, access)
+    path = write(tmp_path / "run.tape", varied_events() + events, access, format=number)
     if not sealed:
         unseal(path)
     add_mark(str(path), HOLD, "why")
@@ -84,4 +86,4 @@ def test_the_page_names_every_field_and_value():
     named = set(re.findall(r"`(\w+)\??`", (ROOT / "docs/cassette-format.md").read_text()))
     names = {field.name for cls in (Cover, Header, Seal) for field in fields(cls)}
     names |= {value for enum in (Kind, Ending, Role, Source, Sender, MessageType) for value in enum}
-    assert names <= named
+    assert names | ADDED_FIELDS <= named

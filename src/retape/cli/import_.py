@@ -55,9 +55,7 @@ def command(file: str, tape: str, force: bool, hosts: tuple[str, ...], trace: st
 
 def _import_folder(folder: str, destination: str, settings: Settings, choice: Choice, force: bool) -> int:
     """One bad file does not stop the others."""
-    from retape.interchange.detection import ForeignFile
-    from retape.interchange.folders import cassette_names
-    from retape.interchange.importing import import_file
+    from retape.interchange.importing import ForeignFile, cassette_names, import_file
 
     if destination.endswith(".tape") or os.path.isfile(destination):
         raise InputError(f"{folder} is a folder, so each file in it becomes a cassette. Name a folder for them.")

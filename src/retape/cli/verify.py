@@ -12,7 +12,7 @@ from retape.cli import custody_options, options
 from retape.terminal import one_line, plural, say
 
 if TYPE_CHECKING:
-    from retape.store.verification import Verification
+    from retape.store.catalogue import Verification
 
 
 @click.command()
@@ -33,8 +33,8 @@ def command(tapes: tuple[str, ...], as_json: bool, **flags: object) -> int:
     """
     from retape.errors import CassetteError
     from retape.settings.loading import load_settings
+    from retape.store.catalogue import verify
     from retape.store.library import cassettes_at
-    from retape.store.verification import verify
 
     access = load_settings(flags).access
     locations = [location for tape in tapes for location in cassettes_at(tape)]

@@ -1,4 +1,4 @@
-"""What every reader gives: a run's calls, not yet redacted or keyed, in the form that a recording would have had."""
+"""The calls that each reader returns: not yet redacted or keyed, but framed as a recording would be."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 from retape.dialects.streams import AWS_EVENT_STREAM, split_aws_events, split_server_events
-from retape.interchange.fields import Fields, Malformed
-from retape.interchange.source import SourceFile
+from retape.interchange.source import Fields, Malformed, SourceFile
 from retape.proxy.codings import decoder
 from retape.proxy.exchange import HOP_BY_HOP
 from retape.store import events

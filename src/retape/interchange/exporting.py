@@ -12,6 +12,7 @@ from retape.errors import InputError
 from retape.interchange.har_writer import har_text
 from retape.interchange.otlp_writer import otlp_text
 from retape.store.cassette import Cassette
+from retape.store.files import private
 
 _WRITERS: dict[str, Callable[[Cassette], Iterator[str]]] = {"har": har_text, "otel": otlp_text}
 
@@ -28,7 +29,7 @@ def export(cassette: Cassette, out: str, format_: str) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with (
-            open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
+            open(draft, "wb", opener=private) as file,
             gzip.GzipFile("", "wb", 6, file, mtime=0) if out.endswith(".gz") else file as sink,
         ):
             sink.writelines(pieces)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from retape.interchange.capture import ImportedCall, ImportedRun, as_recorded, ending_of, protocol_of, seconds
-from retape.interchange.fields import Malformed
-from retape.interchange.source import SourceFile
+from retape.interchange.source import Malformed, SourceFile
 from retape.proxy.flows import Flow, read_flows
 from retape.terminal import plural
 

@@ -1,9 +1,11 @@
-"""HAR files as browsers, proxies and Retape itself save them."""
+"""Reads HAR files from browsers and proxies, and Retape's own exports, which keep chunks, failures and order."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from urllib.parse import urlencode
 
@@ -17,35 +19,40 @@ from retape.interchange.capture import (
     seconds,
     status_of,
 )
-from retape.interchange.fields import Fields
 from retape.interchange.har_writer import OPCODES
-from retape.store.body import Body
-from retape.store.events import Headers, Message, MessageType, Response, Role, Sender, header
+from retape.interchange.source import Fields
+from retape.matching.traces import TRACE
+from retape.store.body import Body, Chunk
+from retape.store.cassette import Header, Parent, Seal
+from retape.store.events import Ending, Headers, Kind, Message, MessageType, Response, Role, Sender, Source, header
+from retape.store.framing import FORMATS
 
 _TYPES = {opcode: type_ for type_, opcode in OPCODES.items()}
 _ASKED_BY_CODE = ("", "xhr", "fetch", "websocket", "eventsource")
-"""Other resources are what a browser loads by itself, which no agent owes a replay."""
+"""Other resources are what a browser loads by itself, so replay does not require them."""
 _CHARSET = re.compile(r'charset="?([\w-]{1,40})', re.IGNORECASE)
 _SCHEME = re.compile(r"(?!(?:https?|wss?):)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
+
+_DAY = 86400
 
 
 def read_har(log: Fields) -> ImportedRun:
     by_mitmproxy = "mitmproxy" in log.child("creator").text("name").lower()
-    calls = [har_call(entry, by_mitmproxy) for entry in log.children("entries") if _crossed_the_wire(entry)]
+    calls = [_har_call(entry, by_mitmproxy) for entry in log.children("entries") if _crossed_the_wire(entry)]
     return ImportedRun.timed("har", calls)
 
 
-def pairs(holder: Fields, name: str) -> Headers:
+def _pairs(holder: Fields, name: str) -> Headers:
     return [(pair.get("name", str), str(pair.values.get("value") or "")) for pair in holder.children(name)]
 
 
-def content_of(holder: Fields, encoding: str = "utf-8") -> bytes:
+def _content_of(holder: Fields, encoding: str = "utf-8") -> bytes:
     if "base64" in (holder.text("encoding"), holder.text("_encoding")):
         return holder.decoded("text")
     return _encoded(holder, "text", encoding)
 
 
-def socket_messages(entry: Fields, began: float) -> list[Message]:
+def _socket_messages(entry: Fields, began: float) -> list[Message]:
     return [
         Message(
             Sender.CLIENT if each.text("type") == "send" else Sender.SERVER,
@@ -78,7 +85,7 @@ def _crossed_the_wire(entry: Fields) -> bool:
 
 def _headers(side: Fields) -> Headers:
     """Less HTTP/2's pseudo-headers. Firefox joins a repeated header with line breaks."""
-    return [(name, line) for name, value in pairs(side, "headers") if name[:1] != ":" for line in value.split("\n")]
+    return [(name, line) for name, value in _pairs(side, "headers") if name[:1] != ":" for line in value.split("\n")]
 
 
 def _body(holder: Fields, headers: Headers, by_mitmproxy: bool) -> bytes:
@@ -90,7 +97,7 @@ def _body(holder: Fields, headers: Headers, by_mitmproxy: bool) -> bytes:
     else:
         encoding = found[1] if (found := _CHARSET.search(content_type)) else "utf-8"
     # These two are no character sets, and the first takes quadratic time.
-    return content_of(holder, "utf-8" if re.search("puny|idna", encoding, re.IGNORECASE) else encoding)
+    return _content_of(holder, "utf-8" if re.search("puny|idna", encoding, re.IGNORECASE) else encoding)
 
 
 def _started(entry: Fields) -> float:
@@ -100,12 +107,12 @@ def _started(entry: Fields) -> float:
         raise entry.wrong("startedDateTime", "is not an ISO 8601 time") from None
 
 
-def har_call(entry: Fields, by_mitmproxy: bool = False) -> ImportedCall:
+def _har_call(entry: Fields, by_mitmproxy: bool = False) -> ImportedCall:
     sent, got = entry.child("request"), entry.child("response")
     posted, headers = sent.child("postData"), _headers(sent)
     body = _body(posted, headers, by_mitmproxy)
     if not body and "urlencoded" in posted.text("mimeType"):
-        body = urlencode(pairs(posted, "params"), safe="%+", errors="replace").encode()
+        body = urlencode(_pairs(posted, "params"), safe="%+", errors="replace").encode()
     if body and posted.text("mimeType") and not headers:
         headers.append(("content-type", posted.text("mimeType")))
     start = _started(entry)
@@ -116,7 +123,7 @@ def har_call(entry: Fields, by_mitmproxy: bool = False) -> ImportedCall:
     call.detail = got.text("_error") or got.text("_failureText")
     if got.get("status", int, 0) > 0:
         call.response = _response(entry, call, by_mitmproxy)
-        call.messages = socket_messages(entry, start)
+        call.messages = _socket_messages(entry, start)
         call.end = max([call.end, *(start + message.at for message in call.messages)])
     else:
         call.ending = ending_of(call.detail or "aborted")
@@ -148,3 +155,76 @@ def _response(entry: Fields, call: ImportedCall, by_mitmproxy: bool) -> Response
             call.lacks = "response body"
     receiving = seconds(entry.child("timings").number("receive") / 1000, entry.path)
     return Response(status, headers, Body.of(body), got.text("statusText"), at=call.end - call.start - receiving)
+
+
+def read_own(run: Fields, entries: Iterable[Fields], format_: str) -> ImportedRun:
+    if run.get("version", int) > max(FORMATS):
+        raise run.wrong("version", "is from a newer Retape than this one")
+    parent, sealed = run.child("parent"), run.child("seal")
+    header = Header(
+        time=seconds(run.number("time"), run.path),
+        utc_offset=max(min(run.get("utcOffset", int, 0), _DAY - 1), 1 - _DAY),
+        rules={"redact": [rule.values for rule in run.children("redact")]},
+        commit=run.optional("commit", str),
+        labels=run.texts("labels"),
+        secret_variables=run.texts("secretVariables"),
+        parent=Parent(*map(parent.text, ("runId", "digest", "reason"))) if parent.values else None,
+        imported_from=TRACE if run.text("importedFrom") == TRACE else format_,
+        format=max(run.get("version", int), 1),
+    )
+    seal = Seal(
+        command=sealed.items("command", str),
+        exit_code=sealed.optional("exitCode", int),
+        duration=seconds(sealed.number("duration"), sealed.path),
+        unrecorded=sealed.items("unrecorded", str),
+        refused=[port for port in sealed.items("refused", int) if 0 < port < 1 << 16],
+    )
+    calls = [_own_call(entry) if "_retape" in entry else _added(entry, header.time) for entry in entries]
+    return ImportedRun(header, calls, seal, run.optional("invalidated", str))
+
+
+def _added(entry: Fields, began: float) -> ImportedCall:
+    """An entry that was put into the file after the export."""
+    call = _har_call(entry)
+    call.start, call.end = max(call.start - began, 0.0), max(call.end - began, 0.0)
+    return call
+
+
+def _own_call(entry: Fields) -> ImportedCall:
+    own, sent, got = entry.child("_retape"), entry.child("request"), entry.child("response")
+    request = request_at(sent, "url", _pairs(sent, "headers"), _content_of(sent.child("postData")))
+    request.method = sent.text("method")
+    request.target = own.text("target") or request.target
+    start, end, delay = (seconds(own.number(name), own.path) for name in ("start", "end", "delay"))
+    return ImportedCall(
+        request,
+        _own_response(got, own) if got.get("status", int, 0) else None,
+        start,
+        max(start, end),
+        ending=own.choice("ending", Ending.COMPLETE),
+        detail=got.text("_error"),
+        protocol=protocol_of(sent.text("httpVersion")),
+        messages=_socket_messages(entry, 0.0),
+        role=own.choice("role", Role.STEP),
+        source=own.choice("source", Source.CASSETTE),
+        kind=own.choice("kind", Kind.TOOL),
+        seq=own.optional("seq", int),
+        within=own.optional("within", int),
+        delay=delay,
+    )
+
+
+def _own_response(got: Fields, own: Fields) -> Response:
+    data, at = _content_of(got.child("content")), seconds(own.number("headAt"), own.path)
+    sizes = own.items("chunkSizes", int)
+    times = [
+        seconds(Fields({"chunkTimes": each}, own.path).number("chunkTimes"), own.path)
+        for each in own.get("chunkTimes", list, [])
+    ]
+    body = Body.of(data, at)
+    # A body that was edited in the file no longer fits its chunks.
+    if sum(sizes) == len(data) and len(sizes) == len(times) and min(sizes, default=0) > 0:
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        body = Body(Chunk(data[start:end], time) for (start, end), time in zip(bounds, times, strict=True))
+    headers, reason = _pairs(got, "headers"), got.text("statusText")
+    return Response(status_of(got, "status"), headers, body, reason, _pairs(own, "trailers"), own.text("coding"), at)

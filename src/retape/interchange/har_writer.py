@@ -1,4 +1,4 @@
-"""A cassette as HAR 1.2. Each body stands once, in HAR's own field; what HAR has no place for is under `_retape`."""
+"""Writes a cassette as HAR 1.2. What HAR has no field for goes under `_retape`."""
 
 from __future__ import annotations
 
@@ -17,9 +17,6 @@ from retape.store.cassette import Cassette
 from retape.store.events import Event, Headers, Message, MessageType, Response, Sender, header
 from retape.version import VERSION
 
-EXTENSION = 1
-"""The version of what `_retape` holds."""
-
 OPCODES = {MessageType.TEXT: 1, MessageType.BINARY: 2, MessageType.CLOSE: 8}
 
 
@@ -35,7 +32,7 @@ def har_text(cassette: Cassette) -> Iterator[str]:
 def run_fields(cassette: Cassette) -> Object:
     header_, seal = cassette.header, cassette.seal
     return {
-        "version": EXTENSION,
+        "version": cassette.format,  # so that an older Retape refuses what it would misread
         "runId": header_.run_id,
         "events": len(cassette.entries),
         "time": header_.time,

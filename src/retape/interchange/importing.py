@@ -1,17 +1,26 @@
-"""From another tool's file to a cassette: choose the calls, redact them, key them, and write all or nothing."""
+"""Imports another tool's file: detect its format, choose the calls, redact and key them, write all or nothing."""
 
 from __future__ import annotations
 
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from retape.dialects.endpoints import provider_at
+from retape.dialects.identify import model_endpoint
+from retape.dialects.loose import obj
 from retape.errors import InputError, LimitError, SettingsError
 from retape.interchange.capture import ImportedCall, ImportedRun
-from retape.interchange.detection import read_capture
-from retape.interchange.key_variables import key_variables
+from retape.interchange.har_reader import read_har, read_own
+from retape.interchange.source import Fields, Malformed, SourceFile, json_documents
+from retape.interchange.spans import is_telemetry
+from retape.interchange.trace_reader import read_trace
+from retape.interchange.vcr_reader import load_yaml, read_vcr
 from retape.matching.keys import Keyer
 from retape.matching.scope import Scope
 from retape.matching.traces import TRACE
@@ -19,16 +28,48 @@ from retape.redaction.placeholders import for_variable, is_safe_variable
 from retape.redaction.policy import RedactRule
 from retape.redaction.redactor import Redactor
 from retape.settings.schema import Settings
+from retape.store import events
 from retape.store.cassette import INVALIDATE, Header
-from retape.store.events import Event, Keys, Kind, Role
+from retape.store.events import Event, Keys, Kind, Request, Role
 from retape.store.marks import add_mark
 from retape.store.writer import write_cassette
 from retape.terminal import one_line, plural
+from retape.textfile import decode_text
 
 FORMAT_NAMES = {"har": "HAR", "otel": "OTLP", TRACE: "a trace", "mitmproxy": "mitmproxy flows", "vcrpy": "vcrpy"}
 
 _NO_KEYS_YET = Keys(b"", b"", b"", False)
+_COPIED = ("request", "response", "start", "end", "ending", "detail", "source", "protocol", "messages", "delay")
 _NAMED = 5
+
+_FLOWS = re.compile(rb"[0-9]{1,20}:[0-9]{1,20}:")
+_VCR = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
+_JSON = re.compile(r"[\s\ufeff]*(?:\[\s*)*[{\[]")
+
+_VARIABLES = {
+    "openai": ("OPENAI_API_KEY",),
+    "azure": ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+    "cohere": ("CO_API_KEY", "COHERE_API_KEY"),
+    "mistral": ("MISTRAL_API_KEY",),
+    "groq": ("GROQ_API_KEY",),
+    "deepseek": ("DEEPSEEK_API_KEY",),
+    "x-ai": ("XAI_API_KEY",),
+    "cerebras": ("CEREBRAS_API_KEY",),
+    "together": ("TOGETHER_API_KEY",),
+    "fireworks": ("FIREWORKS_API_KEY",),
+    "perplexity": ("PERPLEXITY_API_KEY",),
+    "voyageai": ("VOYAGE_API_KEY",),
+    "moonshotai": ("MOONSHOT_API_KEY",),
+    "zai": ("ZAI_API_KEY",),
+    "openrouter": ("OPENROUTER_API_KEY",),
+    "huggingface": ("HF_TOKEN",),
+}
+_FAMILIES = {"gemini": "google", "bedrock": "aws", "xai": "x-ai"}
+
+_SUFFIX = re.compile(r"\.(?:ya?ml|jsonl?|ndjson|z?har|mitm|flows?)(?:\.gz|\.zst)?$", re.IGNORECASE)
 
 
 class Choice(NamedTuple):
@@ -63,7 +104,7 @@ def import_file(
 def _import(
     path: str, location: str, settings: Settings, choice: Choice, force: bool, environ: Mapping[str, str]
 ) -> Imported:
-    capture = read_capture(path, choice.trace)
+    capture = _read_capture(path, choice.trace)
     format_ = capture.header.imported_from or ""
     if choice.trace is not None and format_ not in (TRACE, "otel"):
         raise InputError(f"--trace chooses among OTLP traces, and {path} has none. Leave it out.")
@@ -121,7 +162,7 @@ def _chosen(capture: ImportedRun, path: str, hosts: Sequence[str], redactor: Red
 def _header(capture: ImportedRun, calls: list[ImportedCall], settings: Settings, redactor: Redactor) -> Header:
     header = capture.header
     is_export = any(call.seq for call in calls)
-    usual = [] if is_export else key_variables((call.request for call in calls), capture.providers)
+    usual = [] if is_export else _key_variables((call.request for call in calls), capture.providers)
     kept = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
     rules = settings.rule_tables
     return replace(
@@ -138,32 +179,97 @@ def _header(capture: ImportedRun, calls: list[ImportedCall], settings: Settings,
 def _events(calls: list[ImportedCall], redactor: Redactor, keyer: Keyer) -> Iterator[Event]:
     renumbered = {call.seq: seq for seq, call in enumerate(calls, 1) if call.seq}
     for seq, call in enumerate(calls, 1):
-        event = redactor.event(
-            Event(
-                seq,
-                Kind.TOOL,
-                "",
-                call.request,
-                call.response,
-                _NO_KEYS_YET,
-                call.start,
-                call.end,
-                ending=call.ending,
-                detail=call.detail,
-                source=call.source,
-                within=renumbered.get(call.within or 0),
-                protocol=call.protocol,
-                messages=call.messages,
-                delay=call.delay,
-            )
-        )
+        copied = {name: getattr(call, name) for name in _COPIED}
+        event = Event(seq, Kind.TOOL, "", keys=_NO_KEYS_YET, within=renumbered.get(call.within or 0), **copied)
+        event = redactor.event(event)
         keyed = keyer.event(seq, event.request, None, 0.0, 0.0)
         role = keyed.role if call.role is Role.STEP else call.role
-        yield replace(
-            event,
-            kind=call.kind or keyed.kind,
-            operation=keyed.operation,
-            model=keyed.model,
-            keys=keyed.keys,
-            role=role,
+        kind = call.kind or keyed.kind
+        yield replace(event, kind=kind, operation=keyed.operation, model=keyed.model, keys=keyed.keys, role=role)
+
+
+class ForeignFile(InputError):
+    """The file is in none of the formats that can be imported."""
+
+
+def _read_capture(path: str, trace: str | None = None) -> ImportedRun:
+    source = SourceFile(path)
+    try:
+        return _read(source, trace)
+    except Malformed as problem:
+        raise InputError(f"cannot import {source.name}: {problem}. Correct that, or save the file again.") from None
+
+
+def _read(source: SourceFile, trace: str | None) -> ImportedRun:
+    data = source.data
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{source.name} is a Git LFS pointer, not the file itself. Fetch it with: git lfs pull")
+    if b"RETAPE" in data[:12]:
+        raise ForeignFile(f"{source.name} is already a cassette. Use it as it is: retape show {source.name}")
+    if _FLOWS.match(data):
+        from retape.interchange.flow_reader import read_flow_file
+
+        return read_flow_file(source)
+    try:
+        text = decode_text(data, source.name)
+    except InputError:
+        if b"interactions:" in data[:4096] or data.lstrip()[:1] == b"{":
+            raise
+        raise _foreign(source) from None
+    source.data = data = b""
+    if _JSON.match(text[:4096]):
+        documents = json_documents(text)
+        del text
+        return _read_documents(
+            documents[0] if len(documents) == 1 and isinstance(documents[0], list) else documents, source, trace
         )
+    if _VCR.search(text):
+        return read_vcr(Fields(load_yaml(text, source)), source)
+    raise _foreign(source, empty=not text.strip())
+
+
+def _read_documents(documents: list[Any], source: SourceFile, trace: str | None) -> ImportedRun:
+    if any(map(is_telemetry, documents)):
+        return read_trace(documents, source.name, trace)
+    first = obj(documents, 0)
+    if "entries" not in obj(first, "log") and "interactions" not in first:
+        raise _foreign(source)
+    if len(documents) > 1:
+        raise Malformed(f"it holds {len(documents)} documents in a row, where one belongs")
+    if "interactions" in first:
+        return read_vcr(Fields(first), source)
+    log = Fields(first).child("log")
+    return read_own(log.child("_retape"), log.children("entries"), "har") if "_retape" in log else read_har(log)
+
+
+def _foreign(source: SourceFile, *, empty: bool = False) -> ForeignFile:
+    what = "is empty" if empty else "is in no format that Retape knows"
+    return ForeignFile(f"{source.name} {what}. Give a HAR file, a mitmproxy flow file, a vcrpy cassette, or OTLP JSON.")
+
+
+def _key_variables(requests: Iterable[Request], named: Iterable[str]) -> list[str]:
+    """The API key variables of the providers that were called. An SDK needs one to start, and no file names it."""
+    providers: set[str | None] = {*named}
+    for request in requests:
+        providers.add(provider_at(request.origin.host))
+        if endpoint := model_endpoint(request):
+            family = endpoint.operation.partition(".")[0]
+            providers.add(_FAMILIES.get(family, family))
+        signed = (events.header(request.headers, "authorization") or "").startswith("AWS4-")
+        if signed or events.header(request.headers, "x-amz-date"):
+            providers.add("aws")
+    return [name for provider, names in _VARIABLES.items() if provider in providers for name in names]
+
+
+def cassette_names(folder: str) -> dict[str, str]:
+    """Each file's path, with its cassette's name below the new folder. Names that would clash keep their suffix."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
+        found += [path for name in sorted(files) if _SUFFIX.search(name) and (path := Path(parent, name)).is_file()]
+    names = {str(path): path.relative_to(folder).as_posix() for path in found}
+    stems = Counter(_SUFFIX.sub("", name).lower() for name in names.values())
+    return {
+        path: f"{stem if stems[(stem := _SUFFIX.sub('', name)).lower()] == 1 else name}.tape"
+        for path, name in names.items()
+    }

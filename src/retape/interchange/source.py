@@ -1,17 +1,21 @@
-"""The bytes of a file to import, and the documents in them, within limits that a small file cannot get round."""
+"""Reads a file to import: its bytes, JSON documents and typed fields, within limits on size and depth."""
 
 from __future__ import annotations
 
+import base64
 import gzip
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from enum import StrEnum
 from typing import Any
 
 from retape.errors import InputError, LimitError
-from retape.interchange.fields import Malformed
 from retape.proxy.codings import decoder
+
+_NAMES: dict[type, str] = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "an object"}
+_LARGEST = 1 << 62
 
 FILE_LIMIT = 2 << 30
 DEPTH_LIMIT = 200
@@ -21,6 +25,76 @@ _LEAST_ALLOWANCE = 32 << 20
 _PIECE = 1 << 20
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78\xda": "deflate", b"\x78\x9c": "deflate"}
 _SPACE = re.compile(r"[\s\ufeff]*")
+
+
+class Malformed(Exception):
+    """Says what is wrong and where. It never quotes the file, which has not been redacted yet."""
+
+
+class Fields:
+    """An object. A member that is missing or null gives the default, and is refused if there is none."""
+
+    def __init__(self, value: Any, path: str = "") -> None:
+        if not isinstance(value, dict):
+            raise Malformed(f"{path or 'the document'} is not an object")
+        self.values: dict[str, Any] = value
+        self.path = path
+
+    def __contains__(self, name: str) -> bool:
+        return self.values.get(name) is not None
+
+    def place(self, name: str) -> str:
+        return f"{self.path}.{name}" if self.path else name
+
+    def wrong(self, name: str, problem: str) -> Malformed:
+        return Malformed(f"{self.place(name)} {problem}")
+
+    def get[T](self, name: str, type_: type[T], default: T | None = None) -> T:
+        value = self.values.get(name)
+        if value is None and default is not None:
+            return default
+        if type(value) is not type_ or (isinstance(value, int) and abs(value) > _LARGEST):
+            raise self.wrong(name, "is missing" if value is None else f"is not {_NAMES[type_]}")
+        return value
+
+    def optional[T](self, name: str, type_: type[T]) -> T | None:
+        return self.get(name, type_) if name in self else None
+
+    def text(self, name: str) -> str:
+        return self.get(name, str, "")
+
+    def number(self, name: str, default: float = 0.0) -> float:
+        value = self.values.get(name)
+        if value is not None and (type(value) not in (int, float) or not abs(value) < _LARGEST):
+            raise self.wrong(name, "is not a number")
+        return default if value is None else float(value)
+
+    def choice[T: StrEnum](self, name: str, default: T) -> T:
+        try:
+            return type(default)(self.get(name, str, default.value))
+        except ValueError:
+            raise self.wrong(name, f"is not one of: {', '.join(type(default))}") from None
+
+    def decoded(self, name: str) -> bytes:
+        try:
+            return base64.b64decode("".join(self.text(name).split()), validate=True)
+        except ValueError:
+            raise self.wrong(name, "is not base64") from None
+
+    def child(self, name: str) -> Fields:
+        return Fields(self.get(name, dict, {}), self.place(name))
+
+    def children(self, name: str) -> Iterator[Fields]:
+        place = self.place(name)
+        return (Fields(item, f"{place}[{index}]") for index, item in enumerate(self.get(name, list, [])))
+
+    def items[T](self, name: str, type_: type[T]) -> list[T]:
+        items = self.get(name, list, [])
+        return [Fields({name: item}, self.path).get(name, type_) for item in items]
+
+    def texts(self, name: str) -> dict[str, str]:
+        child = self.child(name)
+        return {key: child.get(key, str) for key in child.values}
 
 
 class SourceFile:
