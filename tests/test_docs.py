@@ -11,8 +11,7 @@ import yaml
 
 from retape.cli.main import SECTIONS
 from retape.regression.cases.case import read_case
-from retape.settings.loading import load_settings
-from retape.settings.values import READERS
+from retape.settings.loading import READERS, load_settings
 from support import steps
 from support.command import ROOT
 

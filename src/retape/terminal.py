@@ -25,7 +25,8 @@ def plural(count: int, noun: str) -> str:
 def say(message: str) -> None:
     # A closed stderr must not change a run's verdict.
     with contextlib.suppress(OSError, ValueError):
-        print(f"retape: {printable(message)}", file=sys.stderr, flush=True)
+        if sys.stderr is not None:
+            print(f"retape: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -1,29 +1,28 @@
-"""Two runs, aligned decision by decision."""
+"""Two runs, aligned decision by decision, and what else differs between them."""
 
 from __future__ import annotations
 
 import json
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
-from retape.analysis.confounds import confounds, other_prompts
 from retape.analysis.decisions import Act, Decision, RunNoise, comparable, decisions_of, words
 from retape.analysis.story import Story
 from retape.dialects.loose import Object, obj
 from retape.jsontext.paths import spell
-from retape.matching import known
 from retape.matching.canonical import canonical
 from retape.matching.differences import differences
 from retape.matching.noise import Steps
 from retape.matching.report import ABSENT
-from retape.matching.rules import IgnoreRule
+from retape.matching.rules import BUILT_IN_IGNORE, IgnoreRule
 from retape.matching.tolerance import Bindings, Excuse
+from retape.store.events import Kind
 
 
 class Change(StrEnum):
@@ -92,8 +91,8 @@ def diff_stories(a: Story, b: Story, rules: Sequence[IgnoreRule] = (), *, answer
         # Steps that differ only in an id can be told apart once it is known which id stands for which.
         pairs, _ = _compare(ours, theirs, runs, bindings)
     found = _fold_effects(pairs)
-    causes = [*other_prompts(*runs), *_other_outcome(pairs)] if found else []
-    return Diff(a, b, pairs, found, list(confounds(a, b)), causes)
+    causes = [*_other_prompts(*runs), *_other_outcome(pairs)] if found else []
+    return Diff(a, b, pairs, found, list(_confounds(a, b)), causes)
 
 
 def _compare(
@@ -155,7 +154,7 @@ def _recorded_rules(story: Story) -> list[IgnoreRule]:
 
 def _shipped_rules() -> list[IgnoreRule]:
     """Those for a model's requests are left out: no decision holds what they name."""
-    return [IgnoreRule.read(table, "Retape's own rules") for table in known.IGNORE if "path" not in table]
+    return [IgnoreRule.read(table, "Retape's own rules") for table in BUILT_IN_IGNORE if "path" not in table]
 
 
 def _align(a: list[Decision], b: list[Decision], keys_a: list[bytes], keys_b: list[bytes]) -> list[Pair]:
@@ -249,3 +248,62 @@ def _other_outcome(pairs: list[Pair]) -> list[str]:
         if a and b and None not in (a.outcome, b.outcome) and a.outcome != b.outcome:
             return [f"{a.name} (step {a.seq} of A) got another answer before the runs parted"]
     return []
+
+
+def _confounds(a: Story, b: Story) -> Iterator[str]:
+    """What differs besides the decisions. Each may be a second change, made at the same time."""
+    ours, theirs = _settings(a), _settings(b)
+    if a.turns and b.turns:
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                yield f"{name} differs: {_listed(ours.get(name))} in A, {_listed(theirs.get(name))} in B"
+    inputs_a, inputs_b = _inputs(a), _inputs(b)
+    for name in inputs_a | inputs_b:
+        if inputs_a.get(name) != inputs_b.get(name):
+            yield f"the input {name} differs"
+    for side, story in (("A", a), ("B", b)):
+        if story.cassette.seal is None:
+            yield f"{side} is unsealed: its recorder stopped early, so later steps may be missing"
+    codes = [seal.exit_code for story in (a, b) if (seal := story.cassette.seal) and seal.exit_code is not None]
+    if len(set(codes)) == 2:
+        yield f"the exit code differs: {codes[0]} in A, {codes[1]} in B"
+
+
+def _other_prompts(a: RunNoise, b: RunNoise) -> Iterator[str]:
+    ours, theirs = _opening(a, b), _opening(b, a)
+    return (f"{name} differs" for name in ours if theirs and ours[name] != theirs[name])
+
+
+def _opening(run: RunNoise, other: RunNoise) -> dict[str, bytes]:
+    """What the first chat of a run was told, before the model had any say."""
+    step = next((step for step in run.story.steps if step.turns and step.turns[0].reply.parts), None)
+    if step is None:
+        return {}
+    prompt = step.turns[0].prompt
+    told = {
+        "the system prompt": prompt.system,
+        "the set of tool definitions": {tool.name: [tool.description, tool.schema] for tool in prompt.tools},
+        "the first request's text": [message.text for message in prompt.messages],
+    }
+    return {name: run.key(step, {name: value}, other) for name, value in told.items()}
+
+
+def _settings(story: Story) -> dict[str, set[str]]:
+    settings: dict[str, set[str]] = {}
+    for turn in story.turns:
+        named = {"the model": turn.model, "the model revision": turn.reply.revision}
+        for name, value in turn.prompt.parameters.items():
+            named[f"the parameter {name}"] = json.dumps(value, sort_keys=True, ensure_ascii=False)
+        for name, text in named.items():
+            if text:
+                settings.setdefault(name, set()).add(text)
+    return settings
+
+
+def _inputs(story: Story) -> dict[str, object]:
+    return {step.entry.operation: step.result for step in story.steps if step.entry.kind is Kind.INPUT}
+
+
+def _listed(values: Iterable[str] | None) -> str:
+    text = ", ".join(sorted(values or ["unset"]))
+    return text if len(text) <= 120 else f"{text[:119]}…"

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from retape.analysis.costs import cost_of
-from retape.analysis.history import ChatHistory
 from retape.dialects.loose import Object
 from retape.dialects.plain import arguments_of, result_of
 from retape.dialects.reading import read_turns
 from retape.dialects.retrieval import retrieved
-from retape.dialects.turn import Part, Prompt, Reply, ToolCall, ToolResult, Turn, Usage
+from retape.dialects.turn import ChatMessage, Part, Prompt, Reply, Text, ToolCall, ToolResult, Turn, Usage, text_of
 from retape.store.body import WHOLE_LIMIT
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
@@ -40,7 +39,7 @@ class Step:
     turns: list[Turn] = field(default_factory=list)
     """Each prompt holds only the messages that are new."""
     earlier: int = 0
-    """How many messages were left out of the prompt, as earlier steps told them."""
+    """How many messages were left out of the prompt, because earlier steps show them."""
     uses: list[ToolUse] = field(default_factory=list)
     cost: float | None = None
     arguments: Object = field(default_factory=dict)
@@ -124,8 +123,8 @@ class Story:
 
 
 def read_story(cassette: Cassette) -> Story:
-    teller = _Teller(cassette.header.time)
-    return Story(cassette, [teller.step(entry) for entry in cassette.entries])
+    reader = _StoryReader(cassette.header.time)
+    return Story(cassette, [reader.step(entry) for entry in cassette.entries])
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
@@ -141,8 +140,8 @@ def _total_cost(costs: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
-class _Teller:
-    """Goes through a run once, in order."""
+class _StoryReader:
+    """Builds the steps of a story from a run's entries, which must come in order."""
 
     def __init__(self, began: float) -> None:
         self._began = began
@@ -155,13 +154,13 @@ class _Teller:
         event = entry.event()
         step = Step(entry, event.response.status if event.response else None, read_turns(event))
         for turn in step.turns:
-            self._tell(turn, step)
+            self._add_turn(turn, step)
         step.cost = _total_cost(cost_of(turn, self._began + entry.start) for turn in step.turns)
         if not step.turns:
             _read_plain(event, step)
         return step
 
-    def _tell(self, turn: Turn, step: Step) -> None:
+    def _add_turn(self, turn: Turn, step: Step) -> None:
         prompt, reply = turn.prompt, turn.reply
         step.earlier = self._history.add(turn)
         del prompt.messages[: step.earlier]
@@ -205,3 +204,43 @@ def _read_plain(event: Event, step: Step) -> None:
     step.result = result_of(event, _RESULT_LIMIT)
     if event.kind is Kind.RETRIEVAL and not step.failed:
         step.retrieved = retrieved(result_of(event, WHOLE_LIMIT))
+
+
+class ChatHistory:
+    """Finds which messages of a request repeat earlier ones. It holds only hashes, so a long chat costs no memory."""
+
+    def __init__(self) -> None:
+        self._beginnings: set[int] = set()
+        self._replies: set[int] = set()
+
+    def add(self, turn: Turn) -> int:
+        """Remember the turn, and return how many of its first messages were seen before."""
+        messages = turn.prompt.messages
+        told = beginning = 0
+        for count, message in enumerate(messages, 1):
+            beginning = hash((beginning, message.role, *_said(message.parts)))
+            # An agent that trims or rewrites its history still hands the last reply back.
+            if beginning in self._beginnings or self._is_echo(message):
+                told = count
+            self._beginnings.add(beginning)
+        self._replies.update(_marks(turn.reply.parts))
+        if turn.prompt.continues:
+            return 0
+        if told < len(messages):
+            return told
+        # A retry adds no messages, so show its last user message.
+        return max((at for at, message in enumerate(messages[:-1], 1) if message.role == "assistant"), default=0)
+
+    def _is_echo(self, message: ChatMessage) -> bool:
+        return message.role == "assistant" and any(mark in self._replies for mark in _marks(message.parts))
+
+
+def _said(parts: list[Part]) -> Iterator[str]:
+    return (part.text if isinstance(part, Text) else repr(part) for part in parts)
+
+
+def _marks(parts: list[Part]) -> Iterator[int]:
+    """What survives of a reply when an agent sends it back: frameworks give calls ids of their own."""
+    if text := text_of(parts).strip():
+        yield hash(text)
+    yield from (hash(part.name) for part in parts if isinstance(part, ToolCall))

@@ -10,6 +10,10 @@ import click
 from retape.cli import options
 from retape.cli.custody_options import plaintext
 from retape.jsontext.paths import JsonPath
+from retape.regression.forks.change import AnswerChange
+from retape.regression.forks.fork import fork
+from retape.settings.loading import load_settings
+from retape.store.reader import open_for_replay
 from retape.terminal import one_line, say
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "": 1}
@@ -90,11 +94,6 @@ def command(
       retape fork trip.tape full.tape --at 2 --set 'flights[0].seats=0' --reason "sold out"
       retape fork trip.tape cut.tape --at 1 --cut 3 --reason "the stream breaks off"
     """
-    from retape.regression.forks.change import AnswerChange
-    from retape.regression.forks.fork import fork
-    from retape.settings.loading import load_settings
-    from retape.store.reader import open_for_replay
-
     if body is not None and body_file is not None:
         raise click.UsageError("Give --body or --body-file, not both.")
     data = body_file.read() if body_file else None if body is None else os.fsencode(body)

@@ -5,6 +5,12 @@ from pathlib import Path
 import click
 
 from retape.cli import options
+from retape.learn.learning import learn
+from retape.learn.rulefile import add_rules, spelled
+from retape.matching.report import Reason
+from retape.matching.wording import summary
+from retape.settings.loading import FILE_NAME, load_settings
+from retape.store.reader import open_for_replay
 from retape.terminal import plural, printable, say
 
 
@@ -27,12 +33,6 @@ def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) ->
       retape learn refund.tape -- python agent.py
       retape learn refund.tape --dry-run -- python agent.py
     """
-    from retape.learn.learning import learn
-    from retape.learn.rulefile import add_rules, spelled
-    from retape.matching.report import Reason
-    from retape.matching.wording import summary
-    from retape.settings.loading import FILE_NAME, load_settings
-    from retape.store.reader import open_for_replay
 
     def progress(replays: int, rules: int) -> None:
         say(f"{plural(rules, 'rule')} after {plural(replays, 'replay')}; replaying again")

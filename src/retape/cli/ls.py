@@ -83,7 +83,7 @@ def command(
 
 
 def _seconds(text: str) -> float:
-    from retape.settings.values import duration
+    from retape.settings.loading import duration
 
     try:
         return duration(text)

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import gc
 import importlib
-import os
 import sys
 from typing import NoReturn
 
 import click
 
+from retape.cli.streams import protect_streams
 from retape.errors import FAILED, RetapeError
 from retape.terminal import say
 from retape.version import VERSION
 
-# Each is the `command` of the module with its name. It returns its exit code, or None for 0.
 SECTIONS = {
     "Record and replay": ("demo", "record", "replay", "learn", "serve", "mcp"),
     "Read and exchange": ("show", "diff", "export", "import"),
     "From incident to test": ("fork", "trial", "promote", "test", "merge"),
     "Custody": ("ls", "verify", "scan", "redact", "hold", "invalidate", "prune"),
     "This machine": ("doctor", "env"),
+}
+# A module is imported only when its command runs. A command returns its verdict's exit code, or None if it has none.
+# These modules have a NAME_command for each name. Any other is the `command` of the module with its name.
+_SHARED_MODULES: dict[str, tuple[str, ...]] = {
+    "machine": ("doctor", "env", "demo"),
+    "cases": ("promote", "test", "merge"),
+    "reading": ("show", "diff"),
 }
 
 
@@ -31,8 +37,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        module = importlib.import_module(f"retape.cli.{'import_' if cmd_name == 'import' else cmd_name}")
-        command: click.Command = module.command
+        shared = next((module for module, names in _SHARED_MODULES.items() if cmd_name in names), None)
+        module = importlib.import_module(f"retape.cli.{shared or ('import_' if cmd_name == 'import' else cmd_name)}")
+        command: click.Command = getattr(module, f"{cmd_name}_command" if shared else "command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -56,28 +63,41 @@ def retape() -> None:
 
 
 def main() -> NoReturn:
+    stdout = protect_streams()
     code = _run()
+    sys.stdout.flush()
+    error = stdout.error if stdout else None
+    if isinstance(error, BrokenPipeError):
+        # The reader left, as `head` does. A verdict stands; a command that only prints ends as by SIGPIPE.
+        code = 141 if code is None else code
+    elif error is not None:
+        say(f"cannot write to standard output: {error.strerror}. Send it somewhere else.")
+        code = code or FAILED
     gc.freeze()  # or Python would walk every object of a large cassette on its way out
     sys.exit(code)
 
 
-def _run() -> int:
+def _run() -> int | None:
+    """Run the command. Reporting its failure must work with no file descriptor left, and so with no import."""
     try:
-        code = retape.main(prog_name="retape", standalone_mode=False)
-        sys.stdout.flush()
+        code: int | None = retape.main(prog_name="retape", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        try:
+            error.show()
+        except (OSError, ImportError):  # click imports modules to lay out the usage line
+            say(error.message)
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         return 130
     except RetapeError as error:
         say(str(error))
         return error.exit_code
-    except BrokenPipeError:
-        # The reader left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except OSError as error:
         say(f"{error.filename or 'the system refused'}: {error.strerror or error}. Correct that and try again.")
         return FAILED
-    return int(code or 0)
+    except Exception as error:
+        # Python would exit 1, which is a verdict.
+        sys.excepthook(type(error), error, error.__traceback__)
+        say(f"internal error: {type(error).__name__}. This is a bug in Retape.")
+        return FAILED
+    return code

@@ -2,6 +2,8 @@
 
 import click
 
+from retape.mcp.stand_in import stand_in
+
 
 @click.command()
 @click.option("--name", metavar="NAME", help="What tells this server from others in a run. By default, its command.")
@@ -17,6 +19,4 @@ def command(name: str | None, argv: tuple[str, ...]) -> int:
       retape mcp -- python server.py
       retape mcp --name files -- npx -y @modelcontextprotocol/server-filesystem .
     """
-    from retape.mcp.stand_in import stand_in
-
     return stand_in(argv, name)

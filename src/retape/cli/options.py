@@ -1,5 +1,9 @@
 """Arguments and flags that several commands share. A flag's value is keyed by the setting it overrides."""
 
+from __future__ import annotations
+
+import math
+
 import click
 
 wrapped_command = click.argument("argv", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -45,3 +49,27 @@ keep = click.option("--keep", metavar="30d", help="Let `retape prune` remove the
 labels = click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Mark the run, as in prompt=v7.")
 force = click.option("--force", is_flag=True, help="Replace an existing cassette.")
 report = click.option("--report", metavar="FILE", type=click.Path(), help="Write the report here, as JSON.")
+
+
+def _seconds(_context: object, _option: object, given: float | None) -> float | None:
+    if given is not None and not 0 < given < math.inf:
+        raise click.BadParameter("give a number of seconds, above 0")
+    return given
+
+
+timeout = click.option(
+    "--timeout", metavar="SECONDS", type=float, callback=_seconds, help="Stop a run of the command after this long."
+)
+names = click.option(
+    "-k",
+    "--name",
+    "names",
+    metavar="TEXT",
+    multiple=True,
+    help="Only cases whose name has this text, or fits this glob.",
+)
+tags = click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only cases with this tag.")
+skipped = click.option("--skip-tag", "skipped", metavar="TAG", multiple=True, help="Leave out cases with this tag.")
+junit = click.option("--junit", metavar="FILE", type=click.Path(), help="Write the report here, as JUnit XML.")
+html = click.option("--html", metavar="FILE", type=click.Path(), help="Write the report here, as a page.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="List every case.")

@@ -6,6 +6,8 @@ import json
 import os
 from pathlib import Path
 
+import click
+
 from retape.errors import InputError
 
 
@@ -31,3 +33,10 @@ def write_text(path: str, text: str) -> None:
 
 def write_json(path: str, document: object) -> None:
     write_text(path, json.dumps(document, indent=2) + "\n")
+
+
+def check_outputs(*paths: str | None) -> None:
+    for path in paths:
+        check_writable(path)
+        if path is not None and path.endswith((".tape", ".toml")):
+            raise click.UsageError(f"{path} is named like a cassette or a case. Give the report another name.")

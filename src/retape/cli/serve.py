@@ -107,7 +107,7 @@ def _token(given: str | None, file: str | None) -> str | None:
 
 
 def _seconds(text: str) -> float:
-    from retape.settings.values import duration
+    from retape.settings.loading import duration
 
     try:
         seconds = duration(text)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from retape.cli import options, suite_options
+from retape.analysis.screen import Screen
+from retape.cli import options
 from retape.cli.custody_options import plaintext
+from retape.cli.output import check_outputs, write_json
 from retape.errors import InputError, LimitError
+from retape.regression.cases.case import Broken, Case, chosen, find_cases
+from retape.settings.loading import load_settings
 from retape.terminal import one_line, say
-
-if TYPE_CHECKING:
-    from retape.regression.cases.case import Case
 
 
 @click.command()
@@ -45,10 +46,10 @@ if TYPE_CHECKING:
     "--allow-remote-tools", is_flag=True, help="Let the provider run its own tools, such as web search, live."
 )
 @options.report
-@suite_options.names
-@suite_options.tags
-@suite_options.skipped
-@suite_options.timeout
+@options.names
+@options.tags
+@options.skipped
+@options.timeout
 @click.option("--force", is_flag=True, help="Replace the forks of an earlier trial.")
 @options.upstream_ca
 @options.isolate
@@ -89,12 +90,10 @@ def command(
         --candidate 'short:PROMPT=Be brief.' --candidate 'mini:MODEL=gpt-4o-mini' -- python agent.py
       retape trial cases --out trials --reason "new prompt" --candidate 'v8:PROMPT_FILE=v8.txt' --repeat 5
     """
-    from retape.analysis.screen import Screen
-    from retape.cli.output import write_json
+    # These load mitmproxy, which `retape --help` should not wait for.
     from retape.regression.trials.plan import TrialPlan, read_candidates, read_endpoint, subject_of
     from retape.regression.trials.scoring import run_trial
     from retape.regression.trials.text import announcement, print_trial
-    from retape.settings.loading import load_settings
 
     try:
         tried = read_candidates(candidates)
@@ -106,7 +105,7 @@ def command(
         raise click.BadParameter(
             "write a URL such as https://api.anthropic.com/v1/messages", param_hint="'--live'"
         ) from None
-    suite_options.check_outputs(report)
+    check_outputs(report)
     subjects = [
         subject_of(
             replace(case, timeout=timeout or case.timeout), load_settings(flags, case.folder), endpoints, plaintext
@@ -131,9 +130,6 @@ def command(
 def _cases(
     source: str, argv: tuple[str, ...], names: tuple[str, ...], tags: tuple[str, ...], skipped: tuple[str, ...]
 ) -> list[Case]:
-    from retape.regression.cases.case import Case
-    from retape.regression.cases.discovery import Broken, chosen, find_cases
-
     if not os.path.isdir(source) and not source.endswith(".toml"):
         if not argv:
             raise click.UsageError("A cassette needs the command to try: add -- CMD...")

@@ -8,13 +8,12 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape.matching import known
 from retape.matching.canonical import canonical
 from retape.matching.history import History
 from retape.matching.housekeeping import local_answer
 from retape.matching.noise import Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import COUNTED_HEADERS, VERSION, Form, normalise
-from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
+from retape.matching.rules import BUILT_IN_BACKGROUND, BUILT_IN_IGNORE, BackgroundRule, IgnoreRule, KindRule
 from retape.redaction.placeholders import without_credentials
 from retape.store.events import Event, Keys, Origin, Request, Response, Role
 
@@ -32,13 +31,13 @@ class Reading(NamedTuple):
 
 
 @functools.cache
-def _known_ignore() -> tuple[IgnoreRule, ...]:
-    return tuple(IgnoreRule.read(table, "a built-in rule") for table in known.IGNORE)
+def _built_in_ignore() -> tuple[IgnoreRule, ...]:
+    return tuple(IgnoreRule.read(table, "a built-in rule") for table in BUILT_IN_IGNORE)
 
 
 @functools.cache
-def _known_background() -> tuple[BackgroundRule, ...]:
-    return tuple(BackgroundRule.read(table, "a built-in rule") for table in known.BACKGROUND)
+def _built_in_background() -> tuple[BackgroundRule, ...]:
+    return tuple(BackgroundRule.read(table, "a built-in rule") for table in BUILT_IN_BACKGROUND)
 
 
 class Keyer:
@@ -55,7 +54,7 @@ class Keyer:
         if markers is not None:
             table = {"pattern": f"({markers.pattern})", "reason": "redaction marker"}
             self._ignore.append(IgnoreRule.read(table, "the redaction policy"))
-        self._background = [*background, *_known_background()]
+        self._background = [*background, *_built_in_background()]
         self._kinds = kinds
         self._counted = COUNTED_HEADERS | {name.lower() for name in match_headers}
         self._history = History()
@@ -63,7 +62,7 @@ class Keyer:
         self._search_again = functools.lru_cache(512)(self._search)
         self.background_at = functools.lru_cache(256)(self._background_at)
         self._background_by_origin: dict[Origin, list[BackgroundRule]] = {}
-        tables = [*(rule.table for rule in self._ignore), *known.IGNORE, *(rule.table for rule in self._background)]
+        tables = [*(rule.table for rule in self._ignore), *BUILT_IN_IGNORE, *(rule.table for rule in self._background)]
         meaning = [[pair for pair in sorted(table.items()) if pair[0] != "reason"] for table in tables]
         assigned = [(rule.scope.host, rule.scope.path, rule.scope.method, str(rule.kind)) for rule in kinds]
         digest = hashlib.sha256(ascii((meaning, assigned, sorted(self._counted))).encode())
@@ -136,7 +135,7 @@ class Keyer:
 
     @functools.cached_property
     def _rules(self) -> tuple[IgnoreRule, ...]:
-        return (*self._ignore, *_known_ignore())
+        return (*self._ignore, *_built_in_ignore())
 
     @functools.cached_property
     def _needles(self) -> set[bytes]:

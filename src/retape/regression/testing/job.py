@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retape.errors import RetapeError
-from retape.regression.cases.case import DEFAULT_TIMEOUT, Case
-from retape.regression.cases.discovery import Broken
+from retape.regression.cases.case import DEFAULT_TIMEOUT, Broken, Case
 from retape.regression.cases.judging import judge
 from retape.regression.testing.causes import cause_of
 from retape.settings.loading import load_settings

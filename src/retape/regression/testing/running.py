@@ -9,8 +9,7 @@ import sys
 import time
 from dataclasses import replace
 
-from retape.regression.cases.case import Case
-from retape.regression.cases.discovery import Broken
+from retape.regression.cases.case import Broken, Case
 from retape.regression.testing.job import Job, error_result
 from retape.regression.testing.pool import run_jobs, warm_up
 from retape.regression.testing.report import Report, build_report, shard_of

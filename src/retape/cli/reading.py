@@ -1,16 +1,28 @@
-"""`retape show`: read one run."""
+"""`retape show` and `retape diff`."""
 
 from __future__ import annotations
 
+import codecs
+import json
 import sys
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import click
 
+from retape.analysis import show_json, show_text
+from retape.analysis.diff import diff_stories
+from retape.analysis.diff_json import diff_json
+from retape.analysis.diff_text import print_diff
+from retape.analysis.page import files, pages
+from retape.analysis.screen import Screen
+from retape.analysis.story import read_story
 from retape.cli import custody_options, options
-
-if TYPE_CHECKING:
-    from retape.store.cassette import Cassette
+from retape.errors import InputError
+from retape.settings.loading import load_settings
+from retape.store.access import check_plaintext
+from retape.store.cassette import Cassette
+from retape.store.reader import open_cassette
+from retape.terminal import printable
 
 
 @click.command()
@@ -27,7 +39,7 @@ if TYPE_CHECKING:
 )
 @click.option("--stable", is_flag=True, help="Leave out times, ids and costs, for git's textconv.")
 @options.identity
-def command(
+def show_command(
     tape: str,
     seq: int | None,
     as_json: bool,
@@ -52,14 +64,6 @@ def command(
     forms = {"--json": as_json, "--html": html is not None, "--body": body}
     forms |= {"--brief": brief, "--stable": stable, "--all": history}
     _check_usage([flag for flag, given in forms.items() if given], seq, report)
-
-    from dataclasses import replace
-
-    from retape.analysis import show_json, show_text
-    from retape.analysis.screen import Screen
-    from retape.analysis.story import read_story
-    from retape.settings.loading import load_settings
-    from retape.store.reader import open_cassette
 
     cassette = open_cassette(tape, load_settings({"identity": identity}).access)
     at = None if seq is None else _place_of(seq, cassette)
@@ -91,8 +95,6 @@ def _check_usage(forms: list[str], seq: int | None, report: str | None) -> None:
 
 
 def _place_of(seq: int, cassette: Cassette) -> int:
-    from retape.errors import InputError
-
     numbers = [entry.seq for entry in cassette.entries]
     if seq not in numbers:
         held = f"Its steps run from {numbers[0]} to {numbers[-1]}" if numbers else "It has no steps"
@@ -101,10 +103,6 @@ def _place_of(seq: int, cassette: Cassette) -> int:
 
 
 def _write_page(cassette: Cassette, path: str, report: str | None, plaintext: bool) -> None:
-    from retape.analysis.page import files, pages
-    from retape.analysis.story import read_story
-    from retape.store.access import check_plaintext
-
     check_plaintext(cassette, plaintext, path)
     replayed = None if report is None else files.read_report(report, cassette)
     story = read_story(cassette)
@@ -113,9 +111,6 @@ def _write_page(cassette: Cassette, path: str, report: str | None, plaintext: bo
 
 
 def _write_body(cassette: Cassette, at: int, side: str) -> None:
-    from retape.errors import InputError
-    from retape.terminal import printable
-
     entry = cassette.entries[at]
     message = entry.request() if side == "request" else entry.response()
     if message is None:
@@ -124,8 +119,40 @@ def _write_body(cassette: Cassette, at: int, side: str) -> None:
         sys.stdout.buffer.writelines(data for data, _ in message.body.chunks())
         return
 
-    import codecs
-
     for text in codecs.iterdecode((data for data, _ in message.body.chunks()), "utf-8", "backslashreplace"):
         sys.stdout.write(printable(text))
     sys.stdout.write("\n")
+
+
+@click.command()
+@click.argument("a", type=click.Path(readable=False))
+@click.argument("b", type=click.Path(readable=False))
+@click.option("--json", "as_json", is_flag=True, help="Print the differences as JSON.")
+@click.option("--html", metavar="FILE", type=click.Path(), help="Also write them as one self-contained page.")
+@custody_options.plaintext
+@click.option("--ignore-answer", is_flag=True, help="Do not compare the final answers.")
+@options.identity
+def diff_command(
+    a: str, b: str, as_json: bool, html: str | None, plaintext: bool, ignore_answer: bool, identity: tuple[str, ...]
+) -> int:
+    """Compare the decisions of two runs; exit 1 if they differ.
+
+    Decisions are the tools called, their arguments and order, what was retrieved, and the final answer.
+
+    \b
+    Examples:
+      retape diff before.tape after.tape
+      retape diff before.tape after.tape --html diff.html
+    """
+    settings = load_settings({"identity": identity})
+    ours, theirs = (read_story(open_cassette(tape, settings.access)) for tape in (a, b))
+    diff = diff_stories(ours, theirs, settings.ignore, answers=not ignore_answer)
+    if html is not None:
+        for story in (ours, theirs):
+            check_plaintext(story.cassette, plaintext, html)
+        files.write_page(html, pages.diff_page(diff))
+    if as_json:
+        print(json.dumps(diff_json(diff), indent=2))
+    else:
+        print_diff(diff, Screen())
+    return 0 if diff.same_decisions else 1
