@@ -5,8 +5,9 @@ from functools import cache
 
 from retape.dialects.identify import identify
 from retape.dialects.reading import read_turn, read_turns
-from retape.dialects.streams import ends_stream, split_aws_events
+from retape.dialects.streams import ends_stream
 from retape.dialects.turn import Attachment, ToolResult
+from retape.jsontext.framing import AWS_EVENT_STREAM, split_stream
 from retape.store.events import Kind, Message, MessageType, Sender
 from support import corpus, steps
 
@@ -86,7 +87,11 @@ def test_a_stream_is_known_to_end_at_its_last_event_and_not_while_words_are_stil
     streams = [(name, each, turn) for name, each, turn in successes() if turn.streamed]
     assert len(streams) > 90
     for name, exchange, turn in streams:
-        chunks = exchange.response_chunks if exchange.is_event_stream else split_aws_events(exchange.response_body)
+        chunks = (
+            exchange.response_chunks
+            if exchange.is_event_stream
+            else split_stream(exchange.response_body, AWS_EVENT_STREAM)
+        )
         ends = [at for at, chunk in enumerate(chunks) if ends_stream(chunk)]
         if turn.reply.finish_reason in ("queued", "in_progress"):
             continue

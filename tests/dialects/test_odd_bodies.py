@@ -12,7 +12,8 @@ from retape.dialects.identify import identify
 from retape.dialects.plain import arguments_of, result_of
 from retape.dialects.reading import read_turn, read_turns, remote_tools
 from retape.dialects.retrieval import retrieved
-from retape.dialects.streams import ends_stream, split_aws_events, split_server_events
+from retape.dialects.streams import ends_stream
+from retape.jsontext.framing import AWS_EVENT_STREAM, SSE, split_stream
 from retape.store.events import Message, MessageType, Sender
 from support import corpus, steps
 
@@ -115,7 +116,7 @@ def test_a_stream_cut_anywhere_yields_the_start_of_its_text():
 )
 def test_any_bytes_split_into_pieces_that_join_again(pieces):
     data = b"".join(pieces)
-    assert b"".join(split_server_events(data)) == b"".join(split_aws_events(data)) == data
+    assert b"".join(split_stream(data, SSE)) == b"".join(split_stream(data, AWS_EVENT_STREAM)) == data
     assert ends_stream(data) is False
 
 

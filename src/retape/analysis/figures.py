@@ -6,8 +6,8 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from retape.dialects.loose import compact, parse_if_json
 from retape.dialects.turn import Usage
+from retape.jsontext.values import compact, parse_if_json
 
 
 def duration(seconds: float) -> str:

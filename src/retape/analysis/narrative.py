@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, assert_never
 
 from retape.analysis import figures
 from retape.analysis.story import Step, Story
-from retape.dialects.loose import string
 from retape.dialects.turn import Attachment, Part, Prompt, Reply, Text, Thinking, ToolCall, ToolResult, Turn
+from retape.jsontext.values import string
 from retape.store.events import Ending, Role, Source
 from retape.terminal import plural
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from retape.redaction.escapes import to_text
+from retape.jsontext.escapes import to_text
 from retape.redaction.policy import Detect, RedactRule
 from retape.redaction.redactor import Redactor
 from retape.redaction.shapes import library_patterns

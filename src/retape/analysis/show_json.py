@@ -9,9 +9,9 @@ from typing import Any, TextIO, assert_never
 
 from retape.analysis.figures import moment
 from retape.analysis.story import Step, Story
-from retape.dialects.loose import Object, parse
 from retape.dialects.plain import as_text
 from retape.dialects.turn import Attachment, Part, Text, Thinking, ToolCall, ToolResult, Turn, Usage
+from retape.jsontext.values import Object, parse
 from retape.store.body import Body
 from retape.store.events import Message, MessageType, Response
 

@@ -1,9 +1,9 @@
 """Anthropic's Messages API, also as Vertex and Bedrock carry it."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from retape.dialects.loose import Object, compact, count, dig, obj, objects, string
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Content, Dialect, json_content, sampling, sse_content
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -20,9 +20,12 @@ from retape.dialects.turn import (
     texts,
     tokens_counted,
 )
+from retape.jsontext.values import Object, compact, count, dig, obj, objects, string
+from retape.store.events import Request
 
 _AGENT_RUNS = ("custom", "bash_2", "text_editor_2", "computer_", "memory_")
 _DELTA_FIELDS = ("text", "thinking", "partial_json", "content")
+STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
 
 
 def read_prompt(body: Object) -> Prompt:
@@ -109,3 +112,55 @@ def join_stream(events: list[Object]) -> Object:
                 counts = {key: value for key, value in obj(event, "usage").items() if value is not None}
                 body |= delta | {"usage": obj(body, "usage") | counts}
     return body | {"content": objects(body, "content") + [blocks[at] for at in sorted(blocks)]}
+
+
+def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
+    return sse_content(write_events(reply)) if body.get("stream") else json_content(write_body(reply))
+
+
+def write_body(reply: Reply) -> Object:
+    usage = reply.usage or Usage()
+    return {
+        "id": reply.id,
+        "type": "message",
+        "role": "assistant",
+        "model": reply.revision,
+        "content": [_write_block(part) for part in reply.output],
+        "stop_reason": STOP_REASONS[reply.finish_reason],
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": usage.uncached,
+            "output_tokens": usage.output,
+            "cache_read_input_tokens": usage.cache_read,
+            "cache_creation_input_tokens": usage.cache_write,
+        },
+    }
+
+
+def _write_block(part: Text | ToolCall) -> Object:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+
+
+def write_events(reply: Reply) -> Iterator[Object]:
+    whole = write_body(reply)
+    opening = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 0}}
+    yield {"type": "message_start", "message": whole | opening}
+    for index, part in enumerate(reply.output):
+        if isinstance(part, Text):
+            block, delta = _write_block(Text("")), {"type": "text_delta", "text": part.text}
+        else:
+            block = _write_block(part) | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": part.arguments_text}
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = {name: whole[name] for name in ("stop_reason", "stop_sequence")}
+    yield {"type": "message_delta", "delta": stop, "usage": whole["usage"]}
+    yield {"type": "message_stop"}
+
+
+MESSAGES = Dialect(
+    read_prompt, read_reply, join_stream, _DELTA_FIELDS, ("index",), {"anthropic.messages": _write_reply}
+)

@@ -1,7 +1,10 @@
-"""Amazon Bedrock's Converse API. Nova models take the same shape through InvokeModel."""
+"""Amazon Bedrock's Converse API, and InvokeModel, which uses the dialect of the model's maker (Converse for Nova)."""
 
-from retape.dialects.loose import Object, compact, count, dig, obj, objects, string
-from retape.dialects.parameters import sampling
+import base64
+from collections.abc import Iterator
+
+from retape.dialects import anthropic, cohere, openai_chat, tasks
+from retape.dialects.dialect import Content, Dialect, json_content, minified, sampling
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -17,6 +20,11 @@ from retape.dialects.turn import (
     result_content,
     tokens_counted,
 )
+from retape.jsontext.framing import AWS_EVENT_STREAM, aws_event
+from retape.jsontext.values import Object, compact, count, dig, obj, objects, string
+from retape.store.events import Request
+
+_STOP_REASONS = anthropic.STOP_REASONS | {"content_filter": "content_filtered"}
 
 
 def read_prompt(body: Object) -> Prompt:
@@ -99,3 +107,98 @@ def _join_block(pieces: list[Object]) -> Object:
     if "reasoningContent" in first:
         return {"reasoningContent": {"reasoningText": {"text": joined("reasoningContent", "text")}}}
     return {"text": joined("text")}
+
+
+def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
+    if not request.path.endswith("-stream"):
+        return json_content(_write_body(reply))
+    return AWS_EVENT_STREAM, [aws_event(name, minified(event)) for name, event in _write_events(reply)]
+
+
+def _write_body(reply: Reply) -> Object:
+    usage = reply.usage or Usage()
+    content = [
+        {"text": part.text}
+        if isinstance(part, Text)
+        else {"toolUse": {"toolUseId": part.id, "name": part.name, "input": part.arguments}}
+        for part in reply.output
+    ]
+    details = {"cacheReadInputTokens": usage.cache_read, "cacheWriteInputTokens": usage.cache_write}
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": _STOP_REASONS[reply.finish_reason],
+        "usage": {
+            "inputTokens": usage.uncached,
+            "outputTokens": usage.output,
+            "totalTokens": usage.input + usage.output,
+            **{name: tokens for name, tokens in details.items() if tokens},
+        },
+        "metrics": {"latencyMs": 0},
+    }
+
+
+def _write_events(reply: Reply) -> Iterator[tuple[str, Object]]:
+    whole = _write_body(reply)
+    yield "messageStart", {"role": "assistant"}
+    for index, part in enumerate(reply.output):
+        place: Object = {"contentBlockIndex": index}
+        if isinstance(part, Text):
+            yield "contentBlockDelta", place | {"delta": {"text": part.text}}
+        else:
+            yield "contentBlockStart", place | {"start": {"toolUse": {"toolUseId": part.id, "name": part.name}}}
+            yield "contentBlockDelta", place | {"delta": {"toolUse": {"input": part.arguments_text}}}
+        yield "contentBlockStop", place
+    yield "messageStop", {"stopReason": whole["stopReason"]}
+    yield "metadata", {name: whole[name] for name in ("usage", "metrics")}
+
+
+def _read_invoke_prompt(body: Object) -> Prompt:
+    if "messages" not in body:
+        return cohere.V1.read_prompt(body) if "message" in body else tasks.read_prompt(body)
+    if "anthropic_version" in body:
+        return anthropic.read_prompt(body)
+    blocks = objects(body, "messages", 0, "content")
+    return read_prompt(body) if blocks and "type" not in blocks[0] else openai_chat.read_prompt(body)
+
+
+def _read_invoke_reply(body: Object) -> Reply:
+    if body.get("type") == "message":
+        return anthropic.read_reply(body)
+    if "choices" in body:
+        return openai_chat.read_reply(body)
+    if "output" in body:
+        return read_reply(body)
+    return cohere.V1.read_reply(body) if "generation_id" in body else tasks.read_reply(body)
+
+
+def _join_invoke_stream(events: list[Object]) -> Object:
+    first = events[0] if events else {}
+    if string(first, "type") == "message_start":
+        return anthropic.join_stream(events)
+    if "choices" in first:
+        return openai_chat.join_stream(events)
+    if "messageStart" in first:
+        return join_stream(events)
+    return cohere.V1.join_stream(events) if "event_type" in first else tasks.join_stream(events)
+
+
+def _write_invoke_reply(reply: Reply, request: Request, body: Object) -> Content:
+    blocks = objects(body, "messages", 0, "content")
+    if "anthropic_version" in body:
+        whole, events = anthropic.write_body(reply), anthropic.write_events(reply)
+    elif blocks and "type" not in blocks[0]:
+        whole, events = _write_body(reply), ({name: event} for name, event in _write_events(reply))
+    else:
+        whole, events = openai_chat.write_body(reply), openai_chat.write_events(reply, usage_apart=False)
+    if not request.path.endswith("-stream"):
+        return json_content(whole)
+    chunks = ({"bytes": base64.b64encode(minified(event)).decode()} for event in events)
+    return AWS_EVENT_STREAM, [aws_event("chunk", minified(chunk)) for chunk in chunks]
+
+
+CONVERSE = Dialect(
+    read_prompt, read_reply, join_stream, ("text", "input"), ("contentBlockIndex",), {"bedrock.converse": _write_reply}
+)
+INVOKE = Dialect(
+    _read_invoke_prompt, _read_invoke_reply, _join_invoke_stream, writers={"bedrock.invoke": _write_invoke_reply}
+)

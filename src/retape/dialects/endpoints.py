@@ -1,4 +1,4 @@
-"""The model endpoints that Retape knows, and the file of this folder that reads each.
+"""The model endpoints that Retape knows, and the dialect of each.
 
 A trial lets exactly these go live. So a path that an ordinary API might also have, such as /messages,
 counts only on a provider's own host or with a body of the right shape.
@@ -14,6 +14,7 @@ class Endpoint(NamedTuple):
     """A pattern for the end of the path. A group named `model` names the model."""
     operation: str
     dialect: str
+    """A key of `reading.DIALECTS`. It is a name so that identifying a request loads no dialect."""
     needs: tuple[str, ...] = ()
     """Fields that a request to an unknown host must have. `a|b` is either."""
     method: str = "POST"
@@ -57,7 +58,7 @@ ENDPOINTS = (
     Endpoint(_GOOGLE + r"(?:embedContent|batchEmbedContents)", "gemini.embedContent", "tasks"),
     Endpoint(_VERTEX + r"predict", "gemini.predict", "tasks"),
     Endpoint(r"/v1(?:alpha|beta)/models/(?P<model>(?:imagen|veo)[^/]+):predict", "gemini.predict", "tasks"),
-    Endpoint(_GOOGLE_RPC + r"\w+[./]BidiGenerateContent\w*", "gemini.live", "gemini_live", method="GET", socket=True),
+    Endpoint(_GOOGLE_RPC + r"\w+[./]BidiGenerateContent\w*", "gemini.live", "gemini", method="GET", socket=True),
     Endpoint(_GOOGLE_RPC + r"\w+/(?:Stream)?GenerateContent", "gemini.generateContent", "tasks"),
     Endpoint(_GOOGLE_RPC + r"\w+/(?:Count|Compute)Tokens", "gemini.countTokens", "tasks"),
     Endpoint(_GOOGLE_RPC + r"\w+/(?:Batch)?EmbedContents?", "gemini.embedContent", "tasks"),

@@ -1,9 +1,10 @@
-"""Gemini's generateContent, on Google AI and on Vertex."""
+"""Gemini's generateContent, on Google AI and on Vertex, and the Live API, which has many turns on one WebSocket."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from retape.dialects.loose import Object, array, compact, count, obj, objects, string
-from retape.dialects.parameters import sampling, snake_keys
+from retape.dialects.dialect import Content, Dialect, json_content, sampling, snake_keys, sse_content
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -19,8 +20,11 @@ from retape.dialects.turn import (
     result_content,
     tokens_counted,
 )
+from retape.jsontext.values import Object, array, compact, count, obj, objects, string
+from retape.store.events import Request
 
 _ROLES = {"model": "assistant", "function": "tool", "": "user"}
+_FINISH_REASONS = {"stop": "STOP", "tool_call": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
 
 
 def read_prompt(body: Object) -> Prompt:
@@ -142,3 +146,76 @@ def join_stream(events: list[Object]) -> Object:
                 candidate |= {key: value for key, value in piece.items() if value}
                 parts += objects(piece, "content", "parts")
     return body | {"candidates": [candidate | {"content": {"parts": parts}}]}
+
+
+def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
+    document = _write_body(reply)
+    if "streamGenerateContent" not in request.path:
+        return json_content(document)
+    return sse_content([document]) if "alt=sse" in request.query else json_content([document])
+
+
+def _write_body(reply: Reply) -> Object:
+    usage = reply.usage or Usage()
+    parts = [
+        {"text": part.text}
+        if isinstance(part, Text)
+        else {"functionCall": {"name": part.name, "args": part.arguments} | ({"id": part.id} if part.id else {})}
+        for part in reply.output
+    ]
+    details = {"cachedContentTokenCount": usage.cache_read, "thoughtsTokenCount": usage.reasoning}
+    candidate = {
+        "content": {"role": "model", "parts": parts},
+        "finishReason": _FINISH_REASONS[reply.finish_reason],
+        "index": 0,
+    }
+    return {
+        "candidates": [candidate],
+        "usageMetadata": {
+            "promptTokenCount": usage.input,
+            "candidatesTokenCount": max(usage.output - usage.reasoning, 0),
+            "totalTokenCount": usage.input + usage.output,
+            **{name: tokens for name, tokens in details.items() if tokens},
+        },
+        "modelVersion": reply.revision,
+        "responseId": reply.id,
+    }
+
+
+def _read_live(messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]:
+    setup: Object = {}
+    said: list[Object] = []
+    heard = ""
+    parts: list[Object] = []
+    for message in map(snake_keys, messages):
+        setup = obj(message, "setup") or setup
+        said += objects(message, "client_content", "turns")
+        if results := objects(snake_keys(obj(message, "tool_response")), "function_responses"):
+            said.append({"role": "function", "parts": [{"functionResponse": result} for result in results]})
+        content = obj(message, "server_content")
+        heard += string(message, "realtime_input", "text") + string(content, "inputTranscription", "text")
+        # Audio comes in hundreds of small chunks, so its transcript is kept instead.
+        parts += [part for part in objects(content, "modelTurn", "parts") if "inlineData" not in part]
+        parts.append({"text": string(content, "outputTranscription", "text")})
+        calls = objects(message, "tool_call", "functionCalls")
+        parts += [{"functionCall": call} for call in calls]
+        if calls or content.get("turnComplete"):
+            yield _live_turn(setup, said, heard, parts, obj(message, "usage_metadata"))
+            said, heard, parts = [], "", []
+    if said or heard or read_parts({"parts": parts}):
+        yield _live_turn(setup, said, heard, parts, {})
+
+
+def _live_turn(
+    setup: Object, said: list[Object], heard: str, parts: list[Object], usage: Object
+) -> tuple[Prompt, Reply]:
+    prompt = read_prompt(setup | {"contents": said})
+    if heard:
+        prompt.messages.append(ChatMessage("user", [Text(heard)]))
+    reply = read_reply({"candidates": [{"content": {"parts": parts}}], "usageMetadata": usage})
+    return prompt, replace(reply, revision=string(setup, "model").rpartition("/")[2])
+
+
+GENERATE_CONTENT = Dialect(
+    read_prompt, read_reply, join_stream, ("text",), ("index",), {"gemini.generateContent": _write_reply}, _read_live
+)

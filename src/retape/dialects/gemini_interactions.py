@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from retape.dialects.loose import Object, compact, count, obj, objects, string
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Dialect, sampling
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -20,6 +19,7 @@ from retape.dialects.turn import (
     text_of,
     texts,
 )
+from retape.jsontext.values import Object, compact, count, obj, objects, string
 
 _AGENT_RUNS = ("function", "computer_use")
 _ROLES = {"model_output": "assistant", "thought": "assistant", "system_input": "system", "function_result": "tool"}
@@ -109,3 +109,6 @@ def _join_step(start: Object, *deltas: Object) -> Object:
     whole = {key: value for piece in (start, *deltas) if piece.get("type") == type_ for key, value in piece.items()}
     spelled = "".join(string(delta, "arguments") for delta in deltas)
     return whole | {"arguments": spelled or whole.get("arguments")}
+
+
+INTERACTIONS = Dialect(read_prompt, read_reply, join_stream, ("text", "arguments"), ("index",))

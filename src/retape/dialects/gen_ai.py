@@ -6,8 +6,7 @@ response   {id, model, parts, finish_reason, usage}
 
 from typing import Any
 
-from retape.dialects.loose import Object, count, obj, objects, string
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Dialect, sampling
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -22,6 +21,7 @@ from retape.dialects.turn import (
     Usage,
     text_of,
 )
+from retape.jsontext.values import Object, count, obj, objects, string
 
 PATH = "/gen_ai/chat"
 
@@ -82,10 +82,6 @@ def read_reply(body: Object) -> Reply:
     return Reply(parts, string(body, "finish_reason"), usage, string(body, "model"), string(body, "id"))
 
 
-def join_stream(events: list[Object]) -> Object:
-    return obj(events, -1)
-
-
 def spell_part(part: Part) -> Object:
     match part:
         case Text(text):
@@ -118,3 +114,6 @@ def finish_reason(reply: Reply) -> str:
     if reason in ("stop", "tool_call"):
         return "tool_call" if any(not call.remote for call in reply.calls) else "stop"
     return reason
+
+
+TRACED = Dialect(read_prompt, read_reply, lambda events: obj(events, -1))

@@ -1,4 +1,4 @@
-"""What a request is: its kind, its operation and the model that it asks for."""
+"""Identifying a request: its kind, its operation and the model that it asks for."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, unquote
 import orjson
 
 from retape.dialects.endpoints import Endpoint, endpoints_at, provider_at
-from retape.dialects.loose import Object, obj, parse, string
 from retape.dialects.retrieval import is_retrieval
+from retape.jsontext.values import Object, obj, parse, string
 from retape.store.events import Kind, Request, header, media_type
 
 MCP_PREFIX = "mcp/"

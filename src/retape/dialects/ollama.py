@@ -1,9 +1,10 @@
 """Ollama's own chat and generate APIs."""
 
 from retape.dialects import openai_chat
-from retape.dialects.loose import Object, array, count, obj, objects, string
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Content, Dialect, json_content, minified, sampling
 from retape.dialects.turn import Prompt, Reply, Usage
+from retape.jsontext.values import Object, array, count, obj, objects, string
+from retape.store.events import Request
 
 
 def read_prompt(body: Object) -> Prompt:
@@ -31,3 +32,25 @@ def join_stream(events: list[Object]) -> Object:
     deltas = [_message(event) for event in events]
     calls = [call for delta in deltas for call in objects(delta, "tool_calls")]
     return obj(events, -1) | {"message": openai_chat.join_deltas(deltas) | {"tool_calls": calls}}
+
+
+def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
+    usage = reply.usage or Usage()
+    calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in reply.calls]
+    document = {
+        "model": reply.revision,
+        "created_at": "1970-01-01T00:00:00Z",
+        "message": {"role": "assistant", "content": reply.text, **({"tool_calls": calls} if calls else {})},
+        "done": True,
+        "done_reason": "length" if reply.finish_reason == "length" else "stop",
+        "prompt_eval_count": usage.input,
+        "eval_count": usage.output,
+    }
+    return (
+        ("application/x-ndjson", [minified(document) + b"\n"]) if body.get("stream", True) else json_content(document)
+    )
+
+
+CHAT = Dialect(
+    read_prompt, read_reply, join_stream, ("content", "response", "thinking"), (), {"ollama.chat": _write_reply}
+)

@@ -1,9 +1,9 @@
 """OpenAI's Chat Completions and Completions, with what compatible hosts add to them."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from retape.dialects.loose import Object, array, compact, count, dig, obj, objects, string
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Content, Dialect, json_content, sampling, sse_content
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -20,16 +20,16 @@ from retape.dialects.turn import (
     text_of,
     texts,
 )
+from retape.jsontext.framing import server_event
+from retape.jsontext.values import Object, array, compact, count, dig, obj, objects, string
+from retape.store.events import Request
 
 _ROLES = {"developer": "system", "function": "tool"}
 _REASONING = ("reasoning", "reasoning_content", "thinking", "tool_plan")
-_SEARCH_OPTIONS = (
-    "web_search_options",
-    "search_parameters",
-    "search_settings",
-    "data_sources",
-    "enable_search",
-)
+_SEARCH_OPTIONS = ("web_search_options", "search_parameters", "search_settings", "data_sources", "enable_search")
+_DELTA_FIELDS = ("content", "text", "refusal", "transcript", "arguments", "input", *_REASONING)
+CREATED = 1
+"""The time in a written reply. It is fixed so that replays are equal, and not 0, which some clients read as missing."""
 
 
 def read_prompt(body: Object) -> Prompt:
@@ -192,3 +192,63 @@ def _join_calls(pieces: list[Object]) -> list[Object]:
         arguments = inner.get("arguments") or inner.get("input") or ""
         call["function"]["arguments"] += arguments if isinstance(arguments, str) else compact(arguments)
     return calls
+
+
+def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
+    if not body.get("stream"):
+        return json_content(write_body(reply))
+    media, chunks = sse_content(write_events(reply, usage_apart=bool(dig(body, "stream_options", "include_usage"))))
+    return media, [*chunks, server_event(b"[DONE]")]
+
+
+def write_usage(reply: Reply, fed: str, made: str) -> Object:
+    """`fed` and `made` are the API's words for input and output."""
+    usage = reply.usage or Usage()
+    return {
+        f"{fed}_tokens": usage.input,
+        f"{made}_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
+        f"{fed}_tokens_details": {"cached_tokens": usage.cache_read},
+        f"{made}_tokens_details": {"reasoning_tokens": usage.reasoning},
+    }
+
+
+def _write_calls(reply: Reply) -> list[Object]:
+    return [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments_text}}
+        for call in reply.calls
+    ]
+
+
+def write_body(reply: Reply) -> Object:
+    calls = _write_calls(reply)
+    message: Object = {"role": "assistant", "content": reply.text or (None if calls else "")}
+    finish = "tool_calls" if reply.finish_reason == "tool_call" else reply.finish_reason
+    return {
+        "id": reply.id,
+        "object": "chat.completion",
+        "created": CREATED,
+        "model": reply.revision,
+        "choices": [
+            {"index": 0, "message": message | ({"tool_calls": calls} if calls else {}), "finish_reason": finish}
+        ],
+        "usage": write_usage(reply, "prompt", "completion"),
+    }
+
+
+def write_events(reply: Reply, *, usage_apart: bool) -> Iterator[Object]:
+    whole = write_body(reply)
+    head = {name: whole[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+    deltas: list[Object] = [{"role": "assistant", "content": "" if reply.text else None}]
+    deltas += [{"content": reply.text}] if reply.text else []
+    deltas += [{"tool_calls": [call | {"index": index}]} for index, call in enumerate(_write_calls(reply))]
+    for delta in deltas:
+        yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    last = head | {"choices": [{"index": 0, "delta": {}, "finish_reason": whole["choices"][0]["finish_reason"]}]}
+    if usage_apart:
+        yield last
+        last = head | {"choices": []}
+    yield last | {"usage": whole["usage"]}
+
+
+CHAT = Dialect(read_prompt, read_reply, join_stream, _DELTA_FIELDS, ("index",), {"openai.chat": _write_reply})

@@ -1,17 +1,17 @@
-"""OpenAI's Responses API."""
+"""OpenAI's Responses API, and the Realtime API (also Azure's and xAI's), which sends the same items on a WebSocket."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
-from retape.dialects.loose import Object, count, obj, objects, string
-from retape.dialects.openai_chat import content_parts, read_usage
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Content, Dialect, json_content, sampling, sse_content
+from retape.dialects.openai_chat import CREATED, content_parts, read_usage, write_usage
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
     Part,
     Prompt,
     Reply,
+    Text,
     Thinking,
     Tool,
     ToolCall,
@@ -20,18 +20,14 @@ from retape.dialects.turn import (
     texts,
     tokens_counted,
 )
+from retape.jsontext.values import Object, count, obj, objects, string
+from retape.store.events import Request
 
-_AGENT_RUNS = (
-    "function",
-    "custom",
-    "computer",
-    "computer_use_preview",
-    "local_shell",
-    "shell",
-    "apply_patch",
-)
+_AGENT_RUNS = ("function", "custom", "computer", "computer_use_preview", "local_shell", "shell", "apply_patch")
 _BOOKKEEPING = ("id", "call_id", "type", "status", "execution", "container_id", "pending_safety_checks")
 _OUTCOMES = ("output", "outputs", "result", "results", "error")
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_INDEX_FIELDS = ("output_index", "content_index", "summary_index", "item_id")
 
 
 def read_prompt(body: Object) -> Prompt:
@@ -167,3 +163,112 @@ def join_stream(events: list[Object]) -> Object:
         item = items.get(at, {})
         items[at] = item | {"arguments" if item.get("type") == "function_call" else "content": "".join(pieces)}
     return body | {"output": body.get("output") or [items[at] for at in sorted(items)]}
+
+
+def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
+    whole = _write_body(reply, body)
+    return sse_content(_write_events(whole)) if body.get("stream") else json_content(whole)
+
+
+def _write_body(reply: Reply, body: Object) -> Object:
+    reason = _INCOMPLETE.get(reply.finish_reason)
+    return {
+        "id": reply.id,
+        "object": "response",
+        "created_at": CREATED,
+        "model": reply.revision,
+        "status": "incomplete" if reason else "completed",
+        "incomplete_details": reason and {"reason": reason},
+        "error": None,
+        "output": [_write_item(part, f"{reply.id}_{index}") for index, part in enumerate(reply.output)],
+        "parallel_tool_calls": body.get("parallel_tool_calls", True),
+        "tool_choice": body.get("tool_choice", "auto"),
+        "tools": body.get("tools", []),
+        "usage": write_usage(reply, "input", "output"),
+    }
+
+
+def _write_item(part: Text | ToolCall, id_: str) -> Object:
+    if isinstance(part, Text):
+        content = [{"type": "output_text", "text": part.text, "annotations": [], "logprobs": []}]
+        return {"type": "message", "id": f"msg_{id_}", "role": "assistant", "status": "completed", "content": content}
+    call = {"call_id": part.id, "name": part.name, "arguments": part.arguments_text}
+    return {"type": "function_call", "id": f"fc_{id_}", "status": "completed", **call}
+
+
+def _write_events(whole: Object) -> Iterator[Object]:
+    begun: Object = whole | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    events: list[tuple[str, Object]] = [("created", {"response": begun}), ("in_progress", {"response": begun})]
+    for index, item in enumerate(whole["output"]):
+        events += [(name, fields | {"output_index": index}) for name, fields in _item_events(item)]
+    events.append((whole["status"], {"response": whole}))
+    for number, (name, fields) in enumerate(events):
+        yield {"type": f"response.{name}", "sequence_number": number, **fields}
+
+
+def _item_events(item: Object) -> Iterator[tuple[str, Object]]:
+    place: Object = {"item_id": item["id"]}
+    if item["type"] == "message":
+        part, place = item["content"][0], place | {"content_index": 0}
+        yield "output_item.added", {"item": item | {"status": "in_progress", "content": []}}
+        yield "content_part.added", place | {"part": part | {"text": ""}}
+        yield "output_text.delta", place | {"delta": part["text"], "logprobs": []}
+        yield "output_text.done", place | {"text": part["text"], "logprobs": []}
+        yield "content_part.done", place | {"part": part}
+    else:
+        yield "output_item.added", {"item": item | {"status": "in_progress", "arguments": ""}}
+        yield "function_call_arguments.delta", place | {"delta": item["arguments"]}
+        yield "function_call_arguments.done", place | {"name": item["name"], "arguments": item["arguments"]}
+    yield "output_item.done", {"item": item}
+
+
+def _read_realtime(messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]:
+    session: Object = {}
+    turns: list[tuple[Object, list[ChatMessage], Reply]] = []
+    said: list[ChatMessage] = []
+    asked: list[ChatMessage] | None = None
+    spoken: dict[str, ChatMessage] = {}
+    for message in messages:
+        match message.get("type"):
+            case "session.created" | "session.updated":
+                session = session | {"model": string(message, "session", "model")}
+            case "session.update":
+                session = session | obj(message, "session")
+            case "conversation.item.create":
+                said += read_items([obj(message, "item")])
+            case "input_audio_buffer.committed" | "conversation.item.input_audio_transcription.completed":
+                # What was heard may be transcribed before it is committed, or only after it has been answered.
+                if (item := string(message, "item_id")) not in spoken:
+                    said.append(spoken.setdefault(item, ChatMessage("user", [])))
+                spoken[item].parts[:] = texts(string(message, "transcript")) or spoken[item].parts
+            case "response.created":
+                # A quick agent sends a tool's result while the response that called it is still open.
+                asked, said = (asked or []) + said, []
+            case "response.done":
+                response = obj(message, "response")
+                usage = obj(response, "usage") or obj(message, "usage")
+                reply = read_reply(response | {"usage": usage, "model": session.get("model")})
+                if asked is None:
+                    asked, said = said, []
+                turns.append((session, asked, reply))
+                asked = None
+            case "error":
+                turns.append((session, said, Reply(error=string(message, "error", "message"))))
+                said = []
+    if said := (asked or []) + said:
+        turns.append((session, said, Reply()))
+    for session, said, reply in turns:
+        tools = read_tools(session)
+        yield Prompt.of(string(session, "instructions"), said, tools, sampling(session)), reply
+
+
+RESPONSES = Dialect(
+    read_prompt,
+    read_reply,
+    join_stream,
+    ("delta",),
+    _INDEX_FIELDS,
+    {"openai.responses": _write_reply},
+    read_conversation,
+)
+REALTIME = RESPONSES._replace(writers={}, read_conversation=_read_realtime)

@@ -1,4 +1,4 @@
-"""Events that are no call of a model: what was asked, and what came back, without the envelope."""
+"""The arguments and result of an event that is not a model call, without its protocol's envelope."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from retape.dialects.identify import MCP_PREFIX, mcp_message
-from retape.dialects.loose import Object, dig, obj, objects, parse, parse_body, parse_if_json, string
 from retape.dialects.streams import stream_objects
+from retape.jsontext.values import Object, dig, obj, objects, parse, parse_body, parse_if_json, string
 from retape.store.body import Body
 from retape.store.events import Event, Headers, Message, MessageType, Sender, media_type
 

@@ -1,22 +1,52 @@
-"""Reading a model event as turns. Whatever the bytes are, nothing raises: the unreadable is empty."""
+"""The table of dialects, and reading a model event as turns. Nothing raises: what cannot be read is empty."""
 
 from __future__ import annotations
 
-import importlib
 import re
-from collections.abc import Iterator
-from typing import Any, Protocol, cast
+from typing import Any
 
+from retape.dialects import (
+    anthropic,
+    bedrock,
+    cohere,
+    gemini,
+    gemini_interactions,
+    gen_ai,
+    ollama,
+    openai_chat,
+    openai_responses,
+    tasks,
+)
+from retape.dialects.dialect import Dialect
 from retape.dialects.endpoints import Endpoint, provider_at
 from retape.dialects.identify import model_asked, model_endpoint
-from retape.dialects.loose import Object, compact, dig, obj, objects, parse, parse_body, string
 from retape.dialects.streams import stream_objects
 from retape.dialects.turn import Prompt, Reply, Turn, Usage
+from retape.jsontext.values import Object, compact, dig, obj, objects, parse, parse_body, string
 from retape.store.events import Event, Kind, Message, Request, Response, header, media_type
 
-_ACTS_UNASKED = re.compile(r"compound|sonar|search-(?:preview|api)|deep-research|:online$")
+DIALECTS = {
+    "anthropic": anthropic.MESSAGES,
+    "bedrock": bedrock.CONVERSE,
+    "bedrock_invoke": bedrock.INVOKE,
+    "cohere": cohere.V2,
+    "cohere_v1": cohere.V1,
+    "gemini": gemini.GENERATE_CONTENT,
+    "gemini_interactions": gemini_interactions.INTERACTIONS,
+    "gen_ai": gen_ai.TRACED,
+    "ollama": ollama.CHAT,
+    "openai_chat": openai_chat.CHAT,
+    "openai_realtime": openai_responses.REALTIME,
+    "openai_responses": openai_responses.RESPONSES,
+    "tasks": tasks.TASKS,
+}
+DELTA_FIELDS = frozenset(name for dialect in DIALECTS.values() for name in dialect.delta_fields)
+INDEX_FIELDS = frozenset(name for dialect in DIALECTS.values() for name in dialect.index_fields)
+WRITERS = {operation: writer for dialect in DIALECTS.values() for operation, writer in dialect.writers.items()}
+
+_BUILT_IN_TOOLS = re.compile(r"compound|sonar|search-(?:preview|api)|deep-research|:online$")
 """Models that search or run code with no tool in the request."""
-_HELD = (
+_HOSTED = (
     ("hosted agent", ("agent_id",)),
     ("hosted agent", ("agent",)),
     ("stored prompt", ("prompt", "id")),
@@ -25,21 +55,6 @@ _HELD = (
     ("preset", ("preset",)),
 )
 """Fields that name something which the provider holds, and which may have tools of its own."""
-
-
-class Dialect(Protocol):
-    """What the file of an API family defines."""
-
-    def read_prompt(self, body: Object) -> Prompt: ...
-
-    def read_reply(self, body: Object) -> Reply: ...
-
-    def join_stream(self, events: list[Object]) -> Object:
-        """The body that would have come had the answer not been streamed."""
-
-
-class ConversationDialect(Protocol):
-    def read_conversation(self, messages: list[Object]) -> Iterator[tuple[Prompt, Reply]]: ...
 
 
 def read_turns(event: Event) -> list[Turn]:
@@ -68,9 +83,9 @@ def remote_tools(request: Request) -> list[str]:
     body = obj(parse_body(request.body))
     if endpoint.socket or (request.body.size and not body and _may_hold_tools(endpoint)):
         names.append("any that it asks for, as Retape cannot read its tools in advance")
-    if turn.model and _ACTS_UNASKED.search(turn.model):
+    if turn.model and _BUILT_IN_TOOLS.search(turn.model):
         names.append(f"those built into {turn.model}")
-    return names + [f"those of the {what} {name}" for what, steps in _HELD if (name := string(body, *steps))]
+    return names + [f"those of the {what} {name}" for what, steps in _HOSTED if (name := string(body, *steps))]
 
 
 def _may_hold_tools(endpoint: Endpoint) -> bool:
@@ -78,21 +93,17 @@ def _may_hold_tools(endpoint: Endpoint) -> bool:
 
 
 def error_message(body: Any) -> str:
-    """What an API's error document says, or "" if `body` is none."""
+    """The message of an API's error document, or "" if `body` is not one."""
     error = dig(body, "error") or dig(body, 0, "error")
     if error or dig(body, "type") == "error":
         return string(error) or string(error, "message") or string(body, "message") or compact(error)
     return ""
 
 
-def _module(dialect: str) -> object:
-    return importlib.import_module(f"retape.dialects.{dialect}")
-
-
 def _turn(endpoint: Endpoint, request: Request, response: Response | None) -> Turn:
     provider = provider_at(request.origin.host) or ("ollama" if endpoint.dialect == "ollama" else None)
     turn = Turn(endpoint.operation, provider, model_asked(request), Prompt(), Reply())
-    dialect = cast(Dialect, _module("tasks" if endpoint.socket else endpoint.dialect))
+    dialect = DIALECTS["tasks" if endpoint.socket else endpoint.dialect]
     turn.prompt = dialect.read_prompt(obj(parse_body(request.body)))
     if response is not None and not response.body.is_large:
         turn.reply, turn.streamed = _reply(dialect, response)
@@ -133,7 +144,7 @@ def _conversation(endpoint: Endpoint, request: Request, messages: list[Message])
     said = [fields for message in messages if (fields := obj(parse(message.data)))]
     provider, model = provider_at(request.origin.host), model_asked(request)
     turns = []
-    for prompt, reply in cast(ConversationDialect, _module(endpoint.dialect)).read_conversation(said):
+    for prompt, reply in DIALECTS[endpoint.dialect].read_conversation(said):
         prompt.continues = True
         turns.append(Turn(endpoint.operation, provider, model or reply.revision or None, prompt, reply, True))
     return turns

@@ -1,10 +1,10 @@
-"""Vector stores and search APIs: how to know a query, and what it brought back."""
+"""Vector stores and search APIs: recognising a query, and listing the items that it returned."""
 
 import functools
 import re
 from typing import Any
 
-from retape.dialects.loose import compact, dig, parse_if_json
+from retape.jsontext.values import compact, dig, parse_if_json
 
 _BY_PATH = (
     r"/collections/[^/]+/points/(?:search|query|recommend|discover|scroll)(?:/batch|/groups)?",  # Qdrant
@@ -64,7 +64,7 @@ def is_retrieval(method: str, host: str, path: str) -> bool:
 
 
 def retrieved(answer: Any) -> list[str] | None:
-    """What names each item of an answer, in rank order and without scores. None if it holds no list."""
+    """The id of each item in a response, in rank order and without scores. None if it holds no list."""
     answer = parse_if_json(answer)
     if isinstance(answer, list):
         # A batch of one query, as Chroma sends.

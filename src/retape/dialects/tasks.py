@@ -1,4 +1,4 @@
-"""Model calls that are no chat: embeddings, reranking, tokens, images, speech, bare text completion.
+"""Model calls other than chat: embeddings, reranking, tokens, images, speech, bare text completion.
 
 Every provider spells these its own way, but all put text in a few well-known fields.
 """
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from retape.dialects import cohere, gemini, openai_chat
-from retape.dialects.loose import Object, array, count, dig, obj, objects, string
-from retape.dialects.parameters import sampling
+from retape.dialects.dialect import Dialect, sampling
 from retape.dialects.turn import ChatMessage, Prompt, Reply, Text, Usage, texts
+from retape.jsontext.values import Object, array, count, dig, obj, objects, string
 from retape.terminal import plural
 
 _INPUTS = (
@@ -77,3 +77,8 @@ def join_stream(events: list[Object]) -> Object:
     if string(last, "type").endswith((".done", ".completed")):
         return last
     return last | {"text": "".join(_output(event) or string(event, "delta") for event in events)}
+
+
+TASKS = Dialect(
+    read_prompt, read_reply, join_stream, ("text", "completion", "generation", "outputText", "delta", "token")
+)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from retape.dialects.loose import Object, parse_if_json
+from retape.jsontext.values import Object, parse_if_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,12 @@ class ToolCall:
         """A call whose arguments may be JSON in a string."""
         return cls(id_, name, {} if arguments in (None, "", "null") else parse_if_json(arguments), remote)
 
+    @property
+    def arguments_text(self) -> str:
+        if isinstance(self.arguments, str):
+            return self.arguments
+        return json.dumps(self.arguments, ensure_ascii=False, separators=(",", ":"))
+
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
@@ -88,14 +95,20 @@ class Usage:
     input: int = 0
     """All of the prompt, cached or not."""
     output: int = 0
-    """With the reasoning."""
+    """Includes the reasoning tokens."""
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
     input_audio: int = 0
     output_audio: int = 0
     cost: float | None = None
-    """In US dollars, where the provider itself says."""
+    """In US dollars, where the provider reports it."""
+
+    @property
+    def uncached(self) -> int:
+        """OpenTelemetry's conventions count cached tokens as input, but not every instrumentation does."""
+        fresh = self.input - self.cache_read - self.cache_write
+        return fresh if fresh >= 0 else self.input
 
 
 @dataclass(slots=True)
@@ -104,7 +117,7 @@ class Prompt:
     messages: list[ChatMessage] = field(default_factory=list)
     tools: list[Tool] = field(default_factory=list)
     parameters: Object = field(default_factory=dict)
-    """What steers sampling, under OpenAI's names where there is one: temperature, top_p, max_tokens, stop."""
+    """The sampling parameters, under OpenAI's names where there is one: temperature, top_p, max_tokens, stop."""
     continues: bool = False
     """Whether the provider holds the history, so that `messages` are only the new ones."""
 
@@ -113,7 +126,7 @@ class Prompt:
         """Leading system messages join the system prompt, and a message of results gets the role `tool`."""
         start = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
         system = "\n\n".join(filter(None, [system, *(message.text for message in messages[:start])]))
-        return cls(system, [_with_true_role(message) for message in messages[start:]], tools, parameters)
+        return cls(system, [_with_tool_role(message) for message in messages[start:]], tools, parameters)
 
 
 @dataclass(slots=True)
@@ -137,6 +150,17 @@ class Reply:
     @property
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def output(self) -> list[Text | ToolCall]:
+        """The text, with adjacent pieces joined, and the calls that the agent is to run."""
+        parts: list[Text | ToolCall] = []
+        for part in self.parts:
+            if isinstance(part, Text) and parts and isinstance(parts[-1], Text):
+                parts[-1] = Text(parts[-1].text + part.text)
+            elif (isinstance(part, Text) and part.text) or (isinstance(part, ToolCall) and not part.remote):
+                parts.append(part)
+        return parts
 
 
 @dataclass(slots=True)
@@ -171,6 +195,6 @@ def result_content(parts: list[Part]) -> str:
     )
 
 
-def _with_true_role(message: ChatMessage) -> ChatMessage:
+def _with_tool_role(message: ChatMessage) -> ChatMessage:
     only_results = message.parts and all(isinstance(part, ToolResult) for part in message.parts)
     return ChatMessage("tool", message.parts) if only_results else message

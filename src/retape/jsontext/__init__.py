@@ -1,1 +1,1 @@
-"""JSON as text: one parser, one walker, and an editor that keeps every other byte."""
+"""JSON as text: parsing, walking and editing it, and the framing of the streams that carry it."""

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 type Step = str | int
+type Steps = tuple[Step, ...]
 type Position = frozenset[int]
 """The places in a pattern that a walk down a document may have reached. Empty: no match below."""
 

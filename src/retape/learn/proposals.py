@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from retape.jsontext.paths import spell
+from retape.jsontext.values import Fraction
 from retape.learn.shapes import TextRange, noisy_spans, pattern_for, without_ids
-from retape.matching.canonical import Fraction
 from retape.matching.noise import Steps
 from retape.matching.report import Reason, Report
 from retape.store.cassette import Cassette

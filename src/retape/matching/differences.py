@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from retape.matching.canonical import canonical, parse_embedded, plain
+from retape.jsontext.canonical import canonical, plain
+from retape.jsontext.values import parse_embedded
 from retape.matching.noise import Steps
 from retape.matching.report import ABSENT, Difference
 from retape.matching.tolerance import Excuse

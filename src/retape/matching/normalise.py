@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 from urllib.parse import unquote
 
-from retape.matching.canonical import Verbatim, parse
+from retape.jsontext.values import Verbatim, parse_exact
 from retape.redaction.placeholders import without_credentials
 from retape.store.body import Body
 from retape.store.events import DEFAULT_PORTS, Request, header
@@ -109,7 +109,7 @@ def _body(body: Body, content_type: str, parse: Parse) -> tuple[str, Any]:
     return format_, content
 
 
-def content_of(data: bytes, parse: Parse = parse) -> tuple[str, Any]:
+def content_of(data: bytes, parse: Parse = parse_exact) -> tuple[str, Any]:
     """Clients mislabel JSON, so the bytes decide: it is JSON, text, or neither."""
     try:
         text = data.decode()

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 from dataclasses import replace
 from typing import Any
 
+from retape.jsontext.edits import Edit, edited, edited_chunks
+from retape.jsontext.tokens import Token, Type, tokens
 from retape.matching.tolerance import Bindings
-from retape.redaction.edits import Edit, edited, edited_chunks
 from retape.store.body import Body, Chunk
 from retape.store.events import Message, Response
 
-_STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
-_TOKEN = re.compile(rb"(%b)(\s*:\s*(%b|-?\d+)?)?|[{}]" % (_STRING, _STRING))
-_IN_NOTIFICATION = ((2, b'"progressToken"'), (3, b'"io.modelcontextprotocol/subscriptionId"'))
+_IN_NOTIFICATION = ((2, "progressToken"), (3, "io.modelcontextprotocol/subscriptionId"))
+"""Members that hold a client's id, as the number of objects around them and their name."""
 
 
 def rebound(response: Response, bindings: Bindings, rpc_ids: dict[Any, Any]) -> Response:
@@ -47,21 +46,22 @@ def _unchanged(ids: dict[Any, Any]) -> bool:
 
 
 def _rpc_edits(data: bytes, ids: dict[Any, Any]) -> list[Edit]:
-    """Works on JSON and on server-sent events alike, by following braces outside strings."""
+    """Each outermost object is a message, so this works on a document, a batch and server-sent events alike."""
     edits: list[Edit] = []
-    depth = 0
-    members: dict[tuple[int, bytes], re.Match[bytes]] = {}
-    for token in _TOKEN.finditer(data if b'"jsonrpc"' in data else b""):
-        if token[2] is not None:
-            members[depth, token[1]] = token
-        elif token[0] == b"{":
-            depth += 1
-        elif token[0] == b"}" and depth and (depth := depth - 1) == 0:
-            # The id of a request that the server makes is the server's own.
-            places = _IN_NOTIFICATION if (1, b'"method"') in members else ((1, b'"id"'),)
-            values = [members[place] for place in places if place in members and (1, b'"jsonrpc"') in members]
-            for found in values:
+    end = 0 if b'"jsonrpc"' in data else len(data)
+    while (start := data.find(b"{", end)) >= 0:
+        members: dict[tuple[int, object], Token] = {}
+        end = len(data)
+        for token in tokens(data, start):
+            if not token.steps and token.type is Type.CONTAINER:
+                end = token.end
+                break
+            if token.steps and token.lead < token.span[0]:
+                members[sum(isinstance(step, str) for step in token.steps), token.steps[-1]] = token
+        # The id of a request that the server makes is the server's own.
+        for place in _IN_NOTIFICATION if (1, "method") in members else ((1, "id"),):
+            if (1, "jsonrpc") in members and (found := members.get(place)):
                 with contextlib.suppress(ValueError, KeyError):
-                    edits.append(Edit(*found.span(3), json.dumps(ids[json.loads(found[3] or b"")]).encode()))
-            members = {}
+                    if type(old := json.loads(data[slice(*found.span)])) in (str, int):
+                        edits.append(Edit(*found.span, json.dumps(ids[old]).encode()))
     return sorted(edits)

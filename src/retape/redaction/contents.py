@@ -1,4 +1,4 @@
-"""Redacting a whole body or message, by what it turns out to be."""
+"""Redacting a whole body, message or command line, according to its format."""
 
 from __future__ import annotations
 
@@ -6,20 +6,23 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from retape.jsontext.edits import Edit, edited, shifted
+from retape.jsontext.escapes import to_bytes, to_text
+from retape.jsontext.tokens import is_document
 from retape.redaction import names
 from retape.redaction.documents import Documents
-from retape.redaction.edits import Edit, edited, shifted
-from retape.redaction.escapes import to_text
 from retape.redaction.finder import Finder, is_text
 from retape.redaction.placeholders import FILLER
 from retape.redaction.policy import RedactRule
-from retape.redaction.tokens import is_document
 from retape.redaction.wrappings import GZIP, rewrapped_gzip, rewrapped_protobuf
 
 _FORM = re.compile(rb"[\w.%\[\]+-]++=[^\s&]*+(?:&[^\s&]*+)*+\s*")
 _PART_NAME = re.compile(rb'(?i)[; ]name="([^"]*)"')
 _BOUNDARY = re.compile(r'(?i)^multipart/.*boundary=(?:"([^"]+)"|([^;\s]+))')
 _NESTING = 4
+_FLAG = re.compile(rb"--?[\w-]+")
+_ASSIGNMENT = re.compile(rb"""(?<![\w-])([\w-]{1,60}+)(=|: ?)((?:Bearer |Basic )?[^\s"'&;]+)""")
+_SHORTEST_ARGUMENT = 3
 
 
 class ContentRedactor:
@@ -113,3 +116,29 @@ class ContentRedactor:
                 edits.append(Edit(start, start + len(content), new))
             place += len(part) + len(boundary)
         return edits
+
+
+def redacted_command(contents: ContentRedactor, command: Sequence[str]) -> list[str]:
+    """A command line is never matched, so even short secrets are replaced."""
+    finder = contents.finder
+    arguments = [to_bytes(argument) for argument in command]
+    for flag, argument in zip([b"", *arguments], arguments, strict=False):
+        named = [(found[1], found[3], found[2]) for found in _ASSIGNMENT.finditer(argument)]
+        if _FLAG.fullmatch(flag) and not _FLAG.fullmatch(argument):
+            named.append((flag, argument, b"="))
+        for spelled, value, sign in named:
+            name = to_text(spelled).lstrip("-")
+            if (
+                names.is_credential(name, value, in_url=False)
+                or (sign == b"=" and name.isupper() and names.is_secret_variable(name))
+                or (sign != b"=" and "-" in name and names.is_credential_header(name))
+            ) and not (names.is_setting(to_text(value)) or value.startswith(b"$")):
+                finder.credential(value, f"argument {name}")
+    return [to_text(_without_any(contents.redacted(argument), finder.vault.secrets)) for argument in arguments]
+
+
+def _without_any(argument: bytes, secrets: dict[bytes, bytes]) -> bytes:
+    for secret, placeholder in secrets.items():
+        if len(secret) >= _SHORTEST_ARGUMENT and secret in argument:
+            argument = re.sub(rb"(?<![^\W_])%b(?![^\W_])" % re.escape(secret), placeholder, argument)
+    return argument

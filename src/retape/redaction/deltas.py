@@ -10,21 +10,13 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from retape.jsontext.edits import Edit, after
+from retape.jsontext.escapes import Unescaped
+from retape.jsontext.paths import Steps
+from retape.jsontext.tokens import Type, is_document, is_whole, tokens
 from retape.redaction.contents import ContentRedactor
-from retape.redaction.documents import Steps
-from retape.redaction.edits import Edit, after
-from retape.redaction.escapes import Unescaped
-from retape.redaction.frames import is_whole
 from retape.redaction.sieve import last_word
-from retape.redaction.tokens import Type, is_document, tokens
 
-_TEXTS = frozenset(
-    (
-        "arguments", "completion", "content", "delta", "generation", "input", "outputText", "partial_json",
-        "reasoning", "reasoning_content", "refusal", "response", "text", "thinking", "token", "tool_plan", "transcript",
-    )
-)  # fmt: skip
-_PLACES = frozenset(("index", "output_index", "content_index", "summary_index", "item_id", "contentBlockIndex"))
 TAIL = 1 << 14
 _CONTEXT = 256
 
@@ -55,6 +47,10 @@ class _Lane:
 
 class Deltas:
     def __init__(self, contents: ContentRedactor) -> None:
+        # Imported here so that a replay loads the dialects only if it has to edit a stream.
+        from retape.dialects.reading import DELTA_FIELDS, INDEX_FIELDS
+
+        self._delta_fields, self._index_fields = DELTA_FIELDS, INDEX_FIELDS
         self._contents, self._finder = contents, contents.finder
         self._lanes: dict[object, _Lane] = {}
         self._touched: dict[object, _Lane] = {}
@@ -75,9 +71,9 @@ class Deltas:
         place = tuple(
             payload[token.start : token.end]
             for token in leaves
-            if token.steps[-1] in _PLACES or token.steps == ("type",)
+            if token.steps[-1] in self._index_fields or token.steps == ("type",)
         )
-        texts = [token for token in leaves if token.type is Type.STRING and token.steps[-1] in _TEXTS]
+        texts = [token for token in leaves if token.type is Type.STRING and token.steps[-1] in self._delta_fields]
         self._waiting.append((payload, {token.start for token in texts}))
         for token in texts:
             content = Unescaped(payload[token.start : token.end])

@@ -6,15 +6,13 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from retape.jsontext.paths import Position, Step
+from retape.jsontext.edits import Edit, edited, shifted
+from retape.jsontext.escapes import Unescaped
+from retape.jsontext.paths import Position, Step, Steps
+from retape.jsontext.tokens import Token, Type, is_document, tokens
 from retape.redaction import names
-from retape.redaction.edits import Edit, edited, shifted
-from retape.redaction.escapes import Unescaped
 from retape.redaction.finder import Finder
 from retape.redaction.policy import Action, RedactRule
-from retape.redaction.tokens import Token, Type, is_document, tokens
-
-type Steps = tuple[Step, ...]
 
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _COMMA = re.compile(rb"\s*,\s*")
@@ -78,7 +76,7 @@ class Documents:
                     edits.pop()
                 while removed and removed[-1][0] >= token.lead:
                     removed.pop()
-                removed.append((token.lead, min(token.end + (token.type is Type.STRING), len(data))))
+                removed.append((token.lead, min(token.span[1], len(data))))
         return sorted(edits + _with_commas(data, removed)) if removed else edits
 
     def value(self, text: bytes, steps: Steps, reach: Reach, depth: int = 0) -> list[Edit]:

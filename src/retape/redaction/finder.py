@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from retape.jsontext.edits import Edit
+from retape.jsontext.escapes import Bare, json_escaped, to_bytes, to_text
 from retape.redaction import names
-from retape.redaction.edits import Edit
-from retape.redaction.escapes import Bare, json_escaped, to_bytes, to_text
 from retape.redaction.placeholders import STEM, placeholder_spans
 from retape.redaction.policy import RedactRule
 from retape.redaction.shapes import SHAPES, Shape, secret_at

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
+from retape.jsontext.edits import edited
+from retape.jsontext.tokens import is_document
 from retape.redaction.contents import ContentRedactor
-from retape.redaction.edits import edited
 from retape.redaction.finder import Finder
 from retape.redaction.names import is_credential_header
-from retape.redaction.tokens import is_document
 from retape.store.events import Headers
 
 _COOKIE = re.compile(rb'(^|;\s*)([^=;]*)=("?)([^;"]+)')

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from retape.redaction.edits import Edit, edited
+from retape.jsontext.edits import Edit, edited
 from retape.redaction.names import is_secret_variable
 
 STEM = b"RetapeSecret"

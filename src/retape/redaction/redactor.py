@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from retape.jsontext.edits import edited
 from retape.redaction import names
 from retape.redaction.exposure import Exposure
 from retape.redaction.placeholders import for_variable, is_placeholder
@@ -17,9 +18,8 @@ from retape.store.events import Event, Headers, Message, Request, Response, head
 
 if TYPE_CHECKING:
     from retape.redaction.contents import ContentRedactor
-    from retape.redaction.conversations import MessageRedactor
     from retape.redaction.rewrite import Rewriter
-    from retape.redaction.scrubber import Scrubber
+    from retape.redaction.scrubber import MessageRedactor, Scrubber
     from retape.redaction.vault import Vault
 
 _URL_PASSWORD = re.compile(r"\w+://[^\s/:@]*:([^\s/@]+)@")
@@ -165,12 +165,12 @@ class Redactor:
         return replace(response, headers=headers, body=body, reason=reason, trailers=trailers)
 
     def conversation(self) -> MessageRedactor:
-        from retape.redaction.conversations import MessageRedactor
+        from retape.redaction.scrubber import MessageRedactor
 
         return MessageRedactor(self._contents(own=False))
 
     def message(self, message: Message) -> Message:
-        from retape.redaction.conversations import redacted_message
+        from retape.redaction.scrubber import redacted_message
 
         return redacted_message(self._contents(own=True), message)
 
@@ -183,19 +183,17 @@ class Redactor:
         return replace(event, request=request, response=response, messages=messages, operation=operation, detail=detail)
 
     def text(self, text: str) -> str:
-        from retape.redaction.edits import edited
-        from retape.redaction.escapes import to_bytes, to_text
+        from retape.jsontext.escapes import to_bytes, to_text
 
         edits = self._contents(own=False).finder.text(data := to_bytes(text)) if text else []
         return to_text(edited(data, edits)) if edits else text
 
     def command(self, command: Sequence[str]) -> list[str]:
-        from retape.redaction.commands import redacted_command
+        from retape.redaction.contents import redacted_command
 
         return redacted_command(self._contents(own=False), command)
 
     def _target(self, target: str) -> str:
-        from retape.redaction.edits import edited
         from retape.redaction.heads import wire_bytes
 
         contents = self._contents(own=True)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from retape.jsontext.edits import edited
+from retape.jsontext.escapes import to_bytes
 from retape.redaction.contents import ContentRedactor
-from retape.redaction.conversations import MessageRedactor
-from retape.redaction.edits import edited
-from retape.redaction.escapes import to_bytes
 from retape.redaction.finder import Finder
 from retape.redaction.heads import for_changed_body, wire_bytes
-from retape.redaction.scrubber import Scrubber
+from retape.redaction.scrubber import MessageRedactor, Scrubber
 from retape.redaction.vault import Vault
 from retape.store.body import Body
 from retape.store.events import Message, Response

@@ -1,21 +1,24 @@
-"""Redacting a body as it arrives. Only what may be the first half of a secret is held back."""
+"""Redacting a body, or WebSocket and gRPC messages, as they arrive. Only a possible start of a secret is held back."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 
+from retape.dialects.streams import ends_stream
+from retape.jsontext.edits import Edit, Splicer, after, edited, shifted
+from retape.jsontext.framing import AWS_EVENTS, JSON_LINES, SERVER_EVENTS, Frame, StreamFraming
+from retape.jsontext.tokens import Type, is_document, tokens
 from retape.redaction.contents import ContentRedactor
 from retape.redaction.deltas import TAIL, Deltas
-from retape.redaction.edits import Edit, Splicer, after, shifted
-from retape.redaction.frames import AWS_EVENTS, JSON_LINES, SERVER_EVENTS, Frame, StreamFraming
 from retape.redaction.sieve import last_word
-from retape.redaction.tokens import Type, tokens
 from retape.redaction.wrappings import GZIP
 from retape.store.body import WHOLE_LIMIT, Body, Chunk
-from retape.store.events import Headers, header
+from retape.store.events import Headers, Message, MessageType, Sender, header
 
 _EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_ENDS_TURN = re.compile(rb'"response\.(?:done|completed)"|"turnComplete"|"jsonrpc"')
+_LONGEST_CLOSE = 125
 _SMALL = 1 << 20
 HELD_LIMIT = 4 << 20
 """Past this, what is held back is written, settled or not."""
@@ -122,8 +125,6 @@ class _Frames:
         self._framed = self._searched = 0
 
     def step(self, ended: bool) -> tuple[int, list[Edit]]:
-        from retape.dialects.streams import ends_stream
-
         unread, count = self._unread, 0
         edits: list[Edit] = []
         while self._framed < len(unread):
@@ -160,3 +161,39 @@ def _array_of_deltas(contents: ContentRedactor, data: bytes) -> list[Edit]:
     for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
         deltas.add(data[start:end])
     return [edit for start, found in zip(starts, deltas.release(), strict=True) for edit in shifted(found, start)]
+
+
+def redacted_message(contents: ContentRedactor, message: Message) -> Message:
+    contents.finder.vault.own = message.sender is Sender.CLIENT
+    if message.type is MessageType.CLOSE:
+        return message._replace(data=(message.data[:2] + contents.redacted(message.data[2:]))[:_LONGEST_CLOSE])
+    return message._replace(data=contents.redacted(message.data))
+
+
+class MessageRedactor:
+    def __init__(self, contents: ContentRedactor) -> None:
+        self._contents = contents
+        self._deltas: Deltas | None = None
+        self._waiting: list[tuple[Message, bool]] = []
+        """Each with whether it is among the deltas, and so is not redacted yet."""
+        self._size = 0
+
+    def feed(self, message: Message) -> list[Message]:
+        deltas = self._deltas = self._deltas or Deltas(self._contents)
+        is_delta = (
+            message.sender is Sender.SERVER and message.type is not MessageType.CLOSE and is_document(message.data)
+        )
+        if is_delta:
+            deltas.add(message.data)
+        self._waiting.append((message if is_delta else redacted_message(self._contents, message), is_delta))
+        self._size += len(message.data)
+        ends = message.type is MessageType.CLOSE or (is_delta and _ENDS_TURN.search(message.data))
+        return self.finish() if deltas.settled or ends or self._size > HELD_LIMIT else []
+
+    def finish(self) -> list[Message]:
+        if self._deltas is None:
+            return []
+        self._contents.finder.vault.own = False
+        edits = iter(self._deltas.release())
+        waiting, self._waiting, self._size = self._waiting, [], 0
+        return [each._replace(data=edited(each.data, next(edits))) if delta else each for each, delta in waiting]

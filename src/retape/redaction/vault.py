@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
-from retape.redaction.escapes import Bare, to_text
+from retape.jsontext.escapes import Bare, to_text
 from retape.redaction.exposure import Exposure
 from retape.redaction.names import is_distinctive
 from retape.redaction.placeholders import is_placeholder, placeholder

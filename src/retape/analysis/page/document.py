@@ -10,7 +10,7 @@ import json
 from importlib.resources import files
 from typing import Any
 
-from retape.dialects.loose import Object
+from retape.jsontext.values import Object
 from retape.terminal import printable
 
 _NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:"

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from retape.dialects.loose import Object, obj, parse
 from retape.errors import InputError
+from retape.jsontext.values import Object, obj, parse
 from retape.store.cassette import Cassette
 from retape.terminal import warn
 from retape.textfile import read_text

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from retape.analysis import figures
 from retape.analysis.diff import Change, Field, Pair
 from retape.analysis.diff_text import content, headline
-from retape.dialects.loose import Object, compact, count, objects, string
+from retape.jsontext.values import Object, compact, count, objects, string
 
 type Marked = list[tuple[str, bool]]
 """A text in pieces, each with whether it differs from the other side."""

@@ -11,7 +11,7 @@ from retape.analysis.diff import Change, Diff
 from retape.analysis.page.document import document
 from retape.analysis.page.findings import difference_finding, divergence_finding, divergence_title, tolerated_finding
 from retape.analysis.story import Step, Story
-from retape.dialects.loose import Object, array, count, obj, objects, string
+from retape.jsontext.values import Object, array, count, obj, objects, string
 from retape.terminal import plural
 
 _TEXT_BUDGET = 12 << 20

@@ -1,4 +1,4 @@
-"""A prompt as the request that is matched. A trace's prompt and the request that it tells of get the same outline."""
+"""The outline of a prompt: a request in GenAI terms, equal for a traced call and for the real request behind it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import json
 from typing import Any, NamedTuple
 
 from retape.dialects import gen_ai
-from retape.dialects.loose import Object, compact, objects, parse_if_json, string
 from retape.dialects.turn import Attachment, ChatMessage, Part, Prompt, Text, Tool, ToolCall, ToolResult
+from retape.jsontext.values import Object, compact, objects, parse_if_json, string
 from retape.store.body import Body
 from retape.store.events import Origin, Request
 
@@ -57,7 +57,7 @@ def tool_request(name: str, arguments: Any) -> Request:
 
 
 def with_digests(value: Any, name: str = "") -> Any:
-    """A request or a trace's messages, with a digest for each inline file, as each spells base64 in its own way."""
+    """Replace each inline file with its digest, since requests and traces spell base64 differently."""
     if isinstance(value, list):
         return [with_digests(item, name) for item in value]
     if isinstance(value, str) and value.startswith("data:") and name.endswith(("url", "uri", "file_data")):
@@ -115,7 +115,7 @@ def _messages(messages: list[ChatMessage]) -> list[ChatMessage]:
 
 
 def _counted(part: Part, role: str) -> Part | None:
-    """What a rebuilt reply leaves out, such as reasoning, cannot come back in a later prompt."""
+    """The part as it is matched, or None for what a written reply leaves out, such as reasoning."""
     match part:
         case Text(text) if text:
             return part

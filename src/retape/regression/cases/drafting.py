@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from retape.analysis.story import Story
-from retape.dialects.loose import obj
+from retape.jsontext.values import obj
 from retape.matching.clock import find_moments
 from retape.regression.cases.observed_calls import ObservedCall, ObservedRun
 from retape.regression.cases.schemas import flaw, inferred, violation

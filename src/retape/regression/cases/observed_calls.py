@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retape.dialects.identify import MCP_PREFIX
-from retape.dialects.loose import obj
 from retape.dialects.plain import arguments_of, result_of
 from retape.dialects.reading import read_turns
+from retape.jsontext.values import obj
 from retape.matching.report import Divergence, Reason
 from retape.store.body import WHOLE_LIMIT
 from retape.store.events import Ending, Event, Kind, Role

@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from retape.dialects.loose import parse_body, parse_if_json
 from retape.dialects.plain import as_text
-from retape.dialects.streams import split_server_events
+from retape.jsontext.editor import edit_json, leaves
+from retape.jsontext.framing import SSE, split_stream
+from retape.jsontext.paths import Steps
+from retape.jsontext.values import parse_body, parse_if_json
 from retape.matching.keys import Keyer
 from retape.matching.normalise import COUNTED_HEADERS
-from retape.regression.forks.json_edit import Steps, edit_json, leaves
 from retape.store.body import Body, Chunk
 from retape.store.cassette import Cassette
 from retape.store.events import Event, Kind, Role, media_type
@@ -67,7 +68,7 @@ def stripped(
             request.body = _without_prompt(request.body)
         if event.response and (text := _answer_text(event)) and (edited := edit_json(text, blank)) != text:
             data = edited.encode()
-            pieces = split_server_events(data) if media_type(event.response.headers) == "text/event-stream" else [data]
+            pieces = (media_type(event.response.headers) == SSE and split_stream(data, SSE)) or [data]
             event.response.body = Body(Chunk(piece, event.response.at) for piece in pieces)
         within = numbers.get(event.within or 0)
         yield replace(event, seq=numbers[event.seq], within=within, request=request, keys=keyer.keys(request))

@@ -7,14 +7,14 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from retape.dialects.loose import obj, parse
 from retape.dialects.plain import as_text
-from retape.dialects.streams import AWS_EVENT_STREAM, split_aws_events, split_server_events
 from retape.errors import InputError
-from retape.jsontext.paths import JsonPath, spell
+from retape.jsontext.editor import edit_json, leaves
+from retape.jsontext.framing import split_stream
+from retape.jsontext.paths import JsonPath, Steps, spell
+from retape.jsontext.values import obj, parse
 from retape.proxy.exchange import phrase
 from retape.redaction.redactor import Redactor
-from retape.regression.forks.json_edit import Steps, edit_json, leaves
 from retape.store.body import Body, Chunk
 from retape.store.events import Ending, Event, Headers, Response, Source, header, media_type, without
 
@@ -23,7 +23,6 @@ _ABOUT_THE_BODY = (
     *(f"x-amz-checksum-{name}" for name in ("crc32", "crc32c", "crc64nvme", "sha1", "sha256")),
 )  # fmt: skip
 _ABOUT_THE_STATUS = ("x-should-retry", "x-amzn-errortype")
-_SSE = "text/event-stream"
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,12 +154,7 @@ def _with_field(text: str, path: JsonPath, value: str, seq: int) -> str:
 
 
 def _pieces(data: bytes, headers: Headers) -> list[bytes]:
-    media = media_type(headers)
-    if media == _SSE:
-        return split_server_events(data)
-    if media == AWS_EVENT_STREAM:
-        return split_aws_events(data)
-    return data.splitlines(keepends=True) if media.endswith(("ndjson", "jsonl")) else [data]
+    return split_stream(data, media_type(headers)) or [data]
 
 
 def _cut(event: Event, cut: str) -> None:

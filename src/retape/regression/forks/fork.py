@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from retape.dialects.plain import as_text
 from retape.errors import CassetteError, InputError
+from retape.jsontext.editor import leaves
 from retape.redaction.redactor import Redactor
 from retape.regression.forks.change import AnswerChange, changed
-from retape.regression.forks.json_edit import leaves
 from retape.regression.lineage import fork_header, inherited_settings
 from retape.settings.schema import Settings
 from retape.store.access import access_for_copy

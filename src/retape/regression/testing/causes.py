@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from retape.dialects.loose import dig, parse_body, string
 from retape.jsontext.paths import spell
+from retape.jsontext.values import dig, parse_body, string
 from retape.matching.report import Divergence, Reason
 from retape.regression.cases.judging import Judged
 from retape.store.events import Kind

@@ -1,4 +1,4 @@
-"""Text with its escapes undone, and the way back to the places where they stood."""
+"""Decoding escapes, with a map from offsets in the decoded text back to the original."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from retape.redaction.edits import Edit
+from retape.jsontext.edits import Edit
 
 _BACKSLASH = rb'\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]'
 JSON_ESCAPE = re.compile(_BACKSLASH)

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from retape.matching.canonical import parse
-from retape.matching.history import History
+from retape.jsontext.canonical import History
+from retape.jsontext.values import parse_exact
 from retape.matching.keys import Keyer
 from support.replays import post
 
@@ -30,17 +30,17 @@ def test_turns_and_their_mutations_parse_as_they_would_alone(seed):
     chance, history = random.Random(seed), History()
     for turn in chat(chance, 20):
         text = json.dumps(turn, separators=chance.choice([(",", ":")] * 5 + [(", ", ": ")]))
-        assert history.parse(text) == parse(text)
+        assert history.parse(text) == parse_exact(text)
         signs = [at for at, letter in enumerate(text) if letter in '{}[],:"']
         for at in [*chance.choices(signs, k=10), *signs[-12:], len(text)]:
             changed = text[:at] + chance.choice(["", ",", "]", "}", " ", "\f", "1", ',"model":1']) + text[at + 1 :]
-            assert outcome(history.parse, changed) == outcome(parse, changed)
+            assert outcome(history.parse, changed) == outcome(parse_exact, changed)
 
 
 @pytest.mark.parametrize("depth", range(195, 202))
 def test_the_depth_limit_is_the_same(depth):
     text = '{"messages":[{"long":"%s","deep":%s}]}' % ("x" * 20_000, "[" * depth + "]" * depth)  # noqa: UP031
-    assert outcome(History().parse, text) == outcome(parse, text)
+    assert outcome(History().parse, text) == outcome(parse_exact, text)
 
 
 def test_a_long_chat_gets_the_keys_that_each_turn_gets_alone():

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retape.regression.forks.json_edit import edit_json, leaves
+from retape.jsontext.editor import edit_json, leaves
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(':,"\\ é\n]}a', max_size=5),

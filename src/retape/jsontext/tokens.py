@@ -1,6 +1,6 @@
-"""Where the values of a JSON document stand, so that one can change and the rest keep its bytes.
+"""Walking JSON bytes: the path and byte range of each value, so that one can be edited and the rest left as it is.
 
-The reading is lenient: a document that was cut short, or has stray text in it, still yields what it has.
+The walk is lenient: a document that was cut short, or has stray text in it, still yields what it has.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from retape.jsontext.paths import Step
-from retape.redaction.escapes import Unescaped, to_text
+from retape.jsontext.escapes import Unescaped, to_text
+from retape.jsontext.paths import Step, Steps
+from retape.jsontext.values import DEPTH_LIMIT
 
 _TOKEN = re.compile(
     rb'"((?:[^"\\]++|\\.)*+)("\s*+:|"|\\?\Z)|[{}\[\],]|[^"{}\[\],\s]++(?:[^\S\n]++[^"{}\[\],\s]++)*+', re.DOTALL
 )
 _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\{\s*+["}]|\[\s*+(?:[\[{"\]]|-?[\d.]++\s*+[,\]]))')
-_DEPTH_LIMIT = 200
 
 
 class Type(Enum):
@@ -30,23 +30,29 @@ class Type(Enum):
 
 class Token(NamedTuple):
     type: Type
-    steps: tuple[Step, ...]
+    steps: Steps
     start: int
     """For a name or a string, inside the quotes."""
     end: int
     lead: int
-    """Where the member starts, name and all."""
+    """Where the member starts, including its name."""
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The range of the value's JSON text, with a string's quotes."""
+        quote = self.type is Type.STRING
+        return self.start - quote, self.end + quote
 
 
 def is_document(data: bytes, start: int = 0) -> bool:
     return _OPENING.match(data, start) is not None
 
 
-def tokens(data: bytes) -> Iterator[Token]:
+def tokens(data: bytes, offset: int = 0) -> Iterator[Token]:
     steps: list[Step] = []
     opened: list[tuple[int, int]] = []
     named_at: int | None = None
-    for found in _TOKEN.finditer(data):
+    for found in _TOKEN.finditer(data, offset):
         start, end = found.span()
         first = data[start]
         if first == 44:  # ,
@@ -61,7 +67,7 @@ def tokens(data: bytes) -> Iterator[Token]:
         if first == 34:  # "
             yield Token(Type.STRING, tuple(steps), *found.span(1), lead)
         elif first in b"{[":
-            if len(steps) == _DEPTH_LIMIT:
+            if len(steps) == DEPTH_LIMIT:
                 yield Token(Type.REST, (), start, len(data), start)
                 return
             opened.append((start, lead))
@@ -75,3 +81,9 @@ def tokens(data: bytes) -> Iterator[Token]:
             if not opened and not is_document(data, end):
                 yield Token(Type.REST, (), end, len(data), end)
                 return
+
+
+def is_whole(document: bytes) -> bool:
+    return document.rstrip().endswith((b"}", b"]")) and any(
+        token.type is Type.CONTAINER and not token.steps for token in tokens(document)
+    )

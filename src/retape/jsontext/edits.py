@@ -1,4 +1,7 @@
-"""Changes to bytes, and making them in a stream without moving its chunk boundaries."""
+"""Replacing ranges of bytes, in a whole body or in a stream whose chunk boundaries must stay.
+
+A list of edits is always in order, and its ranges do not overlap.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,6 @@ def after(edits: Iterable[Edit], gone: bytes | bytearray) -> list[Edit]:
 
 
 def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
-    """Here and below, edits are in order and do not overlap."""
     pieces, place = [], 0
     for start, end, new in edits:
         pieces += [data[place:start], new]
@@ -41,7 +43,7 @@ def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
 
 
 class Splicer:
-    """New text goes into the chunk where the old began. Places count from the start of the stream."""
+    """Applies edits to chunks. New text goes into the chunk where the old began; offsets count from the first."""
 
     def __init__(self) -> None:
         self._chunks: deque[Chunk] = deque()
