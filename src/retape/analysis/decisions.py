@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 from retape.analysis.story import ARGUMENTS_LIMIT, Step, Story
 from retape.dialects.identify import MCP_PREFIX
-from retape.dialects.loose import Object, parse_if_json
-from retape.matching.canonical import Fraction, canonical, parse, plain
+from retape.jsontext.canonical import History, canonical, plain
+from retape.jsontext.values import Fraction, Object, parse_exact, parse_if_json
 from retape.matching.clock import Now, both_now
-from retape.matching.history import History
 from retape.matching.noise import Masker, Noise, Slot, Slots, Steps
 from retape.matching.normalise import normalise
 from retape.matching.rules import IgnoreRule
@@ -183,7 +182,7 @@ def _is_act(step: Step) -> bool:
 def _request(step: Step, name: str, cause: int | None) -> Decision:
     content = step.arguments
     if isinstance(content.get("body"), str) and (request := step.entry.request()).body.size <= ARGUMENTS_LIMIT:
-        form = normalise(request, (), parse)
+        form = normalise(request, (), parse_exact)
         if form["format"] in ("multipart", "lines"):
             content = content | {"body": plain(form["body"])}
     if step.entry.kind is not Kind.RETRIEVAL:
@@ -214,7 +213,7 @@ def _decoded_operation(step: Step) -> str:
     operation = _operation(step)
     if "%" not in operation or "?" in operation:
         return operation
-    return str(normalise(Request("", step.entry.origin, operation), (), parse)["path"])
+    return str(normalise(Request("", step.entry.origin, operation), (), parse_exact)["path"])
 
 
 def words(answer: Any) -> Any:

@@ -14,9 +14,9 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 
 from retape.analysis.decisions import Act, Decision, RunNoise, comparable, decisions_of, words
 from retape.analysis.story import Story
-from retape.dialects.loose import Object, obj
+from retape.jsontext.canonical import canonical
 from retape.jsontext.paths import spell
-from retape.matching.canonical import canonical
+from retape.jsontext.values import Object, obj
 from retape.matching.differences import differences
 from retape.matching.noise import Steps
 from retape.matching.report import ABSENT

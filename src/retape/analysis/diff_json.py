@@ -6,7 +6,7 @@ from retape.analysis.decisions import Decision
 from retape.analysis.diff import Diff, Pair
 from retape.analysis.diff_text import headline
 from retape.analysis.story import Story
-from retape.dialects.loose import Object
+from retape.jsontext.values import Object
 
 
 def diff_json(diff: Diff) -> Object:

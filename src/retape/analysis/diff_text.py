@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from retape.analysis import figures, narrative
 from retape.analysis.decisions import Act, Decision
 from retape.analysis.diff import Change, Diff, Pair
-from retape.dialects.loose import compact
+from retape.jsontext.values import compact
 from retape.terminal import plural
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from retape.analysis.decisions import RunNoise
 from retape.analysis.narrative import Narrator, Passage
 from retape.analysis.screen import Screen, Span, pad
 from retape.analysis.story import Step, Story
-from retape.dialects.loose import compact
 from retape.dialects.plain import as_text, message_value
 from retape.dialects.reading import read_turns
 from retape.dialects.turn import Prompt
+from retape.jsontext.values import compact
 from retape.store.body import WHOLE_LIMIT, Body
 from retape.store.events import Event, Headers, Kind, Role, media_type
 from retape.terminal import one_line, plural

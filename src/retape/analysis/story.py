@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retape.analysis.costs import cost_of
-from retape.dialects.loose import Object
 from retape.dialects.plain import arguments_of, result_of
 from retape.dialects.reading import read_turns
 from retape.dialects.retrieval import retrieved
 from retape.dialects.turn import ChatMessage, Part, Prompt, Reply, Text, ToolCall, ToolResult, Turn, Usage, text_of
+from retape.jsontext.values import Object
 from retape.store.body import WHOLE_LIMIT
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry

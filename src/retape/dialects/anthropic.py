@@ -162,5 +162,10 @@ def write_events(reply: Reply) -> Iterator[Object]:
 
 
 MESSAGES = Dialect(
-    read_prompt, read_reply, join_stream, _DELTA_FIELDS, ("index",), {"anthropic.messages": _write_reply}
+    read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=_DELTA_FIELDS,
+    index_fields=("index",),
+    writers={"anthropic.messages": _write_reply},
 )

@@ -197,7 +197,12 @@ def _write_invoke_reply(reply: Reply, request: Request, body: Object) -> Content
 
 
 CONVERSE = Dialect(
-    read_prompt, read_reply, join_stream, ("text", "input"), ("contentBlockIndex",), {"bedrock.converse": _write_reply}
+    read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=("text", "input"),
+    index_fields=("contentBlockIndex",),
+    writers={"bedrock.converse": _write_reply},
 )
 INVOKE = Dialect(
     _read_invoke_prompt, _read_invoke_reply, _join_invoke_stream, writers={"bedrock.invoke": _write_invoke_reply}

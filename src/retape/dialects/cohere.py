@@ -70,7 +70,11 @@ def _join_v1_stream(events: list[Object]) -> Object:
     return {"text": text, "generation_id": "", "finish_reason": last.get("finish_reason")} | obj(last, "response")
 
 
-V1 = Dialect(_read_v1_prompt, _read_v1_reply, _join_v1_stream, ("text",))
+V1 = Dialect(_read_v1_prompt, _read_v1_reply, _join_v1_stream, delta_fields=("text",))
 V2 = Dialect(
-    openai_chat.read_prompt, read_reply, join_stream, ("text", "thinking", "tool_plan", "arguments"), ("index",)
+    openai_chat.read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=("text", "thinking", "tool_plan", "arguments"),
+    index_fields=("index",),
 )

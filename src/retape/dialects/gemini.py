@@ -217,5 +217,11 @@ def _live_turn(
 
 
 GENERATE_CONTENT = Dialect(
-    read_prompt, read_reply, join_stream, ("text",), ("index",), {"gemini.generateContent": _write_reply}, _read_live
+    read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=("text",),
+    index_fields=("index",),
+    writers={"gemini.generateContent": _write_reply},
+    read_conversation=_read_live,
 )

@@ -111,4 +111,6 @@ def _join_step(start: Object, *deltas: Object) -> Object:
     return whole | {"arguments": spelled or whole.get("arguments")}
 
 
-INTERACTIONS = Dialect(read_prompt, read_reply, join_stream, ("text", "arguments"), ("index",))
+INTERACTIONS = Dialect(
+    read_prompt, read_reply, join_stream, delta_fields=("text", "arguments"), index_fields=("index",)
+)

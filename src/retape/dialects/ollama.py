@@ -52,5 +52,9 @@ def _write_reply(reply: Reply, request: Request, body: Object) -> Content:
 
 
 CHAT = Dialect(
-    read_prompt, read_reply, join_stream, ("content", "response", "thinking"), (), {"ollama.chat": _write_reply}
+    read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=("content", "response", "thinking"),
+    writers={"ollama.chat": _write_reply},
 )

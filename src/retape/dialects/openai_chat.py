@@ -251,4 +251,11 @@ def write_events(reply: Reply, *, usage_apart: bool) -> Iterator[Object]:
     yield last | {"usage": whole["usage"]}
 
 
-CHAT = Dialect(read_prompt, read_reply, join_stream, _DELTA_FIELDS, ("index",), {"openai.chat": _write_reply})
+CHAT = Dialect(
+    read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=_DELTA_FIELDS,
+    index_fields=("index",),
+    writers={"openai.chat": _write_reply},
+)

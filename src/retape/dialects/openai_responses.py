@@ -266,9 +266,9 @@ RESPONSES = Dialect(
     read_prompt,
     read_reply,
     join_stream,
-    ("delta",),
-    _INDEX_FIELDS,
-    {"openai.responses": _write_reply},
-    read_conversation,
+    delta_fields=("delta",),
+    index_fields=_INDEX_FIELDS,
+    writers={"openai.responses": _write_reply},
+    read_conversation=read_conversation,
 )
 REALTIME = RESPONSES._replace(writers={}, read_conversation=_read_realtime)

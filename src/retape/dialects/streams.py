@@ -6,8 +6,7 @@ import base64
 import re
 from collections.abc import Iterator
 
-from retape.jsontext.framing import AWS_EVENT_STREAM as AWS_EVENT_STREAM
-from retape.jsontext.framing import SSE, aws_events, aws_payload_start, server_events, split_stream
+from retape.jsontext.framing import AWS_EVENT_STREAM, aws_events, aws_payload_start, server_events
 from retape.jsontext.values import Object, dig, obj, objects, parse, string
 
 _LOOKS_LIKE_SSE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry)?:")
@@ -63,14 +62,6 @@ def _ends_aws_stream(tail: bytes) -> bool:
         if not start:
             break
     return False
-
-
-def split_server_events(data: bytes) -> list[bytes]:
-    return split_stream(data, SSE) or []
-
-
-def split_aws_events(data: bytes) -> list[bytes]:
-    return split_stream(data, AWS_EVENT_STREAM) or []
 
 
 def _aws_objects(data: bytes) -> Iterator[Object]:

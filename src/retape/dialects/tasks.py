@@ -80,5 +80,8 @@ def join_stream(events: list[Object]) -> Object:
 
 
 TASKS = Dialect(
-    read_prompt, read_reply, join_stream, ("text", "completion", "generation", "outputText", "delta", "token")
+    read_prompt,
+    read_reply,
+    join_stream,
+    delta_fields=("text", "completion", "generation", "outputText", "delta", "token"),
 )

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from retape.dialects.streams import AWS_EVENT_STREAM, split_aws_events, split_server_events
 from retape.interchange.source import Fields, Malformed, SourceFile
+from retape.jsontext.framing import split_stream
 from retape.proxy.codings import decoder
 from retape.proxy.exchange import HOP_BY_HOP
 from retape.store import events
@@ -158,11 +158,5 @@ def _decoded(body: Body, headers: Headers, source: SourceFile | None) -> tuple[B
 
 
 def _pieces(body: Body, media: str) -> list[bytes] | None:
-    """A stream's events. No file keeps the chunks in which they came."""
-    if body.is_large:
-        return None
-    if media == "text/event-stream":
-        return split_server_events(body.read())
-    if media == AWS_EVENT_STREAM:
-        return split_aws_events(body.read())
-    return body.read().splitlines(keepends=True) if media.endswith("ndjson") else None
+    """A stream's events, since no file keeps the chunks in which they came. JSONL is taken for a download."""
+    return None if body.is_large or media.endswith("jsonl") else split_stream(body.read(), media)

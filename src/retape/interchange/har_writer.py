@@ -10,8 +10,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
-from retape.dialects.loose import Object
 from retape.dialects.plain import as_text
+from retape.jsontext.values import Object
 from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.events import Event, Headers, Message, MessageType, Response, Sender, header

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from retape.dialects.endpoints import provider_at
 from retape.dialects.identify import model_endpoint
-from retape.dialects.loose import obj
 from retape.errors import InputError, LimitError, SettingsError
 from retape.interchange.capture import ImportedCall, ImportedRun
 from retape.interchange.har_reader import read_har, read_own
@@ -21,6 +20,7 @@ from retape.interchange.source import Fields, Malformed, SourceFile, json_docume
 from retape.interchange.spans import is_telemetry
 from retape.interchange.trace_reader import read_trace
 from retape.interchange.vcr_reader import load_yaml, read_vcr
+from retape.jsontext.values import obj
 from retape.matching.keys import Keyer
 from retape.matching.scope import Scope
 from retape.matching.traces import TRACE

@@ -12,11 +12,11 @@ from typing import Any
 
 from retape.dialects import gen_ai
 from retape.dialects.identify import MCP_PREFIX
-from retape.dialects.loose import Object
 from retape.dialects.plain import arguments_of, result_of
 from retape.dialects.reading import read_turns
 from retape.dialects.turn import Text, Turn
 from retape.interchange.har_writer import har_entry, run_fields
+from retape.jsontext.values import Object
 from retape.store.cassette import Cassette
 from retape.store.events import Ending, Event, Kind
 from retape.version import VERSION

@@ -9,10 +9,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from retape.dialects import gen_ai, openai_chat, openai_responses
-from retape.dialects.loose import Object, count, obj, objects, parse, parse_if_json, string
 from retape.dialects.turn import ChatMessage, Prompt, Reply, Tool, Usage, text_of
 from retape.interchange.capture import seconds
 from retape.interchange.source import Fields
+from retape.jsontext.values import Object, count, obj, objects, parse, parse_if_json, string
 from retape.matching.traces.outline import PARAMETERS, with_digests
 
 _ERROR = (2, "STATUS_CODE_ERROR", "ERROR")

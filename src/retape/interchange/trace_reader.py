@@ -10,7 +10,6 @@ from typing import Any
 from urllib.parse import quote
 
 from retape.dialects import gen_ai
-from retape.dialects.loose import Object, compact, count, parse, parse_if_json, string
 from retape.dialects.turn import ChatMessage, Part, Reply, Text, ToolCall, ToolResult
 from retape.errors import InputError
 from retape.interchange.capture import ImportedCall, ImportedRun
@@ -18,6 +17,7 @@ from retape.interchange.har_reader import read_own
 from retape.interchange.otlp_writer import EVENT, RUN
 from retape.interchange.source import Fields, Malformed, json_documents
 from retape.interchange.spans import Content, Span, read_content, read_spans
+from retape.jsontext.values import Object, compact, count, parse, parse_if_json, string
 from retape.matching.traces import TRACE
 from retape.matching.traces.outline import Kept, outline_request, spelled, tool_request
 from retape.store.body import Body

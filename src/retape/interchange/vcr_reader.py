@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from retape.dialects.loose import array, dig
 from retape.interchange.capture import LATEST, ImportedCall, ImportedRun, as_recorded, request_at, status_of
 from retape.interchange.source import DEPTH_LIMIT, Fields, Malformed, SourceFile, too_deep
+from retape.jsontext.values import array, dig
 from retape.store.body import Body
 from retape.store.events import Headers, Response, header
 

@@ -8,8 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape.matching.canonical import canonical
-from retape.matching.history import History
+from retape.jsontext.canonical import History, canonical
 from retape.matching.housekeeping import local_answer
 from retape.matching.noise import Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import COUNTED_HEADERS, VERSION, Form, normalise

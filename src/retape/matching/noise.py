@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
+from retape.jsontext.canonical import History, canonical
 from retape.jsontext.paths import JsonPath, Position, Step
-from retape.matching.canonical import Fraction, Verbatim, canonical, parse_embedded
+from retape.jsontext.values import Fraction, Verbatim, parse_embedded
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
-from retape.matching.history import History
 from retape.matching.normalise import Form
 from retape.matching.rules import IgnoreRule
 

@@ -51,13 +51,14 @@ def _rpc_edits(data: bytes, ids: dict[Any, Any]) -> list[Edit]:
     end = 0 if b'"jsonrpc"' in data else len(data)
     while (start := data.find(b"{", end)) >= 0:
         members: dict[tuple[int, object], Token] = {}
-        end = len(data)
         for token in tokens(data, start):
-            if not token.steps and token.type is Type.CONTAINER:
+            if not token.steps and token.type is not Type.NAME:
                 end = token.end
                 break
             if token.steps and token.lead < token.span[0]:
                 members[sum(isinstance(step, str) for step in token.steps), token.steps[-1]] = token
+        else:
+            break  # cut short
         # The id of a request that the server makes is the server's own.
         for place in _IN_NOTIFICATION if (1, "method") in members else ((1, "id"),):
             if (1, "jsonrpc") in members and (found := members.get(place)):

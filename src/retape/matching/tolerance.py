@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape.matching.canonical import canonical
+from retape.jsontext.canonical import canonical
 from retape.matching.clock import Now, both_now, find_moments
 from retape.matching.noise import Noise, Slot, Slots, Steps
 from retape.matching.rules import IgnoreRule
