@@ -10,45 +10,17 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, Self, TypedDict, cast
+from typing import Any, Literal, Self, cast
 from urllib.parse import quote, urlsplit
 
 import httpx
 
 from retape.errors import RetapeError
+from retape.matching.report import DifferenceJson as Difference
+from retape.matching.report import DivergenceJson as Divergence
+from retape.matching.report import ReportJson as Report
 
 __all__ = ["Client", "Difference", "Diverged", "Divergence", "Report", "Run", "ServiceError"]
-
-
-class Difference(TypedDict):
-    path: str
-    expected: Any
-    received: Any
-    absent: NotRequired[Literal["expected", "received"]]
-
-
-class Divergence(TypedDict):
-    seq: int
-    kind: str
-    operation: str
-    source: str
-    reason: Literal["changed", "unexpected", "out_of_order", "unconsumed", "blocked"]
-    differences: list[Difference]
-
-
-class Report(TypedDict):
-    runId: str
-    verdict: Literal["matched", "diverged"]
-    events: int
-    matched: int
-    blocked: int
-    liveCalls: int
-    background: int
-    isolation: str
-    tolerated: list[dict[str, Any]]
-    firstDivergence: Divergence | None
-    divergences: list[Divergence]
-    warnings: list[str]
 
 
 class ServiceError(RetapeError):

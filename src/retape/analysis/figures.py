@@ -1,4 +1,4 @@
-"""Durations, money, tokens and values, as people read them."""
+"""Formatting durations, money, token counts and values for people."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def tokens_in_full(usage: Usage) -> str:
 
 
 def moment(when: float) -> str:
-    """As RFC 3339, in UTC."""
+    """Format a time as RFC 3339, in UTC."""
     try:
         return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     except (OverflowError, OSError, ValueError):

@@ -1,4 +1,4 @@
-"""A story in words, for the terminal and the page alike."""
+"""Descriptions of a run and its steps, shared by the terminal and the page."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Passage(NamedTuple):
 
 
 def facts(story: Story) -> list[tuple[str, str]]:
-    """What is known of a run as a whole."""
+    """The labelled facts about a run as a whole."""
     header, seal = story.cassette.header, story.cassette.seal
     known = [("run", f"{header.run_id}, recorded {figures.moment(header.time)}")]
     if header.parent:
@@ -81,7 +81,7 @@ def operation(step: Step) -> str:
 
 
 def short_operation(step: Step) -> str:
-    """What tells most where there is no room for all: the model, or the path without its host."""
+    """A short name for a step: the model, or the path without its host."""
     entry = step.entry
     return entry.model or entry.operation.replace(f" {entry.origin.authority}/", " …/", 1)
 
@@ -142,7 +142,7 @@ def _failure(step: Step) -> str:
 
 
 class Narrator:
-    """Tells steps in order, and how a model was set up only when that changes."""
+    """Describes steps in order. It shows a model's set-up only when that changes."""
 
     def __init__(self, story: Story) -> None:
         self._tool_names = {id(use.result): use.call.name for use in story.uses if use.result}
@@ -216,7 +216,7 @@ def _plain(step: Step) -> Iterator[Passage]:
 
 
 def measures(step: Step) -> list[tuple[str, str]]:
-    """The small print of one step."""
+    """The figures and details that are shown under one step."""
     entry, usage = step.entry, step.usage
     reply = step.turns[-1].reply if step.turns else Reply()
     known = [

@@ -1,4 +1,4 @@
-"""What still looks sensitive in a cassette: all that the widest policy would take out of it."""
+"""Finding what still looks sensitive in a cassette: all that the widest redaction policy would remove."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 
 
 def scan(cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> Iterator[Finding]:
-    """Each value is given once, where it first appears."""
+    """Yield each sensitive value once, where it first appears."""
     redactor = replace(settings, redact=(*settings.redact, *_widest_rules())).redactor(environ)
     redactor.forget_exposure()
     vault, allowed = redactor.vault, [re.compile(pattern) for pattern in settings.scan_allow]

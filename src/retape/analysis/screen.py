@@ -1,4 +1,4 @@
-"""Standard output, for people. All text passes through here, so a recording cannot drive the terminal."""
+"""Styled lines on standard output. All text is escaped here, so a recording cannot drive the terminal."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Screen:
         self.width = max(shutil.get_terminal_size().columns, 40) if terminal else None
 
     def line(self, *spans: Span, fit: bool = False) -> None:
-        """With `fit`, a terminal gets no more than its width. A pipe gets all."""
+        """Print one line. With `fit`, cut it to the width of a terminal; a pipe gets all of it."""
         room = self.width if fit else None
         pieces = []
         styled = [(span, "") if isinstance(span, str) else span for span in spans]
@@ -45,7 +45,7 @@ class Screen:
         self._out.write("".join(pieces) + "\n")
 
     def block(self, text: str, indent: int, style: str = "") -> None:
-        """Indented, so that no recorded line can pass for one of Retape's."""
+        """Print text indented, so that no recorded line can pass for one of Retape's."""
         for line in text.replace("\r\n", "\n").split("\n"):
             self.line(" " * indent, (line.expandtabs(4), style))
 

@@ -17,7 +17,7 @@ from retape.store.events import Message, MessageType, Response
 
 
 def write_json(story: Story, steps: list[Step], out: TextIO) -> None:
-    """One event a line, and only one in memory at a time."""
+    """Write a run as JSON, one event a line, with only one in memory at a time."""
     out.write(json.dumps(_run(story), indent=2, default=str).removesuffix("\n}") + ',\n  "events": [')
     for at, step in enumerate(steps):
         out.write(f"{',' if at else ''}\n    {json.dumps(_event(step))}")
@@ -111,7 +111,7 @@ def _encoded(data: bytes, binary: bool) -> tuple[str, Any]:
 
 
 def _exact(digits: str) -> float:
-    """A body with a number that a float would round stays text."""
+    """Decode a body. One with a number that a float would round stays text."""
     number = float(digits)
     if not digits[-1].isdigit() or (repr(number) != digits and (len(digits) > 40 or _rounds(digits, number))):
         raise ValueError(digits)

@@ -1,4 +1,4 @@
-"""A run as the agent's story: what each step asked, what was decided, and what it cost."""
+"""Reading a cassette into steps: what each asked, what the model decided, and what it cost."""
 
 from __future__ import annotations
 

@@ -10,11 +10,10 @@ import click
 from retape.analysis.page.pages import suite_page
 from retape.analysis.screen import Screen
 from retape.cli import options
-from retape.cli.custody_options import plaintext
 from retape.cli.output import check_outputs, check_writable, write_json, write_text
 from retape.errors import InputError
 from retape.regression.cases.case import BASELINE, INCIDENT, chosen, find_cases, is_case_name
-from retape.regression.cases.promoting import Wishes, promote
+from retape.regression.cases.promoting import PromoteOptions, promote
 from retape.regression.testing.report import junit as as_junit
 from retape.regression.testing.report import merge, suite_warnings
 from retape.regression.testing.running import run_cases
@@ -52,7 +51,7 @@ def _variables(_context: object, _option: object, given: tuple[str, ...]) -> dic
 @options.trust
 @options.identity
 @options.sign_key
-@plaintext
+@options.plaintext
 @options.wrapped_command
 def promote_command(
     tape: str,
@@ -93,8 +92,8 @@ def promote_command(
     check_plaintext(cassette, plaintext, case)
     tagged = list(dict.fromkeys([BASELINE if baseline or BASELINE in tags else INCIDENT, *tags]))
     text = read_text(Path(stdin)) if stdin else ""
-    wishes = Wishes(tagged, behaviour, never, env, text, timeout, not no_run, strip, force)
-    promoted = promote(cassette, path, argv, wishes, settings)
+    wanted = PromoteOptions(tagged, behaviour, never, env, text, timeout, not no_run, strip, force)
+    promoted = promote(cassette, path, argv, wanted, settings)
     write_text(case, promoted.text)
     lines = [f"wrote {case} with {plural(promoted.assertions, 'assertion')}{'; it passes' * (promoted.failures == [])}"]
     say("\n  ".join([*lines, *map(one_line, promoted.remarks), f"To run it: retape test {shlex.quote(case)}"]))

@@ -8,7 +8,6 @@ from typing import BinaryIO
 import click
 
 from retape.cli import options
-from retape.cli.custody_options import plaintext
 from retape.jsontext.paths import JsonPath
 from retape.regression.forks.change import AnswerChange
 from retape.regression.forks.fork import fork
@@ -61,12 +60,7 @@ def _cut(_context: object, _option: object, given: str | None) -> str | None:
 @click.option("--cut", metavar="N|N%", callback=_cut, help="Hang up after N chunks, or N% of the bytes.")
 @click.option("--reset", is_flag=True, help="Reset the connection: at once, or where --cut says.")
 @options.force
-@options.trust
-@options.identity
-@options.sign_key
-@options.recipients
-@plaintext
-@options.keep
+@options.fork_access
 def command(
     tape: str,
     new: str,

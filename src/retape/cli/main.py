@@ -24,6 +24,8 @@ SECTIONS = {
 # A module is imported only when its command runs. A command returns its verdict's exit code, or None if it has none.
 # These modules have a NAME_command for each name. Any other is the `command` of the module with its name.
 _SHARED_MODULES: dict[str, tuple[str, ...]] = {
+    "interchange": ("export", "import"),
+    "custody": ("ls", "verify", "scan", "redact", "hold", "invalidate", "prune"),
     "machine": ("doctor", "env", "demo"),
     "cases": ("promote", "test", "merge"),
     "reading": ("show", "diff"),
@@ -38,7 +40,7 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         shared = next((module for module, names in _SHARED_MODULES.items() if cmd_name in names), None)
-        module = importlib.import_module(f"retape.cli.{shared or ('import_' if cmd_name == 'import' else cmd_name)}")
+        module = importlib.import_module(f"retape.cli.{shared or cmd_name}")
         command: click.Command = getattr(module, f"{cmd_name}_command" if shared else "command")
         return command
 

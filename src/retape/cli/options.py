@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import click
 
@@ -73,3 +74,24 @@ skipped = click.option("--skip-tag", "skipped", metavar="TAG", multiple=True, he
 junit = click.option("--junit", metavar="FILE", type=click.Path(), help="Write the report here, as JUnit XML.")
 html = click.option("--html", metavar="FILE", type=click.Path(), help="Write the report here, as a page.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="List every case.")
+
+
+plaintext = click.option(
+    "--plaintext", is_flag=True, help="Allow an encrypted cassette's content to be written in the clear."
+)
+by = click.option("--by", metavar="NAME", help="Who makes the mark. The default is user@host.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def stated(_context: click.Context, _parameter: click.Parameter, reason: str | None) -> str | None:
+    """The callback of a --reason flag."""
+    if reason is not None and not reason.strip():
+        raise click.BadParameter("it is empty. Say why, for whoever finds this mark.")
+    return reason
+
+
+def fork_access[F: Callable[..., object]](command: F) -> F:
+    """Add the flags of a command that reads a cassette and writes a fork of it."""
+    for option in (keep, plaintext, recipients, sign_key, identity, trust):
+        command = option(command)
+    return command

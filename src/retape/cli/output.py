@@ -1,4 +1,4 @@
-"""Files that a command writes when its work is done."""
+"""Checking and writing the files that a command's flags name."""
 
 from __future__ import annotations
 

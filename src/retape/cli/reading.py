@@ -16,7 +16,7 @@ from retape.analysis.diff_text import print_diff
 from retape.analysis.page import files, pages
 from retape.analysis.screen import Screen
 from retape.analysis.story import read_story
-from retape.cli import custody_options, options
+from retape.cli import options
 from retape.errors import InputError
 from retape.settings.loading import load_settings
 from retape.store.access import check_plaintext
@@ -31,7 +31,7 @@ from retape.terminal import printable
 @click.option("--json", "as_json", is_flag=True, help="Print the run, or step SEQ alone, as JSON.")
 @click.option("--html", metavar="FILE", type=click.Path(), help="Write the run as one self-contained page.")
 @click.option("--report", metavar="FILE", type=click.Path(), help="With --html: lay a replay's report over it.")
-@custody_options.plaintext
+@options.plaintext
 @click.option("--brief", is_flag=True, help="One line for each step, without what was said.")
 @click.option("--all", "history", is_flag=True, help="With SEQ: also the history that a chat turn repeats.")
 @click.option(
@@ -129,7 +129,7 @@ def _write_body(cassette: Cassette, at: int, side: str) -> None:
 @click.argument("b", type=click.Path(readable=False))
 @click.option("--json", "as_json", is_flag=True, help="Print the differences as JSON.")
 @click.option("--html", metavar="FILE", type=click.Path(), help="Also write them as one self-contained page.")
-@custody_options.plaintext
+@options.plaintext
 @click.option("--ignore-answer", is_flag=True, help="Do not compare the final answers.")
 @options.identity
 def diff_command(

@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from retape.cli import custody_options, options
+from retape.cli import options
 from retape.terminal import say
 
 
@@ -20,7 +20,7 @@ from retape.terminal import say
 @options.trust
 @options.identity
 @options.sign_key
-@custody_options.plaintext
+@options.plaintext
 @options.wrapped_command
 def command(
     tape: str,

@@ -11,10 +11,9 @@ import click
 
 from retape.analysis.screen import Screen
 from retape.cli import options
-from retape.cli.custody_options import plaintext
 from retape.cli.output import check_outputs, write_json
 from retape.errors import InputError, LimitError
-from retape.regression.cases.case import Broken, Case, chosen, find_cases
+from retape.regression.cases.case import Case, UnreadableCase, chosen, find_cases
 from retape.settings.loading import load_settings
 from retape.terminal import one_line, say
 
@@ -53,12 +52,7 @@ from retape.terminal import one_line, say
 @click.option("--force", is_flag=True, help="Replace the forks of an earlier trial.")
 @options.upstream_ca
 @options.isolate
-@options.trust
-@options.identity
-@options.sign_key
-@options.recipients
-@plaintext
-@options.keep
+@options.fork_access
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1, type=click.UNPROCESSED)
 def command(
     source: str,
@@ -138,7 +132,7 @@ def _cases(
         return [Case("", source, argv, Path.cwd())]
     cases = []
     for case in chosen(find_cases([source]), names, tags, skipped):
-        if isinstance(case, Broken):
+        if isinstance(case, UnreadableCase):
             raise InputError(case.problem)
         cases.append(replace(case, command=argv, folder=Path.cwd()) if argv else case)
     return cases

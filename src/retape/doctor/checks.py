@@ -1,4 +1,4 @@
-"""Doctor's findings."""
+"""The checks of `retape doctor`, and advice for those that fail."""
 
 import os
 import sys
@@ -37,7 +37,7 @@ class DoctorCheck(NamedTuple):
 
 
 def run_checks(authority: Authority, isolate: Isolate) -> Iterator[DoctorCheck]:
-    """Isolation first, then each runtime, under the isolation that a run would get."""
+    """Check isolation, then each runtime under the isolation that a run would get."""
     isolation = _check_isolation(authority, isolate)
     yield isolation
     for runtime in RUNTIMES:

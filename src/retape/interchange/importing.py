@@ -22,7 +22,7 @@ from retape.interchange.trace_reader import read_trace
 from retape.interchange.vcr_reader import load_yaml, read_vcr
 from retape.jsontext.values import obj
 from retape.matching.keys import Keyer
-from retape.matching.scope import Scope
+from retape.matching.rules import Scope
 from retape.matching.traces import TRACE
 from retape.redaction.placeholders import for_variable, is_safe_variable
 from retape.redaction.policy import RedactRule

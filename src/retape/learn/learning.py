@@ -37,7 +37,10 @@ class Learned(NamedTuple):
 
 
 def learn(cassette: Cassette, command: Sequence[str], settings: Settings, tell: Callable[[int, int], None]) -> Learned:
-    """`tell` is given the numbers of replays and of rules so far, after each round that found more."""
+    """Replay until no new noise is found.
+
+    `tell` gets the numbers of replays and rules after each round that found more.
+    """
     replays = _Replays(cassette, command, settings)
     tables: list[Table] = []
     for _ in range(ROUNDS):
@@ -97,7 +100,7 @@ class _Replays:
 
 
 def _repeatable_stdin() -> bytes | None:
-    """Every replay needs what was piped in. A pipe that stays silent is taken to be one that nobody closed."""
+    """Read piped stdin once, for every replay. A pipe that stays silent is taken to be one that nobody closed."""
     if not has_piped_stdin() or (sys.platform != "win32" and not select.select([sys.stdin], [], [], _STDIN_WAIT)[0]):
         return None
     return sys.stdin.buffer.read()

@@ -1,4 +1,4 @@
-"""From the divergences of several replays to `[[ignore]]` tables for their noise."""
+"""Proposing `[[ignore]]` tables from the divergences of several replays."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Attempt(NamedTuple):
 
 
 def propose(cassette: Cassette, attempts: Sequence[Attempt]) -> Iterator[list[Table]]:
-    """A step at a time, earliest first. The noise of later steps often goes once that of the first is bound."""
+    """Yield tables for each diverged step, earliest first. Binding the first step's ids often clears later ones."""
     changes = [_changes(attempt.report) for attempt in attempts]
     entries = {entry.seq: entry for entry in cassette.entries}
     for seq in sorted({seq for each in changes for seq in each}):
@@ -50,7 +50,7 @@ def propose(cassette: Cassette, attempts: Sequence[Attempt]) -> Iterator[list[Ta
 
 
 def merged(tables: Sequence[Table]) -> list[Table]:
-    """A rule that was needed at two places in a list, as in two turns of a chat, is one for the whole list."""
+    """Join rules that differ only in a list index, as for two turns of a chat, into one for the whole list."""
     kept: dict[str, Table] = {}
     for table in tables:
         key = repr(table | {"json": _INDEX.sub(lambda found: "[*]" if found[1] else found[0], table.get("json", ""))})
@@ -80,7 +80,7 @@ def _texts(old: object, new: object) -> tuple[str, str] | None:
 
 
 def _is_shuffled(span: TextRange, recorded: set[str]) -> bool:
-    """Values that only trade places are an unstable order, and each of them counts."""
+    """Whether the values only trade places. That is an unstable order, and not noise."""
     return all(value in recorded for value in span.values)
 
 

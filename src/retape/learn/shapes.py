@@ -45,7 +45,7 @@ def noisy_spans(recorded: str, replayed: Sequence[str]) -> list[TextRange]:
 
 
 def pattern_for(span: TextRange, recorded: str, spans: Sequence[TextRange]) -> str | None:
-    """None if no pattern covers `span` without covering text that counts."""
+    """A regular expression for `span`. None if each would also cover text that counts."""
     noisy = {(each.start, each.end) for each in spans}
     pattern = f"({span.shape}){'$' if span.end == len(recorded) else ''}"
     if unit := re.match(r" ?[a-z]{1,2}\b", recorded[span.end :]) if span.shape in (_NUMBER, r"\d+") else None:
@@ -132,7 +132,7 @@ def _piece_shape(values: list[str]) -> str | None:
 
 
 def _random_shape(values: list[str]) -> str | None:
-    """A few samples do not show a whole alphabet, so this takes the usual one that holds them."""
+    """A pattern for random values. A few samples do not show a whole alphabet, so it takes the usual one."""
     size, wordlike = len(values[0]), _all("[A-Za-z][a-z]*", values) or _all("[A-Z_]+", values)
     if any(len(value) != size for value in values) or size < (10 if wordlike else 4):
         return None

@@ -125,7 +125,7 @@ def both_now(recorded: str, then: Now, received: str, now: Now, *, announced: bo
 
 
 def _fits_today(part: str, run: Now) -> bool:
-    """For part of a date, in any zone."""
+    """Whether part of a date, such as a weekday, is today in some time zone."""
     words = {word[:3].lower() for word in re.findall(r"[A-Z][a-z]+", part)} | set(map(int, re.findall(r"\d+", part)))
     days = (time.gmtime(moment) for moment in (run.first + _ZONES[0], run.first, run.last, run.last + _ZONES[-1]))
     return any(words <= {_WEEKDAYS[day.tm_wday], _MONTHS[day.tm_mon - 1], day.tm_mday, day.tm_year} for day in days)

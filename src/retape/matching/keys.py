@@ -1,4 +1,4 @@
-"""From a redacted request to what it is looked up by, under a run's rules."""
+"""Computing the keys by which a redacted request is looked up, under a run's rules."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _LONGEST_HINT = 16
 
 
 class Reading(NamedTuple):
+    """A request's normalised form, the noise in it, and its keys."""
+
     form: Form
     slots: Slots
     keys: Keys
@@ -40,6 +42,8 @@ def _built_in_background() -> tuple[BackgroundRule, ...]:
 
 
 class Keyer:
+    """Applies a run's rules to requests: computes their keys, and finds their kind and whether they are background."""
+
     def __init__(
         self,
         ignore: Sequence[IgnoreRule] = (),

@@ -1,13 +1,46 @@
-"""What a replay found. `to_json` gives the contract's report; docs/schemas has its schema."""
+"""The report of a replay. docs/schemas has the schema of its JSON."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from retape.jsontext.paths import Step, spell
 from retape.store.events import Kind, Source
+
+
+class DifferenceJson(TypedDict):
+    path: str
+    expected: Any
+    received: Any
+    absent: NotRequired[Literal["expected", "received"]]
+
+
+class DivergenceJson(TypedDict):
+    seq: int
+    kind: str
+    operation: str
+    source: str
+    reason: Literal["changed", "unexpected", "out_of_order", "unconsumed", "blocked"]
+    differences: list[DifferenceJson]
+
+
+class ReportJson(TypedDict):
+    """What `Report.to_json` returns. `retape.client` exports these three types."""
+
+    runId: str
+    verdict: Literal["matched", "diverged"]
+    events: int
+    matched: int
+    blocked: int
+    liveCalls: int
+    background: int
+    isolation: str
+    tolerated: list[dict[str, Any]]
+    firstDivergence: DivergenceJson | None
+    divergences: list[DivergenceJson]
+    warnings: list[str]
 
 
 class _Absent(Enum):

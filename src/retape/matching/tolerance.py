@@ -29,6 +29,8 @@ _LONG = 20_000
 
 
 class Excuse(NamedTuple):
+    """One tolerated difference, and the rule that allows it."""
+
     steps: Steps
     whole: bool
     expected: Any
@@ -38,6 +40,8 @@ class Excuse(NamedTuple):
 
 @dataclass(slots=True)
 class Comparison:
+    """The result of comparing the noise of two requests."""
+
     holds: bool = True
     excuses: list[Excuse] = field(default_factory=list)
     ids: dict[str, str] = field(default_factory=dict)
@@ -46,6 +50,8 @@ class Comparison:
 
 
 class Bindings:
+    """The ids that stand for recorded ones in this run."""
+
     def __init__(self) -> None:
         self.renamed: dict[str, str] = {}
         """Old to new, where they differ."""
@@ -130,7 +136,7 @@ class Bindings:
 
 
 def _is_id(value: object) -> bool:
-    """A word, a moment or a measurement is not one: two may be equal in one run and differ in the next."""
+    """Whether a value can be bound. Words, moments and measurements cannot: two may be equal only by chance."""
     return (
         isinstance(value, str)
         and _ID.fullmatch(value) is not None
@@ -156,7 +162,7 @@ def _swapped(text: str, swaps: dict[str, str]) -> str:
 
 
 def _places(text: str, ids: list[str]) -> list[tuple[int, int, str]]:
-    """One pass, however many ids a long chat has bound."""
+    """Find all `ids` in `text` in one pass, however many a long chat has bound."""
     from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
     finder = BytesAhoCorasick([each.encode() for each in ids], MatchKind.LeftmostLongest)

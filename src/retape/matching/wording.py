@@ -1,4 +1,4 @@
-"""A report in words: for the terminal, and for the agent that made a miss."""
+"""A replay's report as text: for the terminal, and for the agent whose request missed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _REASONS = {
 
 
 def miss_message(divergence: Divergence) -> str:
-    """Holds nothing from the request: clients classify errors by their words."""
+    """The error that the agent gets. It quotes nothing from the request, as clients classify errors by their words."""
     return (
         f"Retape: replay diverged at step {divergence.seq} ({divergence.reason}): {_REASONS[divergence.reason]}. "
         "Retape's output and report have the differences."

@@ -30,7 +30,7 @@ from retape.boundaries.exchange import Asked, Document
 _CREDENTIAL = re.compile("key|token|secret|pass|auth|header|credential", re.IGNORECASE)
 
 
-class Session:
+class McpConnection:
     def __init__(self, url: str, server: str) -> None:
         self.url, self._server = url, server
         self._writing = threading.Lock()
@@ -99,7 +99,7 @@ def failure(request: Document, error: Exception) -> Document:
 
 
 def server_name(command: Sequence[str]) -> str:
-    """Tells a run's servers apart: the command, less its credentials and what differs between machines."""
+    """A name that tells a run's servers apart: the command, without credentials or machine-specific paths."""
     words = [re.sub(r"(?i)(?<=^python)[\d.]*(?:\.exe)?$|\.(?:exe|cmd)$", "", os.path.basename(command[0]))]
     for before, word in itertools.pairwise(command):
         name, equals, value = word.rpartition("=")

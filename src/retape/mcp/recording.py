@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 
 from retape.boundaries import exchange
 from retape.boundaries.exchange import BoundaryError, Document
-from retape.mcp.messages import Session, failure, is_counted, is_request, member, progress_token, read_messages
+from retape.mcp.messages import McpConnection, failure, is_counted, is_request, member, progress_token, read_messages
 from retape.terminal import say
 
 _UNANSWERED = {"result": None, "unanswered": True}
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenRequest:
     number: int
     request: Document
     notifications: list[Document] = field(default_factory=list)
@@ -26,21 +26,21 @@ class _Open:
 class McpRecorder:
     """`from_client` and `from_server` run in a thread each."""
 
-    def __init__(self, session: Session, server: subprocess.Popen[bytes]) -> None:
+    def __init__(self, connection: McpConnection, server: subprocess.Popen[bytes]) -> None:
         assert server.stdin and server.stdout
-        self._session, self._server = session, server
+        self._connection, self._server = connection, server
         self._input, self._output = server.stdin, server.stdout
         self._lock = threading.Lock()
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenRequest] = {}
         self._replies = self._asked = 0
         self._client_left = False
 
     def from_client(self, message: Document | None, line: bytes, number: int | None = None) -> None:
-        """`number` is that of the message's call, if it has been opened already."""
+        """Record a client's message and pass it to the server. `number` is its call's, if that is open already."""
         try:
             if message is not None:
                 with self._lock:
-                    self._sent(message, number or self._session.ask(message).answer()["call"])
+                    self._sent(message, number or self._connection.ask(message).answer()["call"])
         except BoundaryError as error:
             self._failed(message or {}, error)
             return
@@ -54,7 +54,7 @@ class McpRecorder:
             self._input.close()
 
     def from_server(self) -> int:
-        """Gives the server's exit code."""
+        """Record the server's messages and pass them to the client. Return the server's exit code."""
         for message, line in read_messages(self._output):
             try:
                 if message is not None:
@@ -62,7 +62,7 @@ class McpRecorder:
                         self._received(message)
             except BoundaryError as error:
                 say(str(error))
-            self._session.tell_client(line)
+            self._connection.tell_client(line)
         code = self._server.wait()
         code = 128 - code if code < 0 else code
         with self._lock, contextlib.suppress(BoundaryError):
@@ -83,7 +83,7 @@ class McpRecorder:
             for probe in list(self._open):
                 self._close(probe, _UNANSWERED)
         if is_request(message) and method != "subscriptions/listen":
-            self._open[json.dumps(message["id"])] = _Open(number, message)
+            self._open[json.dumps(message["id"])] = _OpenRequest(number, message)
         else:
             self._replies += method is None
             self._report(number, _UNANSWERED if is_request(message) else {"result": None})
@@ -106,12 +106,12 @@ class McpRecorder:
     def _unprompted(self, outcome: Document) -> None:
         waiting = sum(is_counted(call.request) for call in self._open.values())
         counts = {"asked": self._asked, "answered": self._asked - waiting}
-        self._report(self._session.listen().answer()["call"], outcome | counts)
+        self._report(self._connection.listen().answer()["call"], outcome | counts)
 
     def _report(self, number: int, outcome: Document) -> None:
-        exchange.report(self._session.url, number, outcome).answer()
+        exchange.report(self._connection.url, number, outcome).answer()
 
     def _failed(self, message: Document, error: BoundaryError) -> None:
         say(str(error))
         if is_request(message):
-            self._session.tell_client(failure(message, error))
+            self._connection.tell_client(failure(message, error))

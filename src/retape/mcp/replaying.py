@@ -8,24 +8,24 @@ import threading
 from collections import Counter
 
 from retape.boundaries.exchange import Asked, BoundaryError, Document
-from retape.mcp.messages import Session, failure, is_counted, is_request, member, progress_token
+from retape.mcp.messages import McpConnection, failure, is_counted, is_request, member, progress_token
 
-_PATIENCE = 30.0
+_WAIT_SECONDS = 30.0
 
 
 class McpReplayer:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, connection: McpConnection) -> None:
+        self._connection = connection
         self._moved = threading.Condition()
         self._counts: Counter[str] = Counter()
         self._answering: list[threading.Thread] = []
         self._listening = threading.Lock()
 
     def from_client(self, message: Document, asked: Asked | None = None) -> None:
-        """`asked` is the message's call, if it has been made already."""
+        """Answer a client's message. `asked` is its call, if that has been made already."""
         self._count("asked", is_counted(message))
         try:
-            asked = asked or self._session.ask(message)
+            asked = asked or self._connection.ask(message)
         except BoundaryError as error:
             self._refuse(message, error)
             return
@@ -52,7 +52,7 @@ class McpReplayer:
         messages = [_with_token(each, progress_token(request)) for each in outcome.get("notifications", ())]
         if not outcome.get("unanswered"):
             messages.append({"jsonrpc": "2.0", "id": request["id"], **_answer_in(outcome)})
-        self._session.tell_client(*messages)
+        self._connection.tell_client(*messages)
         self._count("answered", is_counted(request))
         _exit_if_it_did(outcome)
         if self._listening.acquire(blocking=False):
@@ -60,15 +60,15 @@ class McpReplayer:
 
     def _listen(self) -> None:
         with contextlib.suppress(BoundaryError):
-            while (outcome := self._session.listen().answer()).get("result"):
+            while (outcome := self._connection.listen().answer()).get("result"):
                 self._wait_as_recorded(outcome)
-                self._session.tell_client(outcome["result"])
+                self._connection.tell_client(outcome["result"])
             self._wait_as_recorded(outcome)
             _exit_if_it_did(outcome)
 
     def _refuse(self, message: Document, error: BoundaryError) -> None:
         if is_request(message):
-            self._session.tell_client(failure(message, error))
+            self._connection.tell_client(failure(message, error))
             self._count("answered", is_counted(message))
 
     def _count(self, name: str, happened: bool) -> None:
@@ -79,7 +79,7 @@ class McpReplayer:
     def _wait_as_recorded(self, outcome: Document) -> None:
         recorded = Counter({name: outcome.get(name, 0) for name in ("replies", "asked", "answered")})
         with self._moved:
-            self._moved.wait_for(lambda: self._counts >= recorded, _PATIENCE)
+            self._moved.wait_for(lambda: self._counts >= recorded, _WAIT_SECONDS)
 
 
 def _answer_in(outcome: Document) -> Document:

@@ -14,7 +14,7 @@ from retape.boundaries import exchange
 from retape.boundaries.address import VARIABLE, ancestral_variables, run_url
 from retape.boundaries.exchange import BoundaryError, Document
 from retape.errors import CommandError
-from retape.mcp.messages import Session, read_messages, server_name
+from retape.mcp.messages import McpConnection, read_messages, server_name
 from retape.mcp.recording import McpRecorder
 from retape.mcp.replaying import McpReplayer
 
@@ -26,18 +26,18 @@ _RUNTIME_OPTIONS = ("NODE_OPTIONS", "NODE_USE_ENV_PROXY", "JAVA_TOOL_OPTIONS")
 def stand_in(command: Sequence[str], name: str | None = None) -> int:
     url = run_url()
     if url is None:
-        return _become(command)
-    session = Session(url, name or server_name(command))
+        return _exec_server(command)
+    connection = McpConnection(url, name or server_name(command))
     # Not sys.stdin, whose lock a blocked thread would still hold when Python shuts down.
     messages = read_messages(open(sys.stdin.fileno(), "rb", closefd=False))  # noqa: SIM115
     first, line = next(((message, line) for message, line in messages if message), (None, b""))
     if first is None:
         return 0
-    asked = session.ask(first)
+    asked = connection.ask(first)
     with contextlib.suppress(BoundaryError):
         if (answer := asked.answer()).keys() == {"call"}:
-            return _record(session, command, first, line, answer["call"], messages)
-    replaying = McpReplayer(session)
+            return _record(connection, command, first, line, answer["call"], messages)
+    replaying = McpReplayer(connection)
     replaying.from_client(first, asked)
     for message, _ in messages:
         if message is not None:
@@ -47,16 +47,16 @@ def stand_in(command: Sequence[str], name: str | None = None) -> int:
 
 
 def _record(
-    session: Session, command: Sequence[str], first: Document, line: bytes, number: int, rest: _Messages
+    connection: McpConnection, command: Sequence[str], first: Document, line: bytes, number: int, rest: _Messages
 ) -> int:
     # It starts while the first call is open, so what it downloads on the way up belongs to that call.
     try:
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_server_variables())
     except OSError as error:
         failed = _cannot_start(command, error)
-        exchange.report(session.url, number, {"result": None, "unanswered": True, "exit": failed.exit_code}).answer()
+        exchange.report(connection.url, number, {"result": None, "unanswered": True, "exit": failed.exit_code}).answer()
         raise failed from None
-    recording = McpRecorder(session, server)
+    recording = McpRecorder(connection, server)
 
     def stop(received: int, _: object) -> None:
         recording.client_left()
@@ -75,7 +75,7 @@ def _record(
 
 
 def _server_variables() -> Mapping[str, str]:
-    """With those that lead to the proxy and trust it, where the client has dropped them."""
+    """The server's environment, with the proxy and CA variables put back if the client dropped them."""
     run = {} if VARIABLE in os.environ else ancestral_variables()
     bundles = {run.get("SSL_CERT_FILE"), run.get("NODE_EXTRA_CA_CERTS")}
     return os.environ | {
@@ -85,7 +85,7 @@ def _server_variables() -> Mapping[str, str]:
     }
 
 
-def _become(command: Sequence[str]) -> int:
+def _exec_server(command: Sequence[str]) -> int:
     try:
         if os.name == "posix":
             os.execvp(command[0], list(command))

@@ -154,15 +154,18 @@ def find_file(folder: Path) -> Path | None:
     return next((file for above in (folder, *folder.parents) if os.path.isfile(file := above / FILE_NAME)), None)
 
 
-def _read_file(file: Path) -> dict[str, Any]:
-    import tomllib
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib  # most runs have no file to read
 
     try:
-        document = tomllib.loads(read_text(file))
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"{file} is not valid TOML: {error}. Correct that line.") from None
+        raise SettingsError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+
+
+def _read_file(file: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for key, value in document.items():
+    for key, value in read_toml(file).items():
         if key in _RULES:
             if not isinstance(value, list):
                 raise SettingsError(f"{file}: write each rule under [[{key}]], with double brackets.")

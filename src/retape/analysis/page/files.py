@@ -1,4 +1,4 @@
-"""The files around a page: the report that it may show, and the page itself."""
+"""Reading the replay report that a page shows, and writing the page."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def read_report(path: str, cassette: Cassette) -> Object:
 
 
 def write_page(path: str, page: str, keep: Iterable[str] = ()) -> None:
-    """Readable by its owner alone, as a cassette is. Never over a cassette, nor over a file in `keep`."""
+    """Write a page that only its owner can read. Refuse to overwrite a cassette or a file in `keep`."""
     target = Path(path)
     try:
         if target.is_file():

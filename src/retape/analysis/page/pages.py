@@ -1,18 +1,27 @@
-"""The four pages. Each is a heading, a lead finding and some views, which page.js draws."""
+"""The four HTML pages. Each is a heading, a lead finding and some views, which page.js draws.
+
+Recorded text enters only as JSON that holds no `<`, and the script sets it only as `textContent`.
+The policy allows this one script and this one style sheet, and no request at all.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from difflib import SequenceMatcher
+from importlib.resources import files
 from typing import Any
 
 from retape.analysis import diff_text, figures, narrative
 from retape.analysis.decisions import Decision
-from retape.analysis.diff import Change, Diff
-from retape.analysis.page.document import document
-from retape.analysis.page.findings import difference_finding, divergence_finding, divergence_title, tolerated_finding
+from retape.analysis.diff import Change, Diff, Field, Pair
+from retape.analysis.diff_text import content, headline
 from retape.analysis.story import Step, Story
-from retape.jsontext.values import Object, array, count, obj, objects, string
-from retape.terminal import plural
+from retape.jsontext.values import Object, array, compact, count, obj, objects, string
+from retape.terminal import plural, printable
 
 _TEXT_BUDGET = 12 << 20
 """Characters, shared among a run's steps, so that a page of any run opens quickly."""
@@ -26,7 +35,7 @@ def run_page(story: Story) -> str:
 
 
 def replay_page(story: Story, report: Object) -> str:
-    """`report` is what `retape replay --report` writes."""
+    """The page for a replay. `report` is what `retape replay --report` writes."""
     divergences = objects(report, "divergences")
     first = obj(report, "firstDivergence") or obj(divergences, 0)
     counts = [
@@ -93,7 +102,7 @@ def _strings(holder: Object, key: str) -> list[str]:
 
 
 def suite_page(report: Object) -> str:
-    """`report` is what `retape test --report` writes."""
+    """The page for a test run. `report` is what `retape test --report` writes."""
     cases = sorted(objects(report, "cases"), key=lambda case: bool(case.get("passed")))
     failed = sum(not case.get("passed") for case in cases)
     groups = [_group(group) for group in objects(report, "groups")[:_MOST_FINDINGS]]
@@ -190,3 +199,115 @@ def _text(value: Any, length: int, step: Step) -> str:
     if len(text) <= length:
         return text
     return f"{text[:length]}\n… {len(text) - length:,} more characters: retape show TAPE {step.seq}"
+
+
+type Marked = list[tuple[str, bool]]
+"""A text in pieces, each with whether it differs from the other side."""
+
+_REASONS = {
+    "changed": "the request changed",
+    "unexpected": "this request was never recorded",
+    "out_of_order": "it came before a step that had finished first",
+    "unconsumed": "it was recorded, but never asked for",
+    "blocked": "the connection was blocked",
+}
+_TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
+_MOST_TOKENS = 600
+_MOST_ROWS = 50
+
+
+def divergence_title(divergence: Object) -> str:
+    step = f"step {seq}: " if (seq := count(divergence, "seq")) else ""
+    return f"{step}{string(divergence, 'kind')} {string(divergence, 'operation')}".strip()
+
+
+def divergence_finding(divergence: Object) -> Object:
+    reason = string(divergence, "reason")
+    return {
+        "title": divergence_title(divergence),
+        "note": _REASONS.get(reason, reason),
+        "sides": ["Recorded", "Replayed"],
+        "expected": True,
+        "rows": _rows(map(_reported, objects(divergence, "differences"))),
+    }
+
+
+def tolerated_finding(tolerated: Object) -> Object:
+    title, rule = f"step {count(tolerated, 'seq')}", string(tolerated, "rule")
+    return {"title": title, "note": rule, "sides": ["Recorded", "Replayed"], "rows": _rows([_reported(tolerated)])}
+
+
+def _reported(found: Object) -> Field:
+    absent = {"expected": "a", "received": "b"}.get(string(found, "absent"))
+    return Field(string(found, "path"), found.get("expected"), found.get("received"), absent)
+
+
+def difference_finding(pair: Pair) -> Object:
+    rows = list(pair.fields) if pair.change is Change.CHANGED else [_whole(pair)]
+    for effect in pair.effects:
+        name = effect.decision.name
+        rows += [field._replace(path=f"{name} {field.path}") for field in effect.fields] or [_whole(effect)]
+    note = "; ".join(f"and so, {headline(effect)}" for effect in pair.effects[:3])
+    return {"title": headline(pair), "note": note, "sides": ["Run A", "Run B"], "rows": _rows(rows)}
+
+
+def _whole(pair: Pair) -> Field:
+    absent = "a" if pair.a is None else "b" if pair.b is None else None
+    return Field(pair.decision.name, pair.a and content(pair.a), pair.b and content(pair.b), absent)
+
+
+def _rows(rows: Iterable[Field]) -> list[Object]:
+    laid = []
+    for path, a, b, absent in list(rows)[:_MOST_ROWS]:
+        # Quotes are all that tells "40" from 40.
+        spell = figures.spelled if (type(a) is type(b) or absent) and "" not in (a, b) else compact
+        left, right = _marked("" if absent == "a" else spell(a), "" if absent == "b" else spell(b))
+        laid.append({"path": path, "a": left, "b": right})
+    return laid
+
+
+def _marked(a: str, b: str) -> tuple[Marked, Marked]:
+    ours, theirs = _TOKEN.findall(a), _TOKEN.findall(b)
+    same = next(
+        (at for at, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), min(len(ours), len(theirs))
+    )
+    start = max(same - 60, 0)
+    windows = [tokens[start : start + _MOST_TOKENS] for tokens in (ours, theirs)]
+    left: Marked = [("…", False)] if start else []
+    right = list(left)
+    for tag, i, i_end, j, j_end in SequenceMatcher(None, windows[0], windows[1], autojunk=False).get_opcodes():
+        left.append((figures.clip("".join(windows[0][i:i_end]), 4000), tag != "equal"))
+        right.append((figures.clip("".join(windows[1][j:j_end]), 4000), tag != "equal"))
+    for side, tokens in ((left, ours), (right, theirs)):
+        side += [("…", False)] if len(tokens) > start + _MOST_TOKENS else []
+    return [piece for piece in left if piece[0]], [piece for piece in right if piece[0]]
+
+
+_NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:"
+
+
+def document(data: Object) -> str:
+    folder = files(__package__)
+    style = folder.joinpath("page.css").read_text(encoding="utf-8")
+    script = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in ("views.js", "page.js"))
+    policy = f"{_NOTHING}; style-src {_hash(style)}; script-src {_hash(script)}"
+    payload = json.dumps(_visible(data), separators=(",", ":")).replace("<", "\\u003c")
+    # The data goes in last, so that nothing in it is taken for a slot.
+    slots = {"policy": policy, "style": style, "script": script, "data": payload}
+    page = folder.joinpath("page.html").read_text(encoding="utf-8")
+    for name, text in slots.items():
+        page = page.replace(f"{{{{{name}}}}}", text, 1)
+    return page
+
+
+def _visible(value: Any) -> Any:
+    """Escape control characters. A browser would hide them, or let a bidirectional override reverse the text."""
+    if isinstance(value, dict):
+        return {key: _visible(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_visible(inner) for inner in value]
+    return printable(value.replace("\r\n", "\n")) if isinstance(value, str) else value
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import os
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,12 +14,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from retape.errors import InputError, RetapeError, SettingsError
+from retape.errors import InputError, RetapeError
 from retape.regression.cases.assertions import Assertion
+from retape.settings.loading import read_toml
 from retape.settings.schema import Order
 from retape.store.library import beside
 from retape.tables import Table
-from retape.textfile import read_text
 
 BASELINE, INCIDENT = "baseline", "incident"
 KEYS = ("cassette", "command", "folder", "tags", "match", "order", "allow", "timeout", "stdin", "env", "assert")
@@ -53,13 +52,6 @@ class Case:
     stdin: str = ""
     env: dict[str, str] = field(default_factory=dict)
     assertions: tuple[Assertion, ...] = ()
-
-
-def read_document(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}. Correct that line.") from None
 
 
 def read_case(document: dict[str, Any], path: Path, name: str) -> Case:
@@ -108,15 +100,15 @@ _OTHER_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 
 
 @dataclass(frozen=True, slots=True)
-class Broken:
+class UnreadableCase:
     """A case that cannot be read. It fails, and the others run."""
 
     name: str
     problem: str
 
 
-def find_cases(paths: Sequence[str]) -> list[Case | Broken]:
-    """Sorted by name, which is the file's path below the folder that was given, less `.toml`."""
+def find_cases(paths: Sequence[str]) -> list[Case | UnreadableCase]:
+    """Find and read cases, sorted by name. A name is the file's path below the given folder, without `.toml`."""
     given = [Path(path) for path in paths]
     for path in given:
         if not path.exists():
@@ -126,30 +118,30 @@ def find_cases(paths: Sequence[str]) -> list[Case | Broken]:
                 f"{path} is a cassette, not a case. To make one: retape promote {path} CASE.toml -- CMD..."
             )
     root = os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in given])
-    found: dict[str, Case | Broken] = {}
+    found: dict[str, Case | UnreadableCase] = {}
     for path in given:
         for file in _toml_files(path) if path.is_dir() else [path]:
             name = Path(os.path.relpath(file, root)).as_posix().removesuffix(".toml")
             try:
-                document = read_document(file)
+                document = read_toml(file)
                 if file == path or document.keys() & {"cassette", "command", "assert"}:
                     found[name] = read_case(document, file, name)
             except RetapeError as error:
-                found[name] = Broken(name, str(error))
+                found[name] = UnreadableCase(name, str(error))
     if not found:
         raise InputError(f"no case found in {', '.join(paths)}. To make one: retape promote TAPE CASE.toml -- CMD...")
     return [found[name] for name in sorted(found)]
 
 
 def chosen(
-    cases: list[Case | Broken], names: Sequence[str], tags: Sequence[str], skipped: Sequence[str]
-) -> list[Case | Broken]:
-    """A broken case has no tags to go by, so only its name can leave it out."""
+    cases: list[Case | UnreadableCase], names: Sequence[str], tags: Sequence[str], skipped: Sequence[str]
+) -> list[Case | UnreadableCase]:
+    """Filter cases by name and tag. A broken case has no tags, so only its name can leave it out."""
 
-    def is_chosen(case: Case | Broken) -> bool:
+    def is_chosen(case: Case | UnreadableCase) -> bool:
         if names and not any(name in case.name or fnmatchcase(case.name, name) for name in names):
             return False
-        return isinstance(case, Broken) or (
+        return isinstance(case, UnreadableCase) or (
             (not tags or not set(tags).isdisjoint(case.tags)) and set(skipped).isdisjoint(case.tags)
         )
 

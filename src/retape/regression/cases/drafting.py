@@ -27,7 +27,7 @@ _NAMED_SCHEMAS = ("properties", "$defs", "definitions", "patternProperties")
 
 
 def draw(story: Story, conduct: ObservedRun, noise: Collection[str] = ()) -> list[Draft]:
-    """`noise` holds the values that are known to change from run to run."""
+    """Draft assertions from a run. `noise` holds the values that are known to change from run to run."""
 
     def about(key: str, call: ObservedCall) -> Draft:
         fields = [pair for pair in obj(call.arguments).items() if pair[0].isprintable() and _is_steady(pair[1], noise)]
@@ -59,7 +59,7 @@ def _name(call: ObservedCall, noise: Collection[str]) -> str:
 
 
 def _is_steady(value: Any, noise: Collection[str]) -> bool:
-    """Free text is left out, since a live model would word it differently."""
+    """Whether the next run will have this value too. A live model would word free text differently."""
     if not isinstance(value, str | int | float):
         return False
     text = str(value)
@@ -72,7 +72,7 @@ def _is_noisy(text: str, noise: Collection[str]) -> bool:
 
 
 def _schema(call: ObservedCall, declared: Any, conduct: ObservedRun) -> Any:
-    """The tool's own, if it is short and the run met it."""
+    """A schema for a call's arguments: the tool's own if it is short and the run met it, or else an inferred one."""
     if not isinstance(call.arguments, dict) or not call.arguments:
         return None
     for schema in (_without_prose(obj(declared)), inferred(call.arguments)):

@@ -57,7 +57,7 @@ class ObservedRun:
 
 
 def calls_of(events: Iterable[tuple[Event, bool]], divergences: Iterable[Divergence] = ()) -> list[ObservedCall]:
-    """Each event comes with whether it was answered."""
+    """List the calls in a run. Each event comes with whether it was answered."""
     calls = [call for event, answered in events if event.role is not Role.KEPT for call in _calls(event, answered)]
     return calls + [
         ObservedCall(each.operation, {}, Kind.TOOL) for each in divergences if each.reason is Reason.BLOCKED
@@ -99,5 +99,5 @@ def _failed(event: Event) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _glob(pattern: str) -> re.Pattern[str]:
-    """Only `*` is special, since paths hold brackets."""
+    """Compile a glob in which only `*` is special, since paths hold brackets."""
     return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)

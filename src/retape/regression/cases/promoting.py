@@ -1,4 +1,4 @@
-"""From a cassette to a case file. The command is replayed, so that the case says only what has been seen to hold."""
+"""Writing a case file from a cassette. The command is replayed, so that the case asserts only what was seen to hold."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _NOISE_LENGTH = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class PromoteOptions:
     tags: Sequence[str] = ()
     behaviour: bool = False
     never: Sequence[str] = ()
@@ -53,23 +53,25 @@ class Promoted:
     remarks: list[str]
 
 
-def promote(cassette: Cassette, path: Path, command: Sequence[str], wishes: Wishes, settings: Settings) -> Promoted:
-    document = _heading(cassette, path, command, wishes, settings)
+def promote(
+    cassette: Cassette, path: Path, command: Sequence[str], options: PromoteOptions, settings: Settings
+) -> Promoted:
+    document = _heading(cassette, path, command, options, settings)
     remarks = [
         f"step {entry.seq} is a miss that a trial saved, and the case will replay it as that error. "
         f"To give it an answer: retape fork {cassette.name} NEW --at {entry.seq} --status 200 --body ..."
         for entry in cassette.entries
         if is_saved_miss(entry)
     ]
-    if document["command"] != list(command) or document.get("env", {}) != wishes.env:
+    if document["command"] != list(command) or document.get("env", {}) != options.env:
         remarks.append("secrets in the command or its variables were left out of the case.")
 
     def run(drafts: list[Draft], tape: Cassette = cassette) -> Judged:
         return judge(_case(document, drafts, path), tape, settings)
 
-    story, forbidden = read_story(cassette), [{"never": name} for name in wishes.never]
+    story, forbidden = read_story(cassette), [{"never": name} for name in options.never]
     first, failures = None, None
-    if wishes.run:
+    if options.run:
         try:
             first = run([])
         except CommandError as error:
@@ -84,7 +86,7 @@ def promote(cassette: Cassette, path: Path, command: Sequence[str], wishes: Wish
         )
         drafts = draw(story, recorded) + forbidden
         failures = first.failures[:1] if first else failures
-        if wishes.strip:
+        if options.strip:
             raise InputError(f"--strip needs a command that replays, and this one does not: {(failures or [''])[0]}")
         return Promoted(_spelled(document, drafts), len(drafts), failures, remarks)
 
@@ -99,33 +101,33 @@ def promote(cassette: Cassette, path: Path, command: Sequence[str], wishes: Wish
     drafts += [draft for draft in forbidden if draft not in drafts]
     case = _case(document, drafts, path)
     failures = second.failures[:1] if second.divergences else _problems(case, second.conduct)
-    if wishes.strip:
+    if options.strip:
         location = str(path.with_suffix(".tape"))
-        remarks.append(_strip(cassette, location, case, second, settings, wishes.force))
+        remarks.append(_strip(cassette, location, case, second, settings, options.force))
         document["cassette"] = os.path.basename(location)
     return Promoted(_spelled(document, drafts), len(drafts), failures, remarks)
 
 
 def _heading(
-    cassette: Cassette, path: Path, command: Sequence[str], wishes: Wishes, settings: Settings
+    cassette: Cassette, path: Path, command: Sequence[str], options: PromoteOptions, settings: Settings
 ) -> dict[str, Any]:
-    redactor = inherited_settings(cassette, settings).redactor({**os.environ, **wishes.env})
+    redactor = inherited_settings(cassette, settings).redactor({**os.environ, **options.env})
     here = os.path.realpath(path.parent)
 
     def relative(place: str) -> str:
         return Path(os.path.relpath(os.path.realpath(place), here)).as_posix()
 
     optional = {
-        "timeout": wishes.timeout,
-        "stdin": redactor.text(wishes.stdin),
-        "env": {name: redactor.text(value) for name, value in wishes.env.items()},
+        "timeout": options.timeout,
+        "stdin": redactor.text(options.stdin),
+        "env": {name: redactor.text(value) for name, value in options.env.items()},
     }
     return {
         "cassette": cassette.name if is_remote(cassette.name) else relative(cassette.name),
         "command": redactor.command(command),
         "folder": relative("."),
-        "tags": list(wishes.tags),
-        "match": (MatchMode.BEHAVIOUR if wishes.behaviour or wishes.strip else MatchMode.EXACT).value,
+        "tags": list(options.tags),
+        "match": (MatchMode.BEHAVIOUR if options.behaviour or options.strip else MatchMode.EXACT).value,
     } | {key: value for key, value in optional.items() if value}
 
 

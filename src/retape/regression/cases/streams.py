@@ -19,7 +19,7 @@ class Streams(NamedTuple):
 
 @contextlib.contextmanager
 def streams(stdin: str) -> Iterator[Streams]:
-    """Files, since a pipe that nobody reads would stop the command."""
+    """Open temporary files for the three streams. A pipe that nobody reads would block the command."""
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin.encode(errors="replace"))
         given.seek(0)
@@ -27,6 +27,6 @@ def streams(stdin: str) -> Iterator[Streams]:
 
 
 def written(file: IO[bytes]) -> str:
-    """The last 8 MB."""
+    """Read the last 8 MB that the command wrote."""
     file.seek(max(file.seek(0, os.SEEK_END) - _KEPT, 0))
     return file.read().decode(errors="replace").replace("\r\n", "\n")

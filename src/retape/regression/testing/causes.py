@@ -1,4 +1,4 @@
-"""What failed cases have in common when one bug broke them all.
+"""Naming the cause of a failed case, so that cases which one bug broke are grouped.
 
 Cases differ in their data and in their length, so a cause holds no value and no step number: only how the
 first divergence came about, at which operation and in which field.
@@ -42,12 +42,12 @@ def cause_of(judged: Judged) -> str:
 
 
 def _general(message: str) -> str:
-    """A quoted name tells two crashes apart; a number or a quoted sentence is one case's data."""
+    """Replace the numbers and quoted sentences in an error message with `*`. A quoted name stays."""
     return _PARTICULAR.sub(lambda found: found[0] if re.fullmatch(r"['\"][^\d\s]*", found[0]) else "*", message)
 
 
 def _operation(operation: str, judged: Judged) -> str:
-    """With `*` for each part of the path that is an id, or a value that the case is about."""
+    """An operation with `*` for each part of its path that is an id, or a value that the case is about."""
     head, *segments = _LOOPBACK_PORT.sub(r"\1", operation).split("/")
     if " " not in head:
         return operation

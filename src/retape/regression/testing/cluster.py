@@ -23,7 +23,7 @@ from retape.regression.testing.job import Job, Result, error_result
 from retape.regression.testing.pool import run_jobs, warm_up
 from retape.store.reader import cassette_bytes
 
-_PATIENCE = 60.0
+_NO_WORKER_SECONDS = 60.0
 """How long a cluster may have no worker."""
 
 _CONNECTING = 10
@@ -55,13 +55,13 @@ def run_on_cluster(jobs: Iterable[Job], address: str) -> Generator[Result]:
 
 def _results(dask: Any, client: Any, waiting: Iterator[Job]) -> Iterator[Result]:
     running: dict[Any, Job] = {}
-    staffed = time.monotonic()
+    last_worker_seen = time.monotonic()
     while True:
         try:
             if threads := sum(client.nthreads().values()):
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > _PATIENCE:
-                raise TimeoutError(f"it has had no worker for {_PATIENCE:g} s")
+                last_worker_seen = time.monotonic()
+            elif time.monotonic() - last_worker_seen > _NO_WORKER_SECONDS:
+                raise TimeoutError(f"it has had no worker for {_NO_WORKER_SECONDS:g} s")
             while len(running) < _AHEAD * max(threads, 1) and (job := next(waiting, None)):
                 try:
                     shipped = replace(job, settings=job.read_settings(), cassette=cassette_bytes(job.case.cassette))
@@ -125,7 +125,7 @@ def run_shipped(job: Job, relative_folder: str) -> Result:
 
 
 def main() -> None:
-    """Ends when the Dask worker does, since its stdin closes."""
+    """Run the jobs that arrive on stdin, until the Dask worker closes it."""
     with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt), open(os.dup(1), "wb") as results:
         os.dup2(2, 1)
         warm_up()

@@ -1,4 +1,4 @@
-"""One case from start to result. A result is the case's entry in the report, so any process can pass it on."""
+"""Running one case. Its result is the case's entry in the report, so any process can pass it on."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retape.errors import RetapeError
-from retape.regression.cases.case import DEFAULT_TIMEOUT, Broken, Case
+from retape.regression.cases.case import DEFAULT_TIMEOUT, Case, UnreadableCase
 from retape.regression.cases.judging import judge
 from retape.regression.testing.causes import cause_of
 from retape.settings.loading import load_settings
@@ -33,12 +33,12 @@ class Job:
         return self.case.timeout or DEFAULT_TIMEOUT
 
     def read_settings(self) -> Settings:
-        """Those that `retape replay` would have in the case's folder."""
+        """The settings that `retape replay` would have in the case's folder."""
         return self.settings or load_settings(self.flags, self.case.folder)
 
 
 def run_job(job: Job) -> Result:
-    """The calling process gives up the network for good."""
+    """Run a case. The calling process gives up the network for good."""
     began, case = time.monotonic(), job.case
     warnings: list[str] = []
     try:
@@ -72,13 +72,13 @@ def run_job(job: Job) -> Result:
     }
 
 
-def error_result(case: Case | Broken, problem: str) -> Result:
-    """For a case that could not be run."""
+def error_result(case: Case | UnreadableCase, problem: str) -> Result:
+    """The result of a case that could not be run."""
     cause = problem.replace(case.cassette, "its cassette") if isinstance(case, Case) else problem
     return _blank(case) | {"failures": [problem], "cause": f"error: {cause}"}
 
 
-def _blank(case: Case | Broken) -> Result:
+def _blank(case: Case | UnreadableCase) -> Result:
     return {
         "name": case.name,
         "tags": list(case.tags) if isinstance(case, Case) else [],

@@ -15,18 +15,18 @@ from typing import Any
 from xml.etree import ElementTree
 
 from retape.errors import InputError
-from retape.regression.cases.case import BASELINE, Broken, Case
+from retape.regression.cases.case import BASELINE, Case, UnreadableCase
 from retape.regression.cases.schemas import violation
 from retape.regression.testing.job import Result
 from retape.terminal import plural, printable
 from retape.textfile import read_text
 
-type Report = dict[str, Any]
+type SuiteReport = dict[str, Any]
 
 _MOST_WARNINGS = 10
 
 
-def suite_warnings(cases: Iterable[Case | Broken]) -> list[str]:
+def suite_warnings(cases: Iterable[Case | UnreadableCase]) -> list[str]:
     if any(isinstance(case, Case) and BASELINE in case.tags for case in cases):
         return []
     return [
@@ -35,8 +35,8 @@ def suite_warnings(cases: Iterable[Case | Broken]) -> list[str]:
     ]
 
 
-def shard_of(cases: Sequence[Case | Broken], index: int, count: int) -> dict[str, Any]:
-    """What `merge` needs to tell that its reports are the parts of one run."""
+def shard_of(cases: Sequence[Case | UnreadableCase], index: int, count: int) -> dict[str, Any]:
+    """Describe a shard, so that `merge` can tell that its reports are the parts of one run."""
     names = "\0".join(case.name for case in cases).encode(errors="replace")
     return {"index": index, "count": count, "suite": hashlib.sha256(names).hexdigest()[:16]}
 
@@ -48,8 +48,8 @@ def case_warnings(results: Iterable[Result]) -> list[str]:
 
 def build_report(
     results: Iterable[Result], warnings: list[str], duration: float, shard: dict[str, Any] | None = None
-) -> Report:
-    """`warnings` are about the suite. Those of single cases are added."""
+) -> SuiteReport:
+    """Build a report, with failures grouped by cause. The cases' own warnings are added to `warnings`."""
     cases = sorted(results, key=lambda result: result["name"])
     by_cause: dict[str, list[Result]] = {}
     for case in cases:
@@ -93,7 +93,7 @@ _READ = _having(
 """The part of a report that merging and printing rely on."""
 
 
-def merge(paths: Sequence[str]) -> Report:
+def merge(paths: Sequence[str]) -> SuiteReport:
     """Join reports. A shard that is missing, or a case that is there twice, is an error."""
     reports = [_read(path) for path in paths]
     _check_shards([report["shard"] for report in reports if report["shard"]])
@@ -113,9 +113,9 @@ def merge(paths: Sequence[str]) -> Report:
     return build_report(cases, list(dict.fromkeys(warnings)), max(report["duration"] for report in reports))
 
 
-def _read(path: str) -> Report:
+def _read(path: str) -> SuiteReport:
     try:
-        report: Report = json.loads(read_text(Path(path)))
+        report: SuiteReport = json.loads(read_text(Path(path)))
         problem = violation(report, _READ)
     except (ValueError, RecursionError) as error:
         problem = str(error)
@@ -139,7 +139,7 @@ def _check_shards(shards: list[dict[str, Any]]) -> None:
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
 
-def junit(report: Report) -> str:
+def junit(report: SuiteReport) -> str:
     cases = report["cases"]
     errors = sum(case["status"] == "error" for case in cases)
     counts = {"tests": len(cases), "failures": report["failed"] - errors, "errors": errors, "time": report["duration"]}
@@ -164,5 +164,5 @@ def junit(report: Report) -> str:
 
 
 def _text(text: str) -> str:
-    """XML cannot hold most control characters, even escaped."""
+    """Escape the control characters that XML cannot hold."""
     return _NOT_XML.sub("\ufffd", printable(text))

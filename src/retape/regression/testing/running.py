@@ -9,16 +9,16 @@ import sys
 import time
 from dataclasses import replace
 
-from retape.regression.cases.case import Broken, Case
+from retape.regression.cases.case import Case, UnreadableCase
 from retape.regression.testing.job import Job, error_result
 from retape.regression.testing.pool import run_jobs, warm_up
-from retape.regression.testing.report import Report, build_report, shard_of
+from retape.regression.testing.report import SuiteReport, build_report, shard_of
 from retape.regression.testing.text import with_progress
 from retape.settings.loading import load_settings
 
 
 def run_cases(
-    cases: list[Case | Broken],
+    cases: list[Case | UnreadableCase],
     flags: dict[str, object],
     warnings: list[str],
     *,
@@ -26,7 +26,7 @@ def run_cases(
     jobs: int | None = None,
     shard: tuple[int, int] | None = None,
     scheduler: str | None = None,
-) -> Report:
+) -> SuiteReport:
     began = time.monotonic()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     load_settings(flags)  # a wrong flag or variable is one error, not one for each case
@@ -41,7 +41,7 @@ def run_cases(
         finishing = run_on_cluster(work, scheduler)
     with contextlib.closing(finishing):
         results = with_progress(finishing, len(work))
-    results += [error_result(case, case.problem) for case in part if isinstance(case, Broken)]
+    results += [error_result(case, case.problem) for case in part if isinstance(case, UnreadableCase)]
     return build_report(results, warnings, time.monotonic() - began, shard_of(cases, *shard) if shard else None)
 
 

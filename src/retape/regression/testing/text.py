@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from retape.analysis import figures
 from retape.analysis.screen import Screen
 from retape.regression.testing.job import Result
-from retape.regression.testing.report import Report
+from retape.regression.testing.report import SuiteReport
 from retape.terminal import plural
 
 _NAMED = 5
@@ -35,7 +35,7 @@ def with_progress(results: Iterable[Result], total: int) -> list[Result]:
     return done
 
 
-def print_report(report: Report, screen: Screen, *, verbose: bool = False) -> None:
+def print_report(report: SuiteReport, screen: Screen, *, verbose: bool = False) -> None:
     cases = {case["name"]: case for case in report["cases"]}
     for case in cases.values() if verbose else ():
         status = (f"{case['status']:8}", "green" if case["passed"] else "red")
