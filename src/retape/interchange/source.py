@@ -12,13 +12,13 @@ from enum import StrEnum
 from typing import Any
 
 from retape.errors import InputError, LimitError
+from retape.jsontext.values import DEPTH_LIMIT, containers_at
 from retape.proxy.codings import decoder
 
 _NAMES: dict[type, str] = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "an object"}
 _LARGEST = 1 << 62
 
 FILE_LIMIT = 2 << 30
-DEPTH_LIMIT = 200
 
 _GROWTH = 100
 _LEAST_ALLOWANCE = 32 << 20
@@ -169,19 +169,11 @@ def json_documents(text: str) -> list[Any]:
             raise too_deep() from None
         except ValueError:
             raise Malformed("it holds a number with thousands of digits") from None
-        _check_depth(document)
+        if any(containers_at(document, DEPTH_LIMIT)):
+            raise too_deep()
         documents.append(document)
     return documents
 
 
 def too_deep() -> Malformed:
     return Malformed(f"it is nested more than {DEPTH_LIMIT} deep")
-
-
-def _check_depth(document: Any) -> None:
-    level = [document] if isinstance(document, dict | list) else []
-    for _ in range(DEPTH_LIMIT):
-        members = (outer.values() if isinstance(outer, dict) else outer for outer in level)
-        if not (level := [inner for each in members for inner in each if inner and isinstance(inner, dict | list)]):
-            return
-    raise too_deep()

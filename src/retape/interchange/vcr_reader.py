@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from retape.interchange.capture import LATEST, ImportedCall, ImportedRun, as_recorded, request_at, status_of
-from retape.interchange.source import DEPTH_LIMIT, Fields, Malformed, SourceFile, too_deep
-from retape.jsontext.values import array, dig
+from retape.interchange.source import Fields, Malformed, SourceFile, too_deep
+from retape.jsontext.values import DEPTH_LIMIT, array, dig
 from retape.store.body import Body
 from retape.store.events import Headers, Response, header
 
