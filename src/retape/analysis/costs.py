@@ -32,7 +32,7 @@ def _is_priced(model: str, provider: str | None) -> bool:
 
 
 def _price(usage: Usage, model: str, provider: str | None, when: float) -> float | None:
-    import genai_prices
+    import genai_prices  # slow, and needed only when a model's step is priced
 
     counts = {
         "input_tokens": usage.input,

@@ -1,17 +1,16 @@
-"""A diff in words, first difference first."""
+"""`retape diff` as text and as JSON. docs/schemas/diff.schema.json describes the JSON."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from retape.analysis import figures, narrative
 from retape.analysis.decisions import Act, Decision
 from retape.analysis.diff import Change, Diff, Pair
-from retape.jsontext.values import compact
+from retape.analysis.screen import Screen
+from retape.analysis.story import Story
+from retape.jsontext.values import Object, compact
 from retape.terminal import plural
-
-if TYPE_CHECKING:
-    from retape.analysis.screen import Screen
 
 _NOUNS = {Act.CALL: "tool call ", Act.REQUEST: "", Act.RETRIEVAL: "retrieval ", Act.ANSWER: "the "}
 _MOST_FIELDS = 12
@@ -27,7 +26,7 @@ def content(decision: Decision) -> Any:
 
 
 def headline(pair: Pair) -> str:
-    """As in `step 2: tool call refund changed`."""
+    """One line for a difference, as in `step 2: tool call refund changed`."""
     a, b = pair.a, pair.b
     if a is None or b is None:
         side = "A" if a else "B"
@@ -86,3 +85,37 @@ def _from_where_they_part(a: str, b: str) -> tuple[str, str]:
     start = max(same - 40, 0) if max(len(a), len(b)) > _VALUE_LENGTH else 0
     lead = "…" if start else ""
     return lead + figures.clip(a[start:], _VALUE_LENGTH), lead + figures.clip(b[start:], _VALUE_LENGTH)
+
+
+def diff_json(diff: Diff) -> Object:
+    differences = [_difference(pair) for pair in diff.differences]
+    return {
+        "sameDecisions": diff.same_decisions,
+        "sameActions": diff.same_actions,
+        "a": _run(diff.a),
+        "b": _run(diff.b),
+        "firstDifference": differences[0] if differences else None,
+        "differences": differences,
+        "warnings": diff.warnings,
+        "notes": diff.notes,
+    }
+
+
+def _run(story: Story) -> Object:
+    cassette = story.cassette
+    return {"cassette": cassette.name, "runId": cassette.header.run_id, "steps": len(story.steps), "cost": story.cost}
+
+
+def _difference(pair: Pair) -> Object:
+    return {
+        "change": pair.change,
+        "summary": headline(pair),
+        "a": pair.a and _decision(pair.a),
+        "b": pair.b and _decision(pair.b),
+        "fields": [field._asdict() for field in pair.fields],
+        "effects": [_difference(effect) for effect in pair.effects],
+    }
+
+
+def _decision(decision: Decision) -> Object:
+    return {"seq": decision.seq, "type": decision.act, "name": decision.name, "content": decision.content}

@@ -11,8 +11,7 @@ import click
 
 from retape.analysis import show_json, show_text
 from retape.analysis.diff import diff_stories
-from retape.analysis.diff_json import diff_json
-from retape.analysis.diff_text import print_diff
+from retape.analysis.diff_text import diff_json, print_diff
 from retape.analysis.page import files, pages
 from retape.analysis.screen import Screen
 from retape.analysis.story import read_story

@@ -92,7 +92,7 @@ class Keyer:
         return self.read(request).keys
 
     def identify(self, request: Request) -> Identity:
-        from retape.dialects.identify import identify
+        from retape.dialects.identify import identify  # a replay that matches does not need the dialects
 
         identity = identify(request)
         assigned = next((rule.kind for rule in self._kinds if rule.scope.covers(request)), None)

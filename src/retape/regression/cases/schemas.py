@@ -1,4 +1,7 @@
-"""JSON Schemas for arguments. A `$ref` is never fetched."""
+"""JSON Schemas for arguments. A `$ref` is never fetched.
+
+jsonschema is slow to import and most cases have no schema, so it is imported where it is used.
+"""
 
 from __future__ import annotations
 

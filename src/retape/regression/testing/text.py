@@ -5,6 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
 from retape.analysis import figures
 from retape.analysis.screen import Screen
 from retape.regression.testing.job import Result
@@ -19,9 +22,6 @@ _STDERR_LINES = 5
 def with_progress(results: Iterable[Result], total: int) -> list[Result]:
     if not sys.stderr.isatty():
         return list(results)
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
     done: list[Result] = []
     failed = 0
     columns = (BarColumn(), MofNCompleteColumn(), "{task.description}", TimeRemainingColumn())
