@@ -190,7 +190,7 @@ def _step(step: Step, told: list[narrative.Passage], length: int) -> Object:
         "time": figures.duration(entry.end - entry.start),
         "measures": narrative.measures(step),
         "earlier": step.earlier,
-        "narrative": [(label, name, _text(value, length, step)) for label, value, name in told],
+        "passages": [(label, name, _text(value, length, step)) for label, value, name in told],
     }
 
 
