@@ -7,7 +7,6 @@ neither a secret awaiting redaction nor the content of an encrypted cassette is 
 from __future__ import annotations
 
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -80,6 +79,8 @@ class _SpillFile:
     """An encrypted temporary file."""
 
     def __init__(self) -> None:
+        import tempfile
+
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         self._cipher = AESGCM(os.urandom(16))

@@ -89,7 +89,7 @@ class Entry:
             raise TypeError("not bytes")
         if type(self.seq) is not int:
             raise TypeError("not a step")
-        self.keys = Keys(normal, raw, shape, record.get("binds") is True)
+        self.keys = tuple.__new__(Keys, (normal, raw, shape, record.get("binds") is True))  # twice as fast as Keys()
         self.start = seconds(record["start"])
         self.end = self.start
         self.delay = seconds(record["delay"]) if "delay" in record else 0.0

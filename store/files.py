@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from typing import IO
@@ -37,6 +35,9 @@ def opened(location: str, *, apart: bool = False) -> Iterator[IO[bytes]]:
         if file is not None and file.seekable():
             yield file
             return
+        import shutil  # slow to import, and replay of a local file needs neither
+        import tempfile
+
         copy = stack.enter_context(tempfile.TemporaryFile(prefix="retape-"))
         if file is not None:
             shutil.copyfileobj(file, copy)
@@ -117,7 +118,7 @@ def _reading(location: str, verb: str = "read") -> Iterator[None]:
 if __name__ == "__main__":
     try:
         with opened(sys.argv[1]) as cassette:
-            shutil.copyfileobj(cassette, sys.stdout.buffer)
+            sys.stdout.buffer.writelines(iter(lambda: cassette.read(1 << 20), b""))
         sys.stdout.flush()
     except (RetapeError, OSError) as failure:
         sys.exit(str(failure))

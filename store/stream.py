@@ -8,6 +8,7 @@ that would pass that ratio pads the stream first. A reader can then refuse a bom
 from __future__ import annotations
 
 import os
+import struct
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
@@ -24,6 +25,7 @@ FREE_WEIGHT = 256 << 20
 WEIGHT_PER_BYTE = 1024
 
 _CHECK = 8
+_LENGTH = struct.Struct(">I").unpack_from
 _SIP = 512
 """Compressed bytes to unpack at a time. zstd can turn them into 16 MB at most."""
 
@@ -86,7 +88,7 @@ class StreamReader:
                 continue
             data, start = memoryview(b"".join(pieces)), 0
             while True:
-                size = int.from_bytes(data[start : start + 4]) if held - start >= 4 else 0
+                size = _LENGTH(data, start)[0] if held - start >= 4 else 0
                 if size > SIZE_LIMIT:
                     raise Damage(f"a record claims {size:,} bytes")
                 stop = start + 4 + size
