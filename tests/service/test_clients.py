@@ -75,7 +75,7 @@ def test_env_explains_a_url_that_is_not_a_service(retape, origin):
 def test_the_service_answers_as_its_openapi_description_says(serve, refund):
     service = serve("replay")
     description = service.control.get("/openapi.json").json()
-    assert description == json.loads((ROOT / "docs/schemas/openapi.json").read_text())
+    assert description == json.loads((ROOT / "src/retape/service/openapi.json").read_text())
     run = service.begin("refund", port=True)
     service.post(run, refund, {"amount": 41})
     control, finish, seen = service.control, f"/runs/{run['runId']}/finish", set()
