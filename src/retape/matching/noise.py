@@ -21,6 +21,8 @@ from retape.matching.rules import IgnoreRule
 
 
 class Noise(Enum):
+    """The kinds of noise that need no rule."""
+
     CLOCK = "clock"
     PRESENT = "clock, announced"
     """A moment that the text around it calls the present."""
@@ -28,6 +30,8 @@ class Noise(Enum):
 
 
 class Slot(NamedTuple):
+    """One masked value, and the kind of noise or the rule that masked it."""
+
     value: Any
     noise: Noise | IgnoreRule
 
@@ -47,6 +51,8 @@ _ENTRY_SIZE = 400
 
 
 class Masker:
+    """Replaces the noise in a request with fixed marks, and collects what stood there."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         # Each turn of a chat repeats the last, so long texts, and the messages, are scanned once.
@@ -114,7 +120,7 @@ class Masker:
         return value
 
     def _walk_item(self, item: Any, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots) -> Any:
-        """For an element of one of the body's own lists. It comes back as its canonical text."""
+        """Mask an element of one of the body's own lists, and return its canonical text."""
         if type(item) is not dict:
             return self._walk(item, steps, active, patterns, slots)
         text = self._history.canonical(item)
@@ -136,7 +142,7 @@ class Masker:
     def _walk_embedded(
         self, text: str, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots
     ) -> Verbatim | None:
-        """A JSON path goes on into JSON that a string holds. If it finds nothing, the string stays a string."""
+        """Follow JSON paths into the JSON that a string holds. None if they match nothing there."""
         inner = [(rule, position) for rule, position in active if rule not in patterns]
         document = parse_embedded(text) if inner and len(steps) < 50 else None
         if document is None:
@@ -163,7 +169,7 @@ class Masker:
 
 
 def may_hold_noise(text: bytes) -> bool:
-    """A quick look at canonical text, for the noise that needs no rule."""
+    """Whether canonical text might hold noise that needs no rule. A quick check."""
     return b'"jsonrpc"' in text or may_hold_moment(text)
 
 
