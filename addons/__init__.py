@@ -1,1 +1,1 @@
-"""The recorder and the replayer: the joins of wire, matching and store."""
+"""The addons for a stock mitmdump or mitmweb."""

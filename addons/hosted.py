@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from mitmproxy import ctx
 
 from retape.errors import FAILED, RetapeError, SettingsError
-from retape.proxy.addon import Addon
 from retape.proxy.authority import Authority
 from retape.proxy.hosting import take_over
 from retape.proxy.listener import Listener
+from retape.session.session import Session
+from retape.session.spec import Outcome, SessionSpec
 from retape.settings.loading import load_settings
-from retape.settings.schema import Settings
 from retape.terminal import say
 
 if TYPE_CHECKING:
@@ -23,17 +23,17 @@ if TYPE_CHECKING:
     from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 
-class Hosted[T: Addon](ABC):
+class Hosted[T: Session](ABC):
     """The methods without an underscore are mitmproxy's hooks."""
 
     def __init__(self) -> None:
         self._serving: tuple[T, Listener] | None = None
 
     @abstractmethod
-    def _open(self, cassette: str, settings: Settings) -> T: ...
+    def _open(self, cassette: str, spec: SessionSpec) -> T: ...
 
     @abstractmethod
-    def _finish(self, addon: T) -> int:
+    def _finish(self, session: T) -> int:
         """Gives mitmdump's exit code."""
 
     def load(self, loader: Loader) -> None:
@@ -44,21 +44,22 @@ class Hosted[T: Addon](ABC):
 
     async def client_connected(self, client: Client) -> None:
         client.error = "served by Retape"
-        addon, listener = self._serve()
+        session, listener = self._serve()
         try:
             await take_over(client, listener)
         except Exception as error:
-            addon.fail(error)
+            session.fail(error)
 
     def server_connect(self, data: ServerConnectionHookData) -> None:
         data.server.error = "Retape makes its own connections, if any"
 
     async def done(self) -> None:
         if self._serving is not None:
-            addon, listener = self._serving
+            session, listener = self._serving
             await listener.close()
             try:
-                code = self._finish(addon)
+                await session.finish(Outcome())
+                code = self._finish(session)
             except RetapeError as error:
                 say(str(error))
                 code = error.exit_code
@@ -71,10 +72,10 @@ class Hosted[T: Addon](ABC):
                 if not ctx.options.cassette:
                     raise SettingsError("no cassette is named. Pass --set cassette=PATH.")
                 authority = Authority.load()
-                addon = self._open(ctx.options.cassette, load_settings())
+                session = self._open(ctx.options.cassette, SessionSpec(load_settings()))
             except (RetapeError, OSError) as error:
                 say(str(error))
                 os._exit(FAILED)
-            self._serving = addon, Listener(authority, addon)
+            self._serving = session, Listener(authority, session)
             say(f"clients must trust {authority.certificate}")
         return self._serving

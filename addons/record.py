@@ -1,19 +1,17 @@
 """The recording addon for a stock mitmdump: mitmdump -s record.py --set cassette=run.tape"""
 
-import os
-
 from retape.addons.hosted import Hosted
-from retape.session.recorder import Recorder
-from retape.settings.schema import Settings
+from retape.session.record import RecordSession
+from retape.session.spec import SessionSpec
 from retape.terminal import plural, say
 
 
-class Record(Hosted[Recorder]):
-    def _open(self, cassette: str, settings: Settings) -> Recorder:
-        return Recorder(cassette, settings, os.environ)
+class Record(Hosted[RecordSession]):
+    def _open(self, cassette: str, spec: SessionSpec) -> RecordSession:
+        return RecordSession(spec, cassette)
 
-    def _finish(self, addon: Recorder) -> int:
-        say(f"recorded {plural(addon.journal.count, 'event')} to {addon.finish()}")
+    def _finish(self, session: RecordSession) -> int:
+        say(f"recorded {plural(session.report.events, 'event')} to {session.location}")
         return 0
 
 

@@ -1,25 +1,22 @@
 """The replaying addon for a stock mitmdump: mitmdump -s replay.py --set cassette=run.tape"""
 
-import os
-
 from retape.addons.hosted import Hosted
 from retape.errors import DIVERGED
 from retape.matching.wording import summary
-from retape.session.rehearsal import ReplayPlan
-from retape.session.replayer import Replayer
-from retape.settings.schema import Settings
+from retape.session.replay import ReplaySession
+from retape.session.replay_plan import ReplayPlan
+from retape.session.spec import SessionSpec
 from retape.store.reader import open_for_replay
 from retape.terminal import say
 
 
-class Replay(Hosted[Replayer]):
-    def _open(self, cassette: str, settings: Settings) -> Replayer:
-        return Replayer(ReplayPlan(open_for_replay(cassette, settings.access), settings, os.environ))
+class Replay(Hosted[ReplaySession]):
+    def _open(self, cassette: str, spec: SessionSpec) -> ReplaySession:
+        return ReplaySession(ReplayPlan(open_for_replay(cassette, spec.settings.access), spec))
 
-    def _finish(self, addon: Replayer) -> int:
-        report = addon.finish()
-        say(summary(report))
-        return DIVERGED if report.divergences else 0
+    def _finish(self, session: ReplaySession) -> int:
+        say(summary(session.report))
+        return DIVERGED if session.report.divergences else 0
 
 
 addons = [Replay()]

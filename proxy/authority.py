@@ -15,6 +15,27 @@ from retape.home import home
 if TYPE_CHECKING:
     import ssl
 
+BUNDLE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "GIT_SSL_CAINFO",
+    "HTTPLIB2_CA_CERTS",
+    "DENO_CERT",
+)
+"""The environment variables in which clients look for a file of CAs."""
+
+RIVAL_BUNDLE_VARIABLES = (
+    "pip_cert",
+    "nix_ssl_cert_file",
+    "cargo_http_cainfo",
+    "npm_config_cafile",
+    "cloudsdk_core_custom_ca_certs_file",
+)
+"""Variables that outrank those in some client, in whatever case they are spelled."""
+
 _SYSTEM_ROOTS = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -89,6 +110,10 @@ class Authority:
 
             _publish(path, issue(self, host))
         return path
+
+
+def is_trust_variable(name: str) -> bool:
+    return name in (*BUNDLE_VARIABLES, "NODE_EXTRA_CA_CERTS") or name.lower() in RIVAL_BUNDLE_VARIABLES
 
 
 def _is_file(path: str | None) -> bool:

@@ -5,26 +5,22 @@ from __future__ import annotations
 import asyncio
 import base64
 import contextlib
+import functools
 import ipaddress
-import os
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import cast
 from urllib.parse import unquote, urlsplit
 
 from retape.errors import SettingsError
+from retape.proxy.authority import is_trust_variable
 from retape.proxy.connection import Connection
 from retape.proxy.limits import HEAD_LIMIT
 from retape.proxy.route import Address, NextProxy
 from retape.store.events import DEFAULT_PORTS, Ending, Origin
 
 _NEXT_ADDRESS_DELAY = 0.25
-_TRUST_VARIABLES = (
-    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "GIT_SSL_CAINFO",
-)  # fmt: skip
-"""The agent gets Retape's CA in these, so it falls to Retape to trust what they named."""
 
 
 class Failure(Exception):
@@ -36,9 +32,11 @@ class Failure(Exception):
 
 
 class Dialler:
-    def __init__(self, upstream_ca: str | None, environ: Mapping[str, str] = os.environ) -> None:
-        self._upstream_ca = upstream_ca
-        self._roots = {environ[name] for name in _TRUST_VARIABLES if environ.get(name)}
+    def __init__(self, upstream_ca: str | None, environ: Mapping[str, str], own_ports: Collection[int] = ()) -> None:
+        """`environ` names the proxies and CAs of the agent. `own_ports` are Retape's, and are never dialled."""
+        self._upstream_ca, self._own_ports = upstream_ca, own_ports
+        # The agent gets Retape's CA in these variables, so it falls to Retape to trust what they named.
+        self._roots = {path for name, path in environ.items() if path and is_trust_variable(name)}
         self._contexts: dict[tuple[str, ...], ssl.SSLContext] = {}
         self._proxies = {scheme: _read_proxy(environ, scheme) for scheme in ("http", "https")}
         listed = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
@@ -76,6 +74,9 @@ class Dialler:
             if any(isinstance(each, ConnectionRefusedError) for each in errors):
                 raise Failure(Ending.REFUSED, "connection refused") from None
             raise Failure(Ending.UNREACHABLE, str(errors[0])) from None
+        if address[1] in self._own_ports and _stays_on_this_machine(link):
+            link.reset()
+            raise Failure(Ending.REFUSED, "that address is the proxy itself")
         return link
 
     async def secure(self, link: Connection, host: str, protocols: tuple[str, ...] = ()) -> None:
@@ -125,6 +126,25 @@ class Dialler:
             raise SettingsError(
                 f"cannot use {self._upstream_ca} as the upstream CA: {problem}. Give a PEM file of certificates."
             ) from None
+
+
+def dialler_for(upstream_ca: str | None, environ: Mapping[str, str]) -> Dialler:
+    """A dialler that runs with the same proxies and CAs share, since loading the CAs is slow."""
+    relevant = (pair for pair in environ.items() if pair[0].lower().endswith("_proxy") or is_trust_variable(pair[0]))
+    return _shared_dialler(upstream_ca, frozenset(relevant))
+
+
+@functools.lru_cache(8)
+def _shared_dialler(upstream_ca: str | None, variables: frozenset[tuple[str, str]]) -> Dialler:
+    return Dialler(upstream_ca, dict(variables))
+
+
+def _stays_on_this_machine(link: Connection) -> bool:
+    here, there = (link.transport.get_extra_info(side) for side in ("sockname", "peername"))
+    if there is None or there[0] == here[0]:
+        return True
+    address = ipaddress.ip_address(there[0])
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _read_proxy(environ: Mapping[str, str], scheme: str) -> NextProxy | None:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Protocol
+from urllib.parse import quote
 
+from retape.proxy.codings import decoded_request
 from retape.proxy.connection import Connection
 from retape.proxy.inbox import Inbox
 from retape.proxy.route import Address, NextProxy, Route, is_for_a_proxy, locate
 from retape.store.body import Body
-from retape.store.events import Ending, Headers, Origin, Request
+from retape.store.entry import Entry
+from retape.store.events import Ending, Headers, Origin, Request, Response, Source
 
-type Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
+type Serve = Callable[[Exchange], Coroutine[Any, Any, None]]
 
 HOP_BY_HOP = (
     "connection", "http2-settings", "keep-alive", "proxy-authorization", "proxy-connection", "te",
@@ -25,18 +29,43 @@ HOP_BY_HOP = (
 STREAM_RESET = "the origin reset the stream: "
 """How the detail of a failure begins if the name of an HTTP/2 error code follows."""
 
+REFUSED = "Retape miss"
+"""The reason phrase of a refusal."""
+
+_GRPC_FAILED_PRECONDITION = "9"
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _NOT_IN_NAME = re.compile(r"[^!#$%&'*+.^_`|~0-9A-Za-z-]")
 _NOT_IN_VALUE = re.compile(r"[\r\n\0]")
 
 
+class Tap(Protocol):
+    """Is shown each part of an answer before the client is, and may delay it."""
+
+    def head(self, status: int, reason: str, headers: Headers, length: int | None) -> None: ...
+
+    async def body(self, pieces: list[bytes]) -> None: ...
+
+    async def end(self, pieces: list[bytes], trailers: Headers, ending: Ending, detail: str) -> Ending:
+        """Returns how the client is to see the answer end."""
+
+
 class Exchange(ABC):
-    """The handler runs as a task, which is cancelled if the client hangs up before `end`.
+    """One request, and the way to answer it.
+
+    Handlers answer with `begin`, `deliver` and `finish`, which show the answer to `tap`. A protocol implements the
+    abstract methods beneath those. The handler runs as a task, which is cancelled if the client hangs up first.
 
     After a 101, `inbox` and `write` carry the raw bytes of the WebSocket, and a hang-up only closes `inbox`.
     """
 
     protocol = "http/1.1"
+    tap: Tap | None = None
+    body: Body | None = None
+    """The request's body as it was sent, once all of it has been read. Of a gRPC call, its first message."""
+    source = Source.CASSETTE
+    """Where the answer comes from. The handler that answers sets this and `entry` before it begins."""
+    entry: Entry | None = None
+    """The recorded event that answers."""
 
     def __init__(self, link: Connection, route: Route | None, method: str, target: str, headers: Headers) -> None:
         """Raises ValueError if the request names no origin."""
@@ -64,9 +93,74 @@ class Exchange(ABC):
         return self.protocol == "h2" and self.fields.get("content-type", "").partition("+")[0] == "application/grpc"
 
     def request(self, body: Body | None = None) -> Request:
-        return Request(self.method, self.origin, self.target, self.headers, body or Body())
+        """The request, with `body` as it was sent but for its content coding."""
+        decoded = decoded_request(body, self.fields.get("content-encoding")) if body else Body()
+        return Request(self.method, self.origin, self.target, self.headers, decoded)
 
-    def run(self, handler: Handler) -> None:
+    async def read_request(self) -> Request:
+        """Read the whole body into `body`, and return the request."""
+        if self.body is None:
+            body, inbox = Body(), self.inbox
+            while not self.is_websocket:
+                body.append(b"".join(inbox.take()))
+                if inbox.closed:
+                    break
+                await inbox.ready()
+            self.body = body
+        return self.request(self.body)
+
+    def begin(self, status: int, reason: str, headers: Headers, length: int | None) -> None:
+        """Set the answer's head. `headers` has no framing headers; without `length` the body is a stream."""
+        if self.tap is not None:
+            self.tap.head(status, reason, headers, length)
+        self.start(status, reason, headers, length)
+
+    async def deliver(self, pieces: list[bytes]) -> None:
+        """Send each piece as one chunk, and wait while the client is behind. With none, only the head goes out."""
+        if self.tap is not None:
+            await self.tap.body(pieces)
+        for piece in pieces or [b""]:
+            self.write(piece)
+        await self.drain()
+
+    async def finish(
+        self, pieces: list[bytes], trailers: Headers, ending: Ending = Ending.COMPLETE, detail: str = ""
+    ) -> None:
+        """Send the last pieces and end the answer, or with another `ending` show the client that failure."""
+        if self.tap is not None:
+            ending = await self.tap.end(pieces, trailers, ending, detail)
+        if ending is not Ending.COMPLETE:
+            self.fail(ending, detail)
+            return
+        for piece in pieces[:-1]:
+            self.write(piece)
+        self.end(pieces[-1] if pieces else b"", trailers)
+
+    async def respond(self, response: Response) -> None:
+        """Give a whole answer that Retape has made."""
+        length = None if response.status in (204, 304) or self.is_grpc else response.body.size
+        self.begin(response.status, response.reason, response.headers, length)
+        await self.finish([response.body.read()], [])
+
+    def refusal(self, message: str) -> Response:
+        """The answer to a request that Retape will not serve.
+
+        The OpenAI, Anthropic, Google, boto3, LiteLLM and MCP clients neither retry nor reword this form.
+        `message` must hold no prompt text: LiteLLM classifies errors by their words.
+        """
+        if self.is_grpc:
+            return Response(200, [("content-type", "application/grpc"), *grpc_refusal(message)], reason=REFUSED)
+        error = {"type": "retape_miss", "code": -32000, "message": message, "status": "FAILED_PRECONDITION"}
+        body = {"type": "error", "jsonrpc": "2.0", "id": None, "message": message, "error": error}
+        headers = [("content-type", "application/json"), ("x-should-retry", "false")]
+        return Response(
+            400, [*headers, ("x-amzn-errortype", "RetapeMiss")], Body.of(json.dumps(body).encode()), REFUSED
+        )
+
+    async def refuse(self, message: str) -> None:
+        await self.respond(self.refusal(message))
+
+    def run(self, handler: Serve) -> None:
         # Started eagerly, a replayed request is answered before the event loop turns again.
         self.task = asyncio.Task(handler(self), loop=asyncio.get_running_loop(), eager_start=True)
 
@@ -107,6 +201,10 @@ class Exchange(ABC):
 
     async def drain(self) -> None:
         await self.link.drain()
+
+
+def grpc_refusal(message: str) -> Headers:
+    return [("grpc-status", _GRPC_FAILED_PRECONDITION), ("grpc-message", quote(message, safe=" :,.()'"))]
 
 
 def phrase(status: int) -> str:

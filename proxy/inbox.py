@@ -27,7 +27,7 @@ class Signal:
 
 
 class Inbox:
-    __slots__ = ("_pieces", "_signal", "_size", "_throttle", "closed")
+    __slots__ = ("_pieces", "_signal", "_size", "_throttle", "closed", "watcher")
 
     def __init__(self, throttle: Callable[[bool], None]) -> None:
         """`throttle(True)` asks the sender to stop, and `throttle(False)` to go on."""
@@ -36,6 +36,8 @@ class Inbox:
         self._size = 0
         self._signal = Signal()
         self.closed = False
+        self.watcher: Callable[[bytes], None] | None = None
+        """Is shown each piece as it arrives, and no bytes at the end."""
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -48,6 +50,8 @@ class Inbox:
         if data and not self.closed:
             self._pieces.append(data)
             self._grow(len(data))
+            if self.watcher is not None:
+                self.watcher(data)
 
     def put_back(self, data: bytes) -> None:
         if data:
@@ -55,8 +59,19 @@ class Inbox:
             self._grow(len(data))
 
     def close(self) -> None:
-        self.closed = True
+        watcher, self.watcher, self.closed = self.watcher, None, True
         self._signal.wake()
+        if watcher is not None:
+            watcher(b"")
+
+    def watch(self, watcher: Callable[[bytes], None]) -> None:
+        """Set `watcher`, and show it what is waiting already."""
+        for piece in self._pieces:
+            watcher(piece)
+        if self.closed:
+            watcher(b"")
+        else:
+            self.watcher = watcher
 
     def peek(self) -> bytes:
         return self._pieces[0] if self._pieces else b""

@@ -1,7 +1,6 @@
-"""The front door: accepts connections, opens tunnels, ends TLS, and gives each request to an addon.
+"""The front door: accepts connections, opens tunnels, ends TLS, and gives each request to its run.
 
-Nothing here, or in what it imports, can open a connection. Only an addon that imports
-`proxy.dialling` can.
+Nothing here, or in what it imports, can open a connection. Only a handler that is given a dialler can.
 """
 
 from __future__ import annotations
@@ -15,15 +14,14 @@ from functools import partial
 from typing import Any
 
 from retape.errors import InputError, LimitError
-from retape.proxy.addon import Addon, Router
 from retape.proxy.authority import Authority
 from retape.proxy.connection import Connection, adopt, splice
 from retape.proxy.exchange import Exchange
 from retape.proxy.own_server import relay_request
 from retape.proxy.port import Port
 from retape.proxy.protocols.http1 import Http1Server
-from retape.proxy.refusals import refuse
-from retape.proxy.route import Address, Route
+from retape.proxy.route import CAPTURED, Address, Route
+from retape.proxy.session import ProxySession, Router
 from retape.proxy.sniffing import Hello, Spoken, read_hello, sniff
 from retape.store.events import Origin
 
@@ -42,12 +40,23 @@ _TURNS_TO_ACCEPT = 10
 
 
 class Listener:
-    def __init__(self, authority: Authority, addon: Addon, router: Router | None = None) -> None:
-        self.local: Callable[[str, int], socket.socket | None] | None = None
-        """Gives a connected socket if the address is a server that the agent itself runs."""
-        self.rename: Callable[[str], str] | None = None
-        """Gives the name behind an address that the run's own DNS made up."""
-        self._authority, self._addon, self._router = authority, addon, router
+    def __init__(
+        self,
+        authority: Authority,
+        session: ProxySession | None = None,
+        *,
+        router: Router | None = None,
+        unrouted: Callable[[Exception], None] | None = None,
+        local: Callable[[str, int], socket.socket | None] = lambda host, port: None,
+        rename: Callable[[str], str] | None = None,
+    ) -> None:
+        """Serve one `session`, or for each request the one that `router` picks.
+
+        `unrouted` is told of an error that belongs to no run. `local` returns a connected socket if an address is a
+        server that the agent itself runs. `rename` returns the name behind an address that the run's DNS made up.
+        """
+        self._authority, self._session, self._router = authority, session, router
+        self._unrouted, self._local, self._rename = unrouted, local, rename
         self._servers: list[asyncio.Server] = []
         self._links: set[Connection] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -61,10 +70,10 @@ class Listener:
     def accept(self, link: Connection, destination: Callable[[socket.socket], Address] | None = None) -> None:
         self._links.add(link)
         link.when_lost.append(self._links.discard)
-        if destination is None:
-            link.attach(Http1Server(link, Port(None, self._proxy_request, self._addon.fail)))
+        if destination is None or self._session is None:
+            link.attach(Http1Server(link, self._port(self._session, None)))
         else:
-            self._spawn(self._addon, link, self._captured(link, destination))
+            self._spawn(self._session, link, self._captured(self._session, link, destination))
 
     async def close(self) -> None:
         # A command may send a request and exit at once. Accepting and reading it takes a few turns of the loop.
@@ -85,84 +94,88 @@ class Listener:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _spawn(self, addon: Addon, link: Connection, work: Coroutine[Any, Any, None]) -> None:
+    def _port(self, session: ProxySession | None, route: Route | None) -> Port:
+        return Port(route, partial(self._request, session, route is None), partial(self._fail, session))
+
+    def _fail(self, session: ProxySession | None, error: Exception) -> None:
+        if session is not None:
+            session.fail(error)
+        elif self._unrouted is not None:
+            self._unrouted(error)
+
+    def _spawn(self, session: ProxySession, link: Connection, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
-                addon.fail(error)
+                session.fail(error)
                 link.reset()
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
 
-    async def _answer(self, addon: Addon, exchange: Exchange) -> None:
-        """An addon that raises fails the run. The client gets an error, never a hang."""
+    async def _request(self, session: ProxySession | None, to_proxy: bool, exchange: Exchange) -> None:
+        """Whatever is raised here fails the run. The client gets an error, never a hang."""
         task = asyncio.current_task()
         assert task is not None
-        self._tasks.add(task)
         try:
+            if to_proxy or exchange.method == "CONNECT":
+                self._restore_name(exchange)
+            if self._router is not None:
+                session = await self._router(exchange, session)
+            if session is None:
+                return
             if exchange.method == "CONNECT":
-                self._open_tunnel(addon, exchange)
+                self._open_tunnel(session, exchange)
+            elif to_proxy and not exchange.direct and (sock := self._local(*exchange.address)):
+                await relay_request(exchange, await adopt(sock))
             else:
-                await addon.exchange(exchange)
+                self._tasks.add(task)
+                await session.handle(exchange)
         except Exception as error:
-            _give_up(addon, exchange, error)
+            self._fail(session, error)
+            await give_up(exchange, error)
         finally:
             self._tasks.discard(task)
 
-    async def _proxy_request(self, exchange: Exchange) -> None:
-        addon: Addon | None = self._addon
-        self._restore_name(exchange)
-        try:
-            if self._router is not None:
-                addon = await self._router(exchange)
-            if addon is None:
-                return
-            if exchange.method != "CONNECT" and not exchange.direct and (sock := self._own_server(exchange.address)):
-                await relay_request(exchange, await adopt(sock))
-            else:
-                await self._answer(addon, exchange)
-        except Exception as error:
-            _give_up(addon or self._addon, exchange, error)
-
     def _restore_name(self, exchange: Exchange) -> None:
-        if self.rename is not None and (host := self.rename(exchange.origin.host)) != exchange.origin.host:
+        if self._rename is not None and (host := self._rename(exchange.origin.host)) != exchange.origin.host:
             exchange.origin, exchange.address = exchange.origin._replace(host=host), (host, exchange.origin.port)
 
-    def _open_tunnel(self, addon: Addon, exchange: Exchange) -> None:
-        self._restore_name(exchange)
+    def _open_tunnel(self, session: ProxySession, exchange: Exchange) -> None:
         link = exchange.detach()
         link.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        self._spawn(addon, link, self._tunnel(addon, link, Route("http", exchange.address, False, exchange.via)))
+        session.own(link)
+        route = Route("http", exchange.address, CAPTURED in exchange.fields, exchange.via)
+        self._spawn(session, link, self._tunnel(session, link, route))
 
-    def _own_server(self, address: Address) -> socket.socket | None:
-        return self.local(*address) if self.local else None
-
-    async def _captured(self, link: Connection, destination: Callable[[socket.socket], Address]) -> None:
+    async def _captured(
+        self, session: ProxySession, link: Connection, destination: Callable[[socket.socket], Address]
+    ) -> None:
         try:
             address = destination(link.socket)
         except OSError:  # the client has already left
             link.reset()
         else:
-            await self._tunnel(self._addon, link, Route("http", address, True))
+            await self._tunnel(session, link, Route("http", address, True))
 
-    async def _tunnel(self, addon: Addon, link: Connection, route: Route) -> None:
-        if sock := self._own_server(route.address):
+    async def _tunnel(self, session: ProxySession, link: Connection, route: Route) -> None:
+        if sock := self._local(*route.address):
             await splice(link, await adopt(sock))
         else:
-            await self._intercept(addon, link, route)
+            await self._intercept(session, link, route)
 
-    async def _intercept(self, addon: Addon, link: Connection, route: Route) -> None:
+    async def _intercept(self, session: ProxySession, link: Connection, route: Route) -> None:
         tls = route.scheme == "https"
+        carry = partial(session.passthrough.carry, link, route.address, tls=tls)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WORD):
                 await link.inbox.ready()
-        if not link.inbox and not link.inbox.closed and await addon.silent(link, route.address, tls=tls):
+        if not link.inbox and not link.inbox.closed and await carry():
             return
         if not link.inbox:
             link.close()
             return
-        port = Port(route, partial(self._answer, addon), addon.fail)
+        port = self._port(session, route)
         match await sniff(link):
             case Spoken.HTTP1:
                 link.attach(Http1Server(link, port))
@@ -171,25 +184,25 @@ class Listener:
 
                 link.attach(Http2Server(link, port))
             case Spoken.TLS if not tls and _may_be_http(hello := await read_hello(link)):
-                if await self._end_tls(addon, link, route, hello):
-                    await self._intercept(addon, link, route._replace(scheme="https"))
+                if await self._end_tls(session, link, route, hello):
+                    await self._intercept(session, link, route._replace(scheme="https"))
             case _:
-                await addon.not_http(link, route.address, tls=tls)
+                await carry()
 
-    async def _end_tls(self, addon: Addon, link: Connection, route: Route, hello: Hello) -> bool:
+    async def _end_tls(self, session: ProxySession, link: Connection, route: Route, hello: Hello) -> bool:
         host = hello.server_name or route.address[0]
         protocol = next((name for name in _HTTP1 if name in hello.protocols), None)
         origin = Origin("https", host if route.captured else route.address[0], route.address[1])
         # Asking the origin would go around a proxy that the client has chosen.
         if "h2" in hello.protocols and (
-            protocol is None or (route.via is None and await addon.prefers_http2(origin, route.address))
+            protocol is None or (route.via is None and await session.passthrough.prefers_http2(origin, route.address))
         ):
             protocol = "h2"
         context, link.server_name = self._authority.server_context(host, protocol), hello.server_name
         try:
             await link.start_tls(context)
         except OSError as error:
-            addon.warn(_distrust_hint(host, error, self._authority))
+            session.warn(_distrust_hint(host, error, self._authority))
             link.close()
             return False
         return True
@@ -199,11 +212,12 @@ def _may_be_http(hello: Hello) -> bool:
     return not hello.protocols or any(name in hello.protocols for name in (*_HTTP1, "h2"))
 
 
-def _give_up(addon: Addon, exchange: Exchange, error: Exception) -> None:
-    addon.fail(error)
+async def give_up(exchange: Exchange, error: Exception) -> None:
+    """End an exchange whose handler raised."""
+    exchange.tap = None
     if not exchange.started:
         reason = error if isinstance(error, LimitError | InputError) else "the reason is on Retape's stderr."
-        refuse(exchange, f"Retape could not handle this request: {reason}")
+        await exchange.refuse(f"Retape could not handle this request: {reason}")
     elif not exchange.ended:
         exchange.abort(reset=True)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from retape.errors import LimitError, RetapeError
 from retape.proxy.connection import Connection
-from retape.proxy.exchange import Handler
+from retape.proxy.exchange import Serve
 from retape.proxy.route import Route
 
 _LINGER = 2.0
@@ -17,7 +17,7 @@ _LINGER = 2.0
 class Port(NamedTuple):
     route: Route | None
     """None on the proxy's own port, where each request says where it is going."""
-    handle: Handler
+    handle: Serve
     fail: Callable[[Exception], None]
 
     def break_off(self, link: Connection, error: Exception) -> None:

@@ -10,6 +10,9 @@ from retape.store.events import DEFAULT_PORTS, Headers, Origin, ascii_host
 
 type Address = tuple[str, int]
 
+CAPTURED = "retape-captured"
+"""A header on a CONNECT that stands for a direct connection, whose own Host header names the origin."""
+
 _AUTHORITY = re.compile(r"(?:[^/]*@)?(?:\[([0-9A-Fa-f:.]+)(?:%[^\]]*)?\]|([^\x00-\x20\x7f:/\[\]]+))(?::(\d{0,5}))?")
 _ABSOLUTE = re.compile(r"(https?|wss?)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 

@@ -48,7 +48,8 @@ class Upstream:
         proxy = exchange.via or self._dialler.proxy_for(origin.scheme, exchange.address)
         way = _Way(origin._replace(host=exchange.link.server_name or origin.host), exchange.address, proxy)
         connection = await self._connection(exchange.link, way, http2=exchange.protocol == "h2")
-        has_body = not exchange.is_websocket and (bool(exchange.inbox) or not exchange.inbox.closed)
+        read = exchange.body is not None and exchange.body.size > 0
+        has_body = not exchange.is_websocket and (read or not exchange.inbox.exhausted)
         headers = _forwarded_headers(exchange, has_body=has_body, http2=connection.h2 is not None)
         if proxy is not None and origin.scheme == "http" and not connection.h2:
             target, headers = f"{origin}{target}", headers + proxy.credentials

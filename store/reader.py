@@ -35,10 +35,10 @@ def open_cassette(location: str, access: Access = NO_KEYS) -> Cassette:
         return read_cassette(file, location, access)
 
 
-def open_for_replay(location: str, access: Access = NO_KEYS, tell: Callable[[str], None] = terminal.warn) -> Cassette:
+def open_for_replay(location: str, access: Access = NO_KEYS) -> Cassette:
     """As `open_cassette`, for a cassette that is about to answer requests."""
     with opened(location, apart=True) as file:
-        return check_replayable(read_cassette(file, location, access), tell)
+        return check_replayable(read_cassette(file, location, access))
 
 
 def cassette_bytes(location: str) -> bytes:
@@ -47,7 +47,7 @@ def cassette_bytes(location: str) -> bytes:
         return file.read()
 
 
-def check_replayable(cassette: Cassette, tell: Callable[[str], None] = terminal.warn) -> Cassette:
+def check_replayable(cassette: Cassette) -> Cassette:
     if mark := cassette.invalidated:
         raise CassetteError(f"{cassette.name} was invalidated {mark}\n  Record the run again.")
     if cassette.torn_mark:
@@ -55,12 +55,15 @@ def check_replayable(cassette: Cassette, tell: Callable[[str], None] = terminal.
             f"{cassette.name} is cut short within a mark, which may have invalidated it. "
             "Restore it from a good copy, or make that mark again."
         )
+    return cassette
+
+
+def warn_if_unsealed(cassette: Cassette, warn: Callable[[str], None] = terminal.warn) -> None:
     if cassette.seal is None:
-        tell(
+        warn(
             f"{cassette.name} has no seal: its recorder was killed, or the file was cut short. "
             f"It holds {terminal.plural(len(cassette.entries), 'event')}, and the run may have had more."
         )
-    return cassette
 
 
 def read_cassette(file: IO[bytes], name: str, access: Access = NO_KEYS) -> Cassette:

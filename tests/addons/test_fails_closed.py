@@ -38,9 +38,10 @@ AGENT = """
         except OSError:
             pass
 """
-ADDON = ["exchange", "answer", "prefers_http2", "not_http", "foreign", "silent"]
 PLACES = [
-    *(f"session.replayer.Replayer.{hook}" for hook in ADDON),
+    "session.session.Session.handle",
+    "session.from_cassette.FromCassette.handle",
+    *(f"session.from_cassette.BlockedPassthrough.{name}" for name in ("prefers_http2", "carry", "allows")),
     "session.playback.Playback.play",
     "matching.matcher.Matcher.find_verbatim",
     "matching.matcher.Matcher.take",
@@ -74,5 +75,5 @@ def test_a_replay_never_loads_the_code_that_dials(retape, origin):
     loaded = retape.replay(
         ["curl", "-s", origin.url, origin.url], env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=123
     ).stderr
-    assert "retape.session.replayer" in loaded
+    assert "retape.session.from_cassette" in loaded
     assert "retape.proxy.dialling" not in loaded and "mitmproxy" not in loaded

@@ -69,7 +69,7 @@ def test_a_run_records_and_replays_and_a_miss_is_never_forwarded(mitmdump, retap
     "place",
     [
         "importlib.import_module('retape.addons.hosted').take_over",
-        "importlib.import_module('retape.session.replayer').Replayer.exchange",
+        "importlib.import_module('retape.session.from_cassette').FromCassette.handle",
         "importlib.import_module('retape.proxy.listener').Listener.accept",
     ],
 )

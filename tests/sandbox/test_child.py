@@ -206,11 +206,13 @@ def test_idle_tells_a_waiting_command_from_one_with_a_busy_grandchild(user):
         import os, subprocess, time
         from retape.proxy.authority import Authority
         from retape.sandbox.child import launch
+        from retape.sandbox.spec import NetworkSpec, SandboxSpec, Stdio
 
         def start(script):
             reader, writer = os.pipe()
             command = ["sh", "-c", script]
-            child = launch(command, os.environ, Authority.load(), isolate="on", replaying=None, stdout=writer)
+            spec = SandboxSpec(command, os.environ, NetworkSpec("on"), stdio=Stdio(stdout=writer))
+            child = launch(spec, Authority.load())
             os.read(reader, 1)
             return child
 
@@ -229,6 +231,7 @@ def test_many_runs_in_one_process_with_threads_leak_nothing(user, prefix):
         from retape.errors import CommandError
         from retape.proxy.authority import Authority
         from retape.sandbox.child import launch
+        from retape.sandbox.spec import NetworkSpec, SandboxSpec, Stdio
         from retape.doctor.round_trip import round_trip
 
         gc.disable()
@@ -237,9 +240,9 @@ def test_many_runs_in_one_process_with_threads_leak_nothing(user, prefix):
 
         def runs(_=None):
             assert round_trip(["curl", "-sS"], authority, "auto").problem is None
-            launch(["sleep", "600"], os.environ, authority, isolate="auto", replaying=None).close()
+            launch(SandboxSpec(["sleep", "600"], os.environ, NetworkSpec("auto")), authority).close()
             try:
-                launch(["absent"], os.environ, authority, isolate="auto", replaying=None)
+                launch(SandboxSpec(["absent"], os.environ, NetworkSpec("auto")), authority)
             except CommandError:
                 pass
 

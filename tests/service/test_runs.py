@@ -226,8 +226,8 @@ def test_a_replay_service_loads_nothing_that_dials(serve, refund):
     assert service.post(run["portProxy"], refund, {"amount": 40}).is_success
     assert service.post(run, refund, {"amount": 41}).status_code == 400
     service.finish(run)
-    assert "retape.session.replayer" in service.log
-    assert not [name for name in ("proxy.dialling", "proxy.upstream", "session.recorder") if name in service.log]
+    assert "retape.session.replay" in service.log
+    assert not [name for name in ("proxy.dialling", "proxy.upstream", "session.live") if name in service.log]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has network namespaces")

@@ -12,7 +12,7 @@ from retape.store.body import Body, Chunk
 from retape.store.cassette import INVALIDATE, Header, Parent, Seal
 from retape.store.events import Ending, Message, MessageType, Sender
 from retape.store.marks import add_mark
-from retape.store.reader import cassette_bytes, check_replayable, open_cassette, open_for_replay
+from retape.store.reader import cassette_bytes, open_cassette, open_for_replay, warn_if_unsealed
 from retape.store.writer import CassetteWriter, write_cassette
 from support.tapes import event, read, unseal, varied_events, write
 
@@ -130,9 +130,10 @@ def test_a_cassette_can_come_through_a_pipe(tmp_path):
 
 def test_an_unsealed_cassette_replays_with_a_warning(tmp_path):
     told = []
-    check_replayable(open_cassette(str(path := write(tmp_path / "run.tape"))), told.append)
+    warn_if_unsealed(open_for_replay(str(path := write(tmp_path / "run.tape"))), told.append)
     assert not told
-    assert len(open_for_replay(str(unseal(path)), tell=told.append).entries) == 5
+    warn_if_unsealed(unsealed := open_for_replay(str(unseal(path))), told.append)
+    assert len(unsealed.entries) == 5
     assert len(told) == 1 and "has no seal" in told[0] and "5 events" in told[0]
 
 

@@ -17,9 +17,10 @@ import threading
 import httpx
 
 from retape.proxy.listener import Listener
-from retape.session.recorder import Recorder
-from retape.session.rehearsal import ReplayPlan
-from retape.session.replayer import Replayer
+from retape.session.record import RecordSession
+from retape.session.replay import ReplaySession
+from retape.session.replay_plan import ReplayPlan
+from retape.session.spec import Outcome, SessionSpec
 from retape.settings.schema import Settings
 from retape.store.reader import open_cassette
 
@@ -100,13 +101,12 @@ class Wire:
 
     def record(self, agent, environ=None, **settings):
         settings = Settings(**{"upstream_ca": self._upstream_ca, **settings})
-        recorder = Recorder(self.tape, settings, environ or {}, force=os.path.exists(self.tape))
-        recorder.warm_up()
-        return self._run(agent, recorder)[0]
+        spec = SessionSpec(settings, environ or {}, tell=self.warnings.append)
+        return self._run(agent, RecordSession(spec, self.tape, force=os.path.exists(self.tape)))[0]
 
     def replay(self, agent, *, diverges=False, **settings):
-        replayer = Replayer(ReplayPlan(open_cassette(self.tape), Settings(**settings), {}))
-        result, self.report = self._run(agent, replayer)
+        spec = SessionSpec(Settings(**settings), {}, tell=self.warnings.append)
+        result, self.report = self._run(agent, ReplaySession(ReplayPlan(open_cassette(self.tape), spec)))
         assert bool(self.report.divergences) == diverges, self.report.divergences
         return result
 
@@ -118,14 +118,13 @@ class Wire:
     def events(self):
         return list(open_cassette(self.tape).events())
 
-    def _run(self, agent, addon):
-        addon.tell = self.warnings.append
-        listener, sock = Listener(self._authority, addon), socket.create_server(("127.0.0.1", 0))
+    def _run(self, agent, session):
+        listener, sock = Listener(self._authority, session), socket.create_server(("127.0.0.1", 0))
 
         async def finish():
             await listener.close()
             try:
-                return addon.finish()
+                return await session.finish(Outcome())
             finally:
                 await asyncio.sleep(0)  # the connections that it closed go with the next turn
 

@@ -12,7 +12,7 @@ from retape.jsontext.paths import JsonPath
 from retape.regression.forks.change import AnswerChange
 from retape.regression.forks.fork import fork
 from retape.settings.loading import load_settings
-from retape.store.reader import open_for_replay
+from retape.store.reader import open_for_replay, warn_if_unsealed
 from retape.terminal import one_line, say
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "": 1}
@@ -96,6 +96,7 @@ def command(
         raise click.UsageError("Say what to change: --status, --header, --body, --set, --delay, --cut or --reset.")
     settings = load_settings(flags)
     parent = open_for_replay(tape, settings.access)
+    warn_if_unsealed(parent)
     forked = fork(parent, new, seq, change, reason, settings, force=force, plaintext=plaintext)
     lines = [f"forked {tape} to {new}, with step {seq} changed: {forked.event.kind} {one_line(forked.event.operation)}"]
     if forked.dependants:

@@ -6,6 +6,9 @@ from pathlib import Path
 import click
 
 from retape.cli import options
+from retape.runner.record import record
+from retape.session.spec import SessionSpec
+from retape.settings.loading import load_settings
 from retape.terminal import plural, say
 
 
@@ -39,15 +42,13 @@ def command(tape: str, argv: tuple[str, ...], force: bool, **flags: object) -> i
       retape record refund.tape -- python agent.py
       retape record refund.tape --force --label prompt=v7 -- node agent.js
     """
-    from retape.runner.record import record
-    from retape.settings.loading import load_settings
-
-    recorded = record(tape, argv, load_settings(flags), force=force)
-    background = f", {plural(recorded.background, 'background call')} left out" if recorded.background else ""
-    say(f"recorded {plural(recorded.events, 'event')} to {recorded.location}{background}")
-    if recorded.exit_code and Path(recorded.location) != Path(tape):
+    recorded, exited = record(tape, argv, SessionSpec(load_settings(flags), shares_stdin=True), force=force)
+    report = recorded.report
+    background = f", {plural(report.background, 'background call')} left out" if report.background else ""
+    say(f"recorded {plural(report.events, 'event')} to {recorded.location}{background}")
+    if exited.code and Path(recorded.location) != Path(tape):
         say(
-            f"the command exited {recorded.exit_code}, so {tape} is unchanged. "
+            f"the command exited {exited.code}, so {tape} is unchanged. "
             f"To keep this run instead: {shlex.join(['mv', recorded.location, tape])}"
         )
-    return recorded.exit_code
+    return exited.code

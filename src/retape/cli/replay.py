@@ -45,6 +45,7 @@ def command(
     from retape.cli.output import check_writable, write_json
     from retape.runner.replay import replay
     from retape.sandbox.system import Spare
+    from retape.session.spec import SessionSpec
     from retape.settings.loading import load_settings
     from retape.store.access import check_plaintext
     from retape.store.reader import open_for_replay
@@ -60,7 +61,8 @@ def command(
         from retape.regression.forks.consequences import check_takes_result
 
         check_takes_result(cassette)
-    replayed = replay(cassette, argv, settings, confine=not (save_result and "://" in tape), spare=spare)
+    spec = SessionSpec(settings, shares_stdin=True)
+    replayed = replay(cassette, argv, spec, confine=not (save_result and "://" in tape), spare=spare)
     document = replayed.report.to_json() if report is not None or html is not None else {}
     if cassette.header.parent is None:
         from retape.runner.verdict import verdict

@@ -1,6 +1,5 @@
 """One probe, run as an agent would be, and answered over loopback by Retape itself."""
 
-import asyncio
 import os
 import subprocess
 import tempfile
@@ -9,12 +8,15 @@ from typing import NamedTuple
 
 from retape.doctor.runtimes import VARIABLES
 from retape.proxy.authority import Authority
-from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange
-from retape.proxy.route import Address
-from retape.sandbox.child import Child, launch
-from retape.settings.schema import Isolate
-from retape.store.events import Origin
+from retape.runner.wrapper import supervise
+from retape.sandbox.child import launch
+from retape.sandbox.spec import NetworkSpec, SandboxSpec, Stdio
+from retape.session.replay import ReplaySession
+from retape.session.replay_plan import ReplayPlan
+from retape.session.spec import SessionSpec, keep_quiet
+from retape.settings.schema import Isolate, Settings
+from retape.store.cassette import Cassette, Header, Seal
 
 # No resolver knows this name, so only a client that came through Retape can have had an answer.
 _URL = "https://doctor.retape.invalid/"
@@ -28,64 +30,38 @@ class Trip(NamedTuple):
 
 
 class _Answerer:
-    """The addon of a probe's run."""
+    """The handler of a probe's run."""
 
     def __init__(self) -> None:
         self.token = os.urandom(8).hex()
         self.asked = False
-        self.problems: list[str] = []
 
-    async def exchange(self, exchange: Exchange) -> None:
+    async def handle(self, exchange: Exchange) -> None:
         self.asked = True
         # A list of branches, so that git can read it too.
         body = f"{'1' * 40}\trefs/heads/{self.token}\n"
         exchange.answer(200, [("content-type", "text/plain")], body.encode())
 
-    async def prefers_http2(self, origin: Origin, address: Address) -> bool:
-        return False
-
-    async def silent(self, link: Connection, address: Address, *, tls: bool) -> bool:
-        return False
-
-    async def not_http(self, link: Connection, address: Address, *, tls: bool) -> None:
-        link.close()
-
-    def foreign(self, protocol: str, host: str, port: int) -> bool:
-        return False
-
-    def warn(self, message: str) -> None:
-        self.problems.append(message)
-
-    def fail(self, error: Exception) -> None:
-        self.problems.append(f"Retape failed: {error!r}")
-
 
 def round_trip(probe: Sequence[str], authority: Authority, isolate: Isolate) -> Trip:
     """Raises RetapeError if `isolate` is `on` and cannot be had."""
-    answerer = _Answerer()
+    session = ReplaySession(
+        ReplayPlan(Cassette("doctor", Header(), [], Seal(), [], ""), SessionSpec(Settings(), tell=keep_quiet))
+    )
+    session.handler = answerer = _Answerer()
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        network, stdio = NetworkSpec(isolate, replaying=frozenset()), Stdio(subprocess.DEVNULL, stdout, stderr)
         child = launch(
-            [*probe, _URL],
-            {**os.environ, **VARIABLES},
-            authority,
-            isolate=isolate,
-            replaying=frozenset(),
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
+            SandboxSpec([*probe, _URL], {**os.environ, **VARIABLES}, network, None, stdio, _TIME_LIMIT), authority
         )
-        code = asyncio.run(_run(child, answerer))
-        if child.interrupted:
+        exited = supervise(child, session)
+        if exited.interrupted:
             raise KeyboardInterrupt
         stdout.seek(0)
         stderr.seek(0)
         printed, said = stdout.read(), stderr.read().decode(errors="replace")
-    if code == 0 and answerer.token.encode() in printed:
+    if exited.code == 0 and answerer.token.encode() in printed:
         return Trip(None, said)
     stage = "it did not read the answer" if answerer.asked else "its request did not reach Retape"
-    return Trip(answerer.problems[0] if answerer.problems else f"{stage} (exit code {code}).", said)
-
-
-async def _run(child: Child, answerer: _Answerer) -> int:
-    asyncio.get_running_loop().call_later(_TIME_LIMIT, child.kill)
-    return await child.run(answerer)
+    problems = [warning for warning in session.report.warnings if warning != child.weaker]
+    return Trip(problems[0] if problems else f"{stage} (exit code {exited.code}).", said)

@@ -17,7 +17,9 @@ from typing import NamedTuple
 from retape.learn.proposals import Attempt, Table, merged, propose
 from retape.matching.rules import IgnoreRule
 from retape.runner.replay import Replayed, replay
+from retape.sandbox.spec import Stdio
 from retape.session.inputs import as_stdin, has_piped_stdin
+from retape.session.spec import SessionSpec
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette
 from retape.terminal import warn
@@ -59,7 +61,7 @@ def _round(cassette: Cassette, replays: _Replays, tables: list[Table]) -> tuple[
     while True:
         runs.append(replays.run(tables))
         diverged = [run for run in runs if run.report.divergences]
-        attempts = [Attempt(run.report, frozenset(run.replayer.matcher.order.asked)) for run in runs]
+        attempts = [Attempt(run.report, frozenset(run.session.matcher.asked)) for run in runs]
         extended = (merged([*tables, *found]) for found in propose(cassette, attempts))
         more = next((each for each in extended if each != tables), tables)
         if more != tables or not diverged or len(runs) == _REPLAYS:
@@ -79,15 +81,8 @@ class _Replays:
         settings = replace(self._settings, ignore=(*self._settings.ignore, *rules))
         with contextlib.ExitStack() as stack:
             stdin = None if self._stdin is None else stack.enter_context(as_stdin(self._stdin))
-            replayed = replay(
-                self._cassette,
-                self._command,
-                settings,
-                stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                tell=self._warn,
-            )
+            spec = SessionSpec(settings, tell=self._warn, shares_stdin=stdin is None)
+            replayed = replay(self._cassette, self._command, spec, Stdio(stdin, subprocess.DEVNULL, subprocess.DEVNULL))
             if replayed.interrupted:
                 raise KeyboardInterrupt
             self.count += 1

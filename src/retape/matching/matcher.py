@@ -10,7 +10,6 @@ from retape.matching.canonical import plain
 from retape.matching.clock import Now
 from retape.matching.keys import Keyer, Reading
 from retape.matching.noise import Slots
-from retape.matching.order import Order
 from retape.matching.report import Difference, Divergence, Report, Tolerated
 from retape.matching.tolerance import Bindings, Comparison
 from retape.store.cassette import Cassette
@@ -45,7 +44,7 @@ class Matcher:
             waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
             waiting.append(entry)
         self.maybe_nested = [entry for entry in entries if entry.role is Role.OPTIONAL and entry.within is not None]
-        self.order = Order(self.steps, self.maybe_nested)
+        self.asked: set[int] = set()
 
     def keys(self, entry: Entry) -> Keys:
         return self._rekeyed[entry.seq] if self._rekeyed else entry.keys
@@ -62,7 +61,8 @@ class Matcher:
         """For a redacted request."""
         return self.keyer.read(self.bindings.as_recorded(request), raw=b"")
 
-    def find(self, reading: Reading) -> Match | None:
+    def find(self, reading: Reading, is_early: Callable[[Entry], object] = lambda _: False) -> Match | None:
+        """`is_early` tells whether an event is out of order if it is asked for now."""
         nested = None
         for entry in self._waiting.get(reading.keys.shape, ()):
             if self.keys(entry).normal == reading.keys.normal and not reading.keys.binds:
@@ -72,8 +72,8 @@ class Matcher:
             else:
                 continue
             # A call made inside a boundary is not made again, and must not answer for a later, equal one.
-            if entry.within not in self.order.asked:
-                return nested if nested and self.order.must_be_asked_before(entry) else match
+            if entry.within not in self.asked:
+                return nested if nested and is_early(entry) else match
             nested = nested or match
         return nested
 
@@ -85,7 +85,7 @@ class Matcher:
         entry = match.entry
         self._waiting[self.keys(entry).shape].remove(entry)
         self._slots.pop(entry.seq, None)
-        self.order.asked.add(entry.seq)
+        self.asked.add(entry.seq)
         self.report.matched += 1
         if match.comparison is not None:
             self.accept(entry, match.comparison)
@@ -108,8 +108,7 @@ class Matcher:
                 )
 
     def diverge(self, divergence: Divergence) -> Divergence:
-        """From here on the recorded order means nothing, and waiting for it would only slow the failure."""
-        self.order.enforced = False
+        """Add a divergence to the report, with its values as the agent sent them."""
         differences = [
             replace(each, received=self.bindings.as_sent(each.received)) if isinstance(each.received, str) else each
             for each in divergence.differences

@@ -79,7 +79,7 @@ class Misses:
         self._matcher.report.divergences += [_at(entry, Reason.UNCONSUMED, []) for entry in self._unasked()]
 
     def _unasked(self, among: list[Entry] | None = None) -> list[Entry]:
-        entries, asked = self._matcher.steps if among is None else among, self._matcher.order.asked
+        entries, asked = self._matcher.steps if among is None else among, self._matcher.asked
         return [entry for entry in entries if entry.seq not in asked and entry.seq not in self._explained]
 
     def _next_seq(self) -> int:

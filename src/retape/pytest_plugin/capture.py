@@ -23,9 +23,10 @@ from typing import Any
 import pytest
 
 from retape.proxy.authority import Authority
+from retape.proxy.route import CAPTURED
 from retape.pytest_plugin.lookups import Lookups
 from retape.pytest_plugin.steering import ConnectionRouter, Way
-from retape.pytest_plugin.worker_client import CAPTURED, WorkerClient
+from retape.pytest_plugin.worker_client import WorkerClient
 from retape.sandbox.environment import client_variables
 
 _PATIENCE = 30

@@ -14,60 +14,49 @@ import sys
 from typing import Any
 
 from retape.errors import RetapeError
-from retape.proxy.addon import Addon
 from retape.proxy.authority import Authority
 from retape.proxy.exchange import Exchange
 from retape.proxy.listener import Listener
-from retape.proxy.refusals import refuse
-from retape.pytest_plugin.takes import RecordedTake, ReplayedTake, Take
-from retape.pytest_plugin.worker_client import CAPTURED
-from retape.service.nobody import Nobody
+from retape.proxy.session import ProxySession
+from retape.pytest_plugin.worker_runs import RecordedRun, ReplayedRun
 from retape.service.ports import bind, leave_network
 
 
 class _Worker:
     def __init__(self, mode: str) -> None:
         self._mode = mode
-        self._takes: list[Take] = []
-        self._authority = Authority.load()
-        self.listener = Listener(self._authority, Nobody(self._complain), self._route)
+        self._runs: list[RecordedRun | ReplayedRun] = []
+        self.listener = Listener(Authority.load(), router=self._route, unrouted=self._complain)
 
     async def obey(self, order: dict[str, Any]) -> dict[str, Any]:
         match order["verb"]:
             case "begin":
-                take = (RecordedTake if self._mode == "record" else ReplayedTake)(order, self._authority)
-                self._takes.append(take)
-                return take.opening()
+                run = RecordedRun(order) if self._mode == "record" else ReplayedRun(order)
+                self._runs.append(run)
+                return run.opening()
             case "check":
-                return await self._takes[-1].check(order["blocked"], passed=order["passed"])
+                return await self._runs[-1].check(order["blocked"], passed=order["passed"])
             case _:
                 try:
-                    return await self._takes[-1].finish(order["blocked"], order["refused"], passed=order["passed"])
+                    return await self._runs[-1].finish(order["blocked"], order["refused"], passed=order["passed"])
                 finally:
-                    self._takes.pop()
+                    self._runs.pop()
 
     async def abandon(self) -> None:
-        while self._takes:
+        while self._runs:
             with contextlib.suppress(RetapeError):
-                await self._takes.pop().finish([], [], passed=False)
+                await self._runs.pop().finish([], [], passed=False)
 
-    async def _route(self, exchange: Exchange) -> Addon | None:
-        if not self._takes:
-            refuse(exchange, "Retape: no marked test is running, so this request belongs to no run.")
-            return None
-        served = self._takes[-1].served
-        if exchange.method == "CONNECT":
-            served.links.add(exchange.link)
-            if CAPTURED in exchange.fields:
-                link, address = exchange.detach(), exchange.address
-                link.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                self._takes[-1].listener.accept(link, lambda _: address)
-                return None
-        return served
+    async def _route(self, exchange: Exchange, tunnel: ProxySession | None) -> ProxySession | None:
+        """A request belongs to the run that is under way, even on a connection that a shared fixture opened."""
+        if self._runs:
+            return self._runs[-1].session
+        await exchange.refuse("Retape: no marked test is running, so this request belongs to no run.")
+        return None
 
     def _complain(self, error: Exception) -> None:
-        if self._takes:
-            self._takes[-1].served.fail(error)
+        if self._runs:
+            self._runs[-1].session.fail(error)
 
 
 async def _serve(mode: str, sock: socket.socket) -> None:

@@ -10,9 +10,6 @@ from typing import Any
 
 from retape.errors import RetapeError
 
-CAPTURED = "retape-captured"
-"""A header on a CONNECT that stands for a direct connection, whose own Host header names the origin."""
-
 _LAST_WORDS = 10
 
 

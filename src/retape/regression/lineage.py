@@ -6,8 +6,8 @@ import time
 from dataclasses import replace
 
 from retape.errors import InputError
-from retape.proxy.refusals import refusal
-from retape.session.rehearsal import ReplayPlan
+from retape.proxy.exchange import REFUSED
+from retape.session.replay_plan import as_recorded
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette, Header, Parent
 from retape.store.entry import Entry
@@ -28,7 +28,7 @@ def fork_header(parent: Cassette, reason: str, keep: float | None = None) -> Hea
 
 def inherited_settings(parent: Cassette, settings: Settings) -> Settings:
     """`settings` with the parent's redaction policy as well as today's, for what a fork adds."""
-    recorded = ReplayPlan(parent, settings, {}).settings
+    recorded = as_recorded(parent, settings)
     tables = [rule.table for rule in recorded.redact]
     return replace(recorded, redact=(*recorded.redact, *(rule for rule in settings.redact if rule.table not in tables)))
 
@@ -36,4 +36,4 @@ def inherited_settings(parent: Cassette, settings: Settings) -> Settings:
 def is_saved_miss(entry: Entry) -> bool:
     """Whether this is a refusal of Retape's own, which a trial kept as the answer that the agent got."""
     response = entry.response() if entry.source is Source.FIXTURE else None
-    return response is not None and response.reason == refusal("").reason
+    return response is not None and response.reason == REFUSED

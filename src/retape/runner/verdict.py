@@ -12,10 +12,10 @@ from retape.terminal import one_line
 
 
 def verdict(replayed: Replayed, command: Sequence[str]) -> str:
-    report, replayer = replayed.report, replayed.replayer
+    report, session = replayed.report, replayed.session
     if not report.divergences:
         return summary(report)
-    run = one_line(f"{shlex.quote(replayer.rehearsal.cassette.name)} -- {_spelled(replayer.redactor.command(command))}")
+    run = one_line(f"{shlex.quote(session.location)} -- {_spelled(session.redactor.command(command))}")
     first = report.divergences[0]
     lines = [summary(report)]
     if first.reason is Reason.UNCONSUMED and replayed.command_exit_code:

@@ -9,8 +9,6 @@ import contextlib
 import errno
 import os
 import socket
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retape.errors import CommandError, RetapeError
@@ -18,13 +16,14 @@ from retape.sandbox import system
 from retape.sandbox.addresses import PROXY_PORT
 from retape.sandbox.environment import client_variables
 from retape.sandbox.loopback import Loopback
-from retape.sandbox.process import Command, NoIsolation, Process, Sockets, Stream
+from retape.sandbox.process import Command, NoIsolation, Process, Sockets
 from retape.sandbox.signals import Forwarding
+from retape.sandbox.spec import SandboxSpec
 from retape.settings.schema import Isolate
 
 if TYPE_CHECKING:
-    from retape.proxy.addon import Addon
     from retape.proxy.authority import Authority
+    from retape.proxy.session import ProxySession
 
 _BACKLOG = 4096
 
@@ -41,6 +40,7 @@ class IsolationError(RetapeError):
 class Child:
     def __init__(
         self,
+        spec: SandboxSpec,
         process: Process,
         sockets: Sockets,
         loopback: Loopback,
@@ -49,6 +49,7 @@ class Child:
         held: contextlib.ExitStack,
         weaker: str | None,
     ) -> None:
+        self.spec = spec
         self.isolation = "namespace" if process.network else "variables"
         self.weaker = weaker
         """Why `auto` fell back to the variables, as one line for the user."""
@@ -61,7 +62,7 @@ class Child:
 
     @property
     def refused(self) -> frozenset[int]:
-        """The localhost ports that the command found closed. `launch` takes them back for the replay."""
+        """The localhost ports that the command found closed."""
         return self._loopback.refused
 
     @property
@@ -74,12 +75,12 @@ class Child:
         if self._process.network:
             confine()
 
-    async def run(self, addon: Addon) -> int:
+    async def run(self, session: ProxySession) -> int:
         """Serve the command until it and its descendants have ended. Gives the exit code as a shell does."""
         from retape.sandbox.serving import serving
 
         with self._held:
-            async with serving(self._process, self._sockets, self._loopback, self._authority, addon):
+            async with serving(self._process, self._sockets, self._loopback, self._authority, session):
                 status = await self._process.wait()
         return 128 - status if status < 0 else status
 
@@ -96,38 +97,23 @@ class Child:
         return self._process.idle()
 
 
-def launch(
-    command: Sequence[str],
-    variables: Mapping[str, str],
-    authority: Authority,
-    *,
-    isolate: Isolate,
-    publish: Sequence[int] = (),
-    replaying: frozenset[tuple[str, int]] | None,
-    refused: Collection[int] = (),
-    cwd: str | Path | None = None,
-    stdin: Stream = None,
-    stdout: Stream = None,
-    stderr: Stream = None,
-    own_group: bool = False,
-    spare: system.Spare | None = None,
-) -> Child:
-    """Start `command` with `variables` as its environment, plus those that lead it to the proxy.
-
-    `replaying` is None when recording, else the hosts and ports that the cassette knows; `refused` is then
-    the recording's `Child.refused`.
-    """
+def launch(spec: SandboxSpec, authority: Authority, spare: system.Spare | None = None) -> Child:
+    """Start the command, with the variables that lead it to the proxy added to its environment."""
+    network = spec.network
 
     def start(isolated: bool, weaker: str | None = None) -> Child:
         with contextlib.ExitStack() as held:
             signals = Forwarding()
             held.callback(signals.stop)
-            published = [held.enter_context(each) for port in set(publish) if isolated for each in _publish(port)]
+            published = [
+                held.enter_context(each) for port in set(network.publish) if isolated for each in _publish(port)
+            ]
             proxy = None if isolated else held.enter_context(socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG))
             url = f"http://127.0.0.1:{proxy.getsockname()[1] if proxy else PROXY_PORT}"
-            clients = client_variables(url, authority, variables, isolated=isolated)
-            environment = {**variables, **clients, "RETAPE_URL": url}
-            described = Command(command, environment, cwd, stdin, stdout, stderr, own_group or not _has_terminal())
+            clients = client_variables(url, authority, spec.environ, isolated=isolated)
+            environment = {**spec.environ, **clients, "RETAPE_URL": url}
+            own_group = spec.timeout is not None or not _has_terminal()
+            described = Command(spec.argv, environment, spec.cwd, *spec.stdio, own_group)
             try:
                 process = system.start(described, authority.certificate, isolated=isolated, spare=spare)
             except OSError as error:
@@ -136,13 +122,13 @@ def launch(
             signals.deliver_to(process.signal)
             proxy = process.network.proxy if process.network else proxy
             assert proxy is not None
-            loopback = Loopback(replaying, refused, reserved=publish if isolated else ())
-            return Child(process, Sockets(proxy, published), loopback, authority, signals, held.pop_all(), weaker)
+            loopback = Loopback(network.replaying, network.refused, reserved=network.publish if isolated else ())
+            return Child(spec, process, Sockets(proxy, published), loopback, authority, signals, held.pop_all(), weaker)
 
     try:
-        return start(isolated=isolate != Isolate.OFF)
+        return start(isolated=network.isolate != Isolate.OFF)
     except NoIsolation as reason:
-        if isolate == Isolate.ON:
+        if network.isolate == Isolate.ON:
             raise IsolationError(str(reason)) from None
         weaker = (
             f"no network namespace ({reason}), so the guarantee is weaker: "

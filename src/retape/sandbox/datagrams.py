@@ -10,7 +10,7 @@ from retape.sandbox.addresses import NAMESERVER
 from retape.sandbox.names import ADDRESS_TYPES, OPTIONAL_TYPES, Names, Question, parse_question
 
 if TYPE_CHECKING:
-    from retape.proxy.addon import Addon
+    from retape.proxy.session import ProxySession
     from retape.sandbox.forwarding import Forwarder
 
 type Endpoint = tuple[str, int]
@@ -20,9 +20,9 @@ _DNS_PORT = 53
 
 
 class Datagrams:
-    def __init__(self, names: Names, addon: Addon, recording: bool) -> None:
+    def __init__(self, names: Names, session: ProxySession, recording: bool) -> None:
         self._names = names
-        self._addon = addon
+        self._session = session
         self._allowed: dict[Endpoint, bool] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._forwarder: Forwarder | None = None
@@ -57,7 +57,7 @@ class Datagrams:
 
     def _allows(self, target: Endpoint) -> bool:
         if target not in self._allowed:
-            self._allowed[target] = self._addon.foreign("udp", *target)
+            self._allowed[target] = self._session.passthrough.allows("udp", *target)
         return self._allowed[target]
 
     async def _resolve(self, question: Question, reply: Reply) -> None:

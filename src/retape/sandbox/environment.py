@@ -4,28 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from retape.proxy.authority import BUNDLE_VARIABLES, RIVAL_BUNDLE_VARIABLES, Authority
 from retape.sandbox.truststore import java_trust_store
-
-if TYPE_CHECKING:
-    from retape.proxy.authority import Authority
 
 NODE_PRELOAD = Path(__file__).with_name("preload.cjs")
 
 _PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _EXEMPT = ("NO_PROXY", "no_proxy")
-_BUNDLE = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "GIT_SSL_CAINFO",
-    "HTTPLIB2_CA_CERTS",
-    "DENO_CERT",
-)
 
 # These outrank the ones above in some client, so they are overwritten where they are set, in any case.
 _RIVAL_PROXY = (
@@ -37,13 +24,6 @@ _RIVAL_PROXY = (
     "npm_config_https_proxy",
 )
 _RIVAL_EXEMPT = ("no_grpc_proxy", "npm_config_noproxy", "npm_config_no_proxy")
-_RIVAL_BUNDLE = (
-    "pip_cert",
-    "nix_ssl_cert_file",
-    "cargo_http_cainfo",
-    "npm_config_cafile",
-    "cloudsdk_core_custom_ca_certs_file",
-)
 
 
 def client_variables(
@@ -60,7 +40,7 @@ def client_variables(
     for value, names, rivals in (
         (proxy_url, _PROXY, _RIVAL_PROXY),
         (exempt, _EXEMPT, _RIVAL_EXEMPT),
-        (str(bundle), _BUNDLE, _RIVAL_BUNDLE),
+        (str(bundle), BUNDLE_VARIABLES, RIVAL_BUNDLE_VARIABLES),
     ):
         variables |= dict.fromkeys([*names, *(name for name in base if name.lower() in rivals)], value)
 

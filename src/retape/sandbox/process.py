@@ -8,14 +8,15 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from retape.sandbox.spec import Stream
 
 if TYPE_CHECKING:
-    from retape.proxy.addon import Addon
+    from retape.proxy.session import ProxySession
     from retape.sandbox.loopback import Loopback
     from retape.sandbox.names import Names
 
-type Stream = int | IO[Any] | None
 
 GRACE = 2.0
 """Seconds between SIGTERM and SIGKILL for the processes that a command leaves behind."""
@@ -63,7 +64,7 @@ class Network(Protocol):
     transparent: list[socket.socket]
     """Listening sockets. A connection's local address is where its client meant it to go."""
 
-    def steering(self, loopback: Loopback, names: Names, addon: Addon) -> AbstractContextManager[None]:
+    def steering(self, loopback: Loopback, names: Names, session: ProxySession) -> AbstractContextManager[None]:
         """Answer DNS, judge UDP and decide on connections to localhost, in the running event loop."""
 
 

@@ -14,8 +14,8 @@ from retape.sandbox.process import Process, Sockets
 from retape.sandbox.servers import OwnServers
 
 if TYPE_CHECKING:
-    from retape.proxy.addon import Addon
     from retape.proxy.authority import Authority
+    from retape.proxy.session import ProxySession
 
 
 @contextlib.asynccontextmanager
@@ -24,7 +24,7 @@ async def serving(
     sockets: Sockets,
     loopback: Loopback,
     authority: Authority,
-    addon: Addon,
+    session: ProxySession,
 ) -> AsyncIterator[None]:
     names = Names()
 
@@ -32,20 +32,18 @@ async def serving(
         address, port, *_ = connection.getsockname()
         return names.host(address), port
 
-    listener = Listener(authority, addon)
     servers = OwnServers(process, loopback, sockets.proxy.getsockname()[1])
-    listener.local = servers.claim
+    listener = Listener(authority, session, local=servers.claim, rename=names.host if process.network else None)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(servers.close)
         stack.push_async_callback(listener.close)
         await listener.serve(sockets.proxy)
         if network := process.network:
-            listener.rename = names.host
-            stack.enter_context(network.steering(loopback, names, addon))
+            stack.enter_context(network.steering(loopback, names, session))
             for listening in network.transparent:
                 await listener.serve(listening, destination=destination)
         for listening in sockets.published:
             servers.publish(listening)
         yield
     for host, port in loopback.unexplained():
-        addon.foreign("tcp", host, port)
+        session.passthrough.allows("tcp", host, port)

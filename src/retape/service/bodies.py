@@ -11,7 +11,7 @@ from typing import Any
 from retape.proxy.exchange import Exchange
 from retape.service.modes import RunRequest
 from retape.service.refusal import Refusal
-from retape.service.served import Ending
+from retape.session.spec import Outcome
 
 BODY_LIMIT = 64 << 10
 _PATIENCE = 30
@@ -23,7 +23,7 @@ def _is_table(value: object) -> bool:
     return isinstance(value, dict) and all(isinstance(each, str) for each in value.values())
 
 
-_WISH: _Fields = {
+_RUN_REQUEST: _Fields = {
     "cassette": ("a name", lambda value: isinstance(value, str)),
     "port": (
         "true, or a number from 1024 to 65535",
@@ -34,15 +34,15 @@ _WISH: _Fields = {
     "variables": ("an object of strings", _is_table),
     "mode": ("record or replay", lambda value: value in ("record", "replay")),
 }
-_ENDING: _Fields = {"exitCode": ("a number from 0 to 255", lambda value: type(value) is int and 0 <= value < 256)}
+_OUTCOME: _Fields = {"exitCode": ("a number from 0 to 255", lambda value: type(value) is int and 0 <= value < 256)}
 _CHALLENGES = {
     HTTPStatus.UNAUTHORIZED: [("www-authenticate", 'Bearer realm="Retape"')],
     HTTPStatus.PROXY_AUTHENTICATION_REQUIRED: [("proxy-authenticate", 'Basic realm="Retape"')],
 }
 
 
-async def read_wish(exchange: Exchange, mode: str) -> RunRequest:
-    given = await _read(exchange, _WISH)
+async def read_run_request(exchange: Exchange, mode: str) -> RunRequest:
+    given = await _read(exchange, _RUN_REQUEST)
     if "cassette" not in given:
         raise _bad('name the cassette, as in {"cassette": "refund"}')
     if given.pop("mode", mode) != mode:
@@ -51,9 +51,9 @@ async def read_wish(exchange: Exchange, mode: str) -> RunRequest:
     return RunRequest(**given, port=0 if port is True else port or None)
 
 
-async def read_ending(exchange: Exchange) -> Ending:
-    exit_code = (await _read(exchange, _ENDING)).get("exitCode")
-    return Ending(keep=not exit_code, exit_code=exit_code)
+async def read_outcome(exchange: Exchange) -> Outcome:
+    exit_code = (await _read(exchange, _OUTCOME)).get("exitCode")
+    return Outcome(replaces=not exit_code, exit_code=exit_code)
 
 
 def send_json(exchange: Exchange, document: object, status: HTTPStatus = HTTPStatus.OK) -> None:

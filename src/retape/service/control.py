@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from retape.errors import RetapeError
+from retape.matching.report import Report
 from retape.proxy.exchange import Exchange
 from retape.service import metrics
-from retape.service.bodies import read_ending, read_wish, send_json
+from retape.service.bodies import read_outcome, read_run_request, send_json
 from retape.service.guards import Guards
 from retape.service.log import Log
 from retape.service.ports import spell
 from retape.service.refusal import Refusal
 from retape.service.runs import OpenRun, Runs
-from retape.service.served import Ended
 from retape.version import VERSION
 
 OPENAPI = Path(__file__).with_name("openapi.json")
@@ -64,7 +64,7 @@ class Control:
         exchange.answer(200, [("content-type", "application/json")], OPENAPI.read_bytes())
 
     async def _metrics(self, exchange: Exchange, _: str) -> None:
-        text = self._runs.metrics.text((run.served.report for run in self._runs), self._log.dropped)
+        text = self._runs.metrics.text((run.session.report for run in self._runs), self._log.dropped)
         exchange.answer(200, [("content-type", metrics.CONTENT_TYPE)], text.encode())
 
     async def _list(self, exchange: Exchange, _: str) -> None:
@@ -72,28 +72,28 @@ class Control:
 
     async def _begin(self, exchange: Exchange, _: str) -> None:
         mode = self._runs.mode.name
-        wish = await read_wish(exchange, mode)
+        request = await read_run_request(exchange, mode)
         if self._single:
             raise Refusal(
                 HTTPStatus.CONFLICT, "single_run", "with --cassette the service has one run. Start it without."
             )
-        if wish.port is not None and mode == "record" and self._guards.exposed:
+        if request.port is not None and mode == "record" and self._guards.exposed:
             raise Refusal(
                 HTTPStatus.FORBIDDEN,
                 "forbidden",
                 "a run's own port asks for no credentials, so a recording has one only on loopback.",
             )
-        run = await self._whole(self._runs.begin(wish), HTTPStatus.UNPROCESSABLE_ENTITY, "bad_cassette")
+        run = await self._whole(self._runs.begin(request), HTTPStatus.UNPROCESSABLE_ENTITY, "bad_cassette")
         send_json(exchange, describe(run, exchange), HTTPStatus.CREATED)
 
     async def _finish(self, exchange: Exchange, run_id: str) -> None:
-        ending = await read_ending(exchange)
+        outcome = await read_outcome(exchange)
 
-        async def finish() -> Ended:
-            return await self._runs.finish(self._runs.named(run_id), ending)
+        async def finish() -> Report:
+            return await self._runs.finish(self._runs.named(run_id), outcome)
 
-        ended = await self._whole(finish(), HTTPStatus.INTERNAL_SERVER_ERROR, "run_failed")
-        send_json(exchange, ended.report.to_json())
+        report = await self._whole(finish(), HTTPStatus.INTERNAL_SERVER_ERROR, "run_failed")
+        send_json(exchange, report.to_json())
 
     async def _whole[T](self, work: Awaitable[T], status: HTTPStatus, code: str) -> T:
         """A client that hangs up must not leave a run half begun or half sealed."""
@@ -109,11 +109,11 @@ class Control:
 
 def describe(run: OpenRun, exchange: Exchange) -> dict[str, Any]:
     """The URLs name the service as this client does, which holds behind a published port too."""
-    served, origin = run.served, exchange.origin
+    origin = exchange.origin
     return {
-        "runId": served.id,
+        "runId": run.id,
         "cassette": run.cassette,
-        "proxy": f"http://{served.id}:{run.password}@{spell(origin.host, origin.port)}",
+        "proxy": f"http://{run.id}:{run.password}@{spell(origin.host, origin.port)}",
         "portProxy": run.port and f"http://{spell(origin.host, run.port)}",
-        "placeholders": served.placeholders,
+        "placeholders": run.session.placeholders,
     }

@@ -1,6 +1,6 @@
 """A replay service's one link to the network that it has left.
 
-The porter is forked before the service enters an empty namespace. It runs two errands, and neither takes
+The broker is forked before the service enters an empty namespace. It serves two requests, and neither takes
 an address: bind a port on the service's own host, and fetch a cassette from the service's own bucket.
 Each comes back as a file descriptor. It ends when the service does.
 """
@@ -23,13 +23,13 @@ _MESSAGE_LIMIT = 16 << 10
 
 
 class NetworkBroker:
-    def __init__(self, host: str, shelf: CassetteDirectory) -> None:
+    def __init__(self, host: str, directory: CassetteDirectory) -> None:
         """Linux only. Make it before any thread starts, and before the service's own port is bound."""
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         if os.fork() == 0:
             try:
-                self._line.close()
-                _serve(theirs, host, shelf)
+                self._channel.close()
+                _serve(theirs, host, directory)
             finally:
                 os._exit(0)
         theirs.close()
@@ -40,31 +40,31 @@ class NetworkBroker:
     def fetch(self, name: str) -> IO[bytes]:
         return open(self._ask(f"fetch {name}", CassetteError), "rb")
 
-    def _ask(self, errand: str, failure: type[RetapeError]) -> int:
-        """Each errand has a socket of its own for the reply, so a slow one holds no other up."""
+    def _ask(self, request: str, failure: type[RetapeError]) -> int:
+        """Each request has a socket of its own for the reply, so a slow one holds no other up."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         message = b""
         with ours, contextlib.suppress(ConnectionError):
             with theirs:
-                socket.send_fds(self._line, [errand.encode()], [theirs.fileno()])
+                socket.send_fds(self._channel, [request.encode()], [theirs.fileno()])
             message, descriptors, _, _ = socket.recv_fds(ours, _MESSAGE_LIMIT, 1)
             if descriptors:
                 return descriptors[0]
         raise failure(message.decode(errors="replace") or "the service's second process has gone. Restart the service.")
 
 
-def _serve(line: socket.socket, host: str, shelf: CassetteDirectory) -> None:
+def _serve(channel: socket.socket, host: str, directory: CassetteDirectory) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    while (received := socket.recv_fds(line, _MESSAGE_LIMIT, 1))[0]:
+    while (received := socket.recv_fds(channel, _MESSAGE_LIMIT, 1))[0]:
         reply = socket.socket(fileno=received[1][0])
-        threading.Thread(target=_run, args=(received[0].decode(), reply, host, shelf), daemon=True).start()
+        threading.Thread(target=_run, args=(received[0].decode(), reply, host, directory), daemon=True).start()
 
 
-def _run(errand: str, reply: socket.socket, host: str, shelf: CassetteDirectory) -> None:
-    verb, _, subject = errand.partition(" ")
+def _run(request: str, reply: socket.socket, host: str, directory: CassetteDirectory) -> None:
+    verb, _, subject = request.partition(" ")
     with reply:
         try:
-            with bind(host, int(subject)) if verb == "bind" else _download(shelf.locate(subject)) as result:
+            with bind(host, int(subject)) if verb == "bind" else _download(directory.locate(subject)) as result:
                 socket.send_fds(reply, [b"ok"], [result.fileno()])
         except (RetapeError, OSError) as error:
             reply.send(str(error).encode(errors="replace")[:_MESSAGE_LIMIT])

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from http import HTTPStatus
 
 from retape.errors import LimitError, RetapeError
-from retape.proxy.addon import Addon
 from retape.proxy.exchange import Exchange
+from retape.proxy.session import ProxySession
 from retape.sandbox.addresses import is_local
 from retape.service.bodies import send_json, send_refusal
 from retape.service.control import Control, describe
@@ -15,7 +15,7 @@ from retape.service.guards import Guards, credentials
 from retape.service.log import Log
 from retape.service.refusal import Refusal
 from retape.service.runs import OpenRun, Runs
-from retape.session import calls
+from retape.session import boundary_calls
 
 _OWN_RUN = "/run"
 
@@ -26,19 +26,21 @@ class Routing:
         self.single: OpenRun | None = None
         """The run of a service that has only one."""
 
-    async def route(self, exchange: Exchange, owner: OpenRun | None = None) -> Addon | None:
+    async def route(
+        self, exchange: Exchange, tunnel: ProxySession | None, owner: OpenRun | None = None
+    ) -> ProxySession | None:
         """`owner` is the run whose own port the request came to."""
+        if tunnel is not None:
+            return tunnel  # The credentials were on its CONNECT.
         try:
             if not exchange.direct:
                 run = owner or self._selected(exchange)
                 if exchange.origin.port in self._own_ports and is_local(exchange.origin.host):
                     raise _proxied()
-                if exchange.method == "CONNECT":
-                    run.served.links.add(exchange.link)
-                return run.served
+                return run.session
             self._guards.check_not_a_page(exchange)
-            if exchange.target.startswith(calls.PREFIX):
-                return (owner or self._selected(exchange)).served
+            if exchange.target.startswith(boundary_calls.PREFIX):
+                return (owner or self._selected(exchange)).session
             if exchange.target == _OWN_RUN and exchange.method == "GET":
                 send_json(exchange, describe(owner or self._selected(exchange), exchange))
             elif owner is None or exchange.target == "/ca.pem":
@@ -54,7 +56,7 @@ class Routing:
     def complain(self, error: Exception) -> None:
         """A request could not be read, so it could not be routed."""
         if self.single is not None and isinstance(error, LimitError):
-            self.single.served.fail(error)
+            self.single.session.fail(error)
         if isinstance(error, RetapeError):
             self._log("unreadable_request", "warning")
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hmac
+import os
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,24 +13,32 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from retape.errors import RetapeError
+from retape.matching.report import Report
 from retape.proxy.listener import Listener
 from retape.service.log import Log
 from retape.service.metrics import Metrics
 from retape.service.modes import Mode, RunRequest
 from retape.service.refusal import Refusal
-from retape.service.served import Ended, Ending, Served
-
-ABANDONED = Ending(keep=False)
+from retape.session.session import Session
+from retape.session.spec import Outcome, SessionSpec
 
 
 @dataclass(slots=True, eq=False)
 class OpenRun:
-    served: Served
-    cassette: str
+    session: Session
+    request: RunRequest
     password: str = field(default_factory=lambda: secrets.token_hex(16))
     port: int | None = None
     listener: Listener | None = None
-    outcome: Ended | RetapeError | None = None
+    outcome: Report | RetapeError | None = None
+
+    @property
+    def id(self) -> str:
+        return self.session.report.run_id
+
+    @property
+    def cassette(self) -> str:
+        return self.request.cassette
 
 
 class Runs:
@@ -59,7 +68,7 @@ class Runs:
         run = self._open.get(user)
         return run if run and hmac.compare_digest(password.encode(), run.password.encode()) else None
 
-    async def begin(self, wish: RunRequest) -> OpenRun:
+    async def begin(self, request: RunRequest) -> OpenRun:
         if len(self._open) + self._beginning >= self._limit:
             raise Refusal(
                 HTTPStatus.TOO_MANY_REQUESTS,
@@ -69,47 +78,44 @@ class Runs:
         self._beginning += 1
         with contextlib.ExitStack() as undo:
             try:
-                sock = None if wish.port is None else undo.enter_context(self._port(wish.port))
-                run = OpenRun(await self.mode.begin(wish), wish.cassette)
+                sock = None if request.port is None else undo.enter_context(self._port(request.port))
+                run = OpenRun(await self.mode.begin(request, self._spec(request)), request)
             finally:
                 self._beginning -= 1
             undo.pop_all()
-        served = run.served
-        self._open[served.id] = run
+        self._open[run.id] = run
         if sock is not None:
             run.port = sock.getsockname()[1]
             self._own_ports.add(run.port)
             run.listener = await self._listen(run, sock)
-        self._log("run_began", runId=served.id, cassette=run.cassette, port=run.port)
-        self._pass_on_warnings(served)
+        self._log("run_began", runId=run.id, cassette=run.cassette, port=run.port)
         return run
 
-    async def finish(self, run: OpenRun, ending: Ending, *, expired: bool = False) -> Ended:
-        served = run.served
-        del self._open[served.id]
+    async def finish(self, run: OpenRun, outcome: Outcome, *, expired: bool = False) -> Report:
+        del self._open[run.id]
         try:
             if run.listener is not None:
                 await run.listener.close()
-            run.outcome = ended = await served.finish(ending)
+            run.outcome = report = await run.session.finish(outcome)
         except RetapeError as error:
             run.outcome = error
-            self.metrics.add(served.report, "failed")
-            self._log("run_failed", "error", runId=served.id, cassette=run.cassette, message=str(error))
+            self.metrics.add(run.session.report, "failed")
+            self._log("run_failed", "error", runId=run.id, cassette=run.cassette, message=str(error))
             raise
         finally:
             run.listener = None
             self._own_ports.discard(run.port or 0)
-            self.mode.release(served)
-        self._account(run, ended, expired)
-        return ended
+            self.mode.release(run.request)
+        self._account(run, report, expired)
+        return report
 
     async def abandon(self, runs: list[OpenRun], *, expired: bool = False) -> None:
         """A recording is kept, but replaces no cassette."""
 
         async def one(run: OpenRun) -> None:
             with contextlib.suppress(RetapeError):  # `finish` has logged it
-                if run.served.id in self._open:
-                    await self.finish(run, ABANDONED, expired=expired)
+                if run.id in self._open:
+                    await self.finish(run, Outcome(replaces=False), expired=expired)
 
         await asyncio.gather(*map(one, runs))
 
@@ -119,18 +125,16 @@ class Runs:
         except RetapeError as error:
             raise Refusal(HTTPStatus.CONFLICT, "port_in_use", str(error)) from None
 
-    def _pass_on_warnings(self, served: Served) -> None:
-        run_id = served.id
+    def _spec(self, request: RunRequest) -> SessionSpec:
+        run_id = os.urandom(16).hex()  # Many runs may replay one cassette, so its own id will not do.
 
         def tell(message: str) -> None:
             self._log("run_warning", "warning", runId=run_id, message=message)
 
-        served.tell(tell)
-        for message in served.report.warnings:
-            tell(message)
+        environ = {**os.environ, **request.variables}
+        return SessionSpec(self.mode.settings, environ, tell=tell, run_id=run_id, shares_files=False)
 
-    def _account(self, run: OpenRun, ended: Ended, expired: bool) -> None:
-        report = ended.report
+    def _account(self, run: OpenRun, report: Report, expired: bool) -> None:
         verdict = "recorded" if self.mode.name == "record" else "diverged" if report.divergences else "matched"
         self.metrics.add(report, "expired" if expired else verdict)
         # The values that differ may be a customer's words, so they stay in the report.
@@ -143,7 +147,7 @@ class Runs:
             "warning" if expired or first else "info",
             runId=report.run_id,
             cassette=run.cassette,
-            location=ended.location,
+            location=run.session.location,
             outcome=verdict,
             events=report.events,
             matched=report.matched,

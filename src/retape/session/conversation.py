@@ -12,10 +12,11 @@ from retape.matching.misses import Misses
 from retape.matching.rebinding import rebound_messages
 from retape.matching.report import Divergence
 from retape.matching.wording import miss_message
+from retape.proxy.exchange import grpc_refusal
 from retape.proxy.messages import Framing, GrpcFraming, WebSocketFraming, websocket_accept, websocket_frame
-from retape.proxy.refusals import grpc_refusal
 from retape.redaction.redactor import Redactor
 from retape.session.playback import Playback, split_framing
+from retape.session.waiting import decided
 from retape.store.events import Ending, Message, MessageType, Response, Sender, without
 
 _POLICY_VIOLATION = 1008
@@ -48,9 +49,9 @@ class Conversation:
         headers = split_framing(without(response.headers, "sec-websocket-accept", "sec-websocket-extensions"))[0]
         if self._websocket:
             headers.append(("Sec-WebSocket-Accept", websocket_accept(exchange.fields.get("sec-websocket-key", ""))))
-        exchange.start(response.status, response.reason, headers, None)
+        exchange.begin(response.status, response.reason, headers, None)
         if self._websocket or response.trailers or entry.ending is not Ending.COMPLETE:
-            exchange.write(b"")
+            await exchange.deliver([])
         try:
             divergence = await self._take_turns()
         except asyncio.CancelledError:
@@ -60,7 +61,7 @@ class Conversation:
             await self._break_off(divergence)
         elif self._websocket and entry.ending is Ending.ABANDONED:
             if extra := await self._hear(entry.end - entry.start):
-                self._misses.check_message(entry, len(self._script), None, extra)
+                self._compare(len(self._script), None, extra)
             exchange.abort(reset=False)
         else:
             if self._websocket and entry.ending is Ending.COMPLETE:
@@ -84,9 +85,9 @@ class Conversation:
             if not self._playback.is_due(message.at):
                 await self._listening_until(message.at)
             if message.type is MessageType.CLOSE and self._crossed:
-                await self._playback.gate.spacer.settle()  # or the client's last send would fail, as it did not then
-            self._exchange.write(websocket_frame(message) if self._websocket else message.data)
-            await self._exchange.drain()
+                # Or the client's last send would fail, as it did not then.
+                await decided(self._playback.scheduler.settle())
+            await self._exchange.deliver([websocket_frame(message) if self._websocket else message.data])
 
     async def _listening_until(self, at: float) -> None:
         """A client whose pings go unanswered through a long pause would hang up."""
@@ -101,7 +102,12 @@ class Conversation:
         number, recorded = self._expected.popleft()
         if heard is None and recorded.type is MessageType.CLOSE:
             return None
-        return self._misses.check_message(self._entry, number, recorded, heard)
+        return self._compare(number, recorded, heard)
+
+    def _compare(self, number: int, recorded: Message | None, heard: Message | None) -> Divergence | None:
+        if divergence := self._misses.check_message(self._entry, number, recorded, heard):
+            self._playback.scheduler.relax()
+        return divergence
 
     def _check_what_came(self) -> None:
         """The client has left, or the run is over, before the conversation's end."""
@@ -129,7 +135,7 @@ class Conversation:
         if self._said_goodbye:
             return None
         try:
-            async with asyncio.timeout(recorded_gap + _WAITS_FOR_MESSAGE * max(self._playback.gate.wait, 1)):
+            async with asyncio.timeout(recorded_gap + _WAITS_FOR_MESSAGE * max(self._playback.scheduler.order_wait, 1)):
                 await self._read(1)
         except TimeoutError:
             return None
@@ -140,7 +146,7 @@ class Conversation:
     async def _see_off(self) -> None:
         closes = [message.sender for message in self._script if message.type is MessageType.CLOSE]
         if closes == [Sender.SERVER] and (extra := await self._await_goodbye()) and not self._crossed:
-            self._misses.check_message(self._entry, len(self._script), None, extra)
+            self._compare(len(self._script), None, extra)
 
     async def _await_goodbye(self) -> Message | None:
         """Closing on a client that is about to answer the close frame would reset it. Gives what else it said."""
@@ -150,13 +156,12 @@ class Conversation:
         return first
 
     async def _break_off(self, divergence: Divergence) -> None:
-        self._playback.gate.moved()
         if self._websocket:
             reason = f"Retape: replay diverged at step {divergence.seq} ({divergence.reason})"
             close = Message(Sender.SERVER, MessageType.CLOSE, _POLICY_VIOLATION.to_bytes(2) + reason.encode())
-            self._exchange.write(websocket_frame(close))
+            await self._exchange.deliver([websocket_frame(close)])
             await self._await_goodbye()
-        self._exchange.end(trailers=None if self._websocket else grpc_refusal(miss_message(divergence)))
+        await self._exchange.finish([], [] if self._websocket else grpc_refusal(miss_message(divergence)))
 
 
 def _until_server_closes(messages: list[Message]) -> tuple[list[Message], bool]:

@@ -10,29 +10,27 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 from urllib.parse import quote
 
 from retape.errors import InputError
 from retape.redaction.placeholders import without_credentials
+from retape.redaction.redactor import Redactor
+from retape.session.spec import SessionSpec
 from retape.store.body import Body
-from retape.store.events import Kind, Request, Response, Role
+from retape.store.cassette import Cassette
+from retape.store.entry import Entry
+from retape.store.events import Kind, Origin, Request, Response, Role
 from retape.terminal import one_line
 from retape.textfile import decode_text
-
-if TYPE_CHECKING:
-    from retape.session.recorder import Recorder
-    from retape.session.run import Run
-    from retape.settings.schema import Settings
-    from retape.store.cassette import Cassette
-    from retape.store.entry import Entry
 
 TEXT_LIMIT = 8 << 20
 """Of a larger file, as of a binary one, only the size and digest are kept."""
 
 _FILE, _VARIABLE, _STDIN = "file/", "variable/", "stdin"
+_ORIGIN = Origin("retape", "boundary", 0)
 _JSON = [("content-type", "application/json")]
 
 
@@ -45,66 +43,64 @@ class Inputs:
     recorded: list[Entry] = field(default_factory=list)
 
     @classmethod
-    def to_keep(cls, settings: Settings, environ: Mapping[str, str]) -> Inputs:
-        inputs = cls()
+    def to_keep(cls, spec: SessionSpec) -> Inputs:
+        inputs, settings = cls(), spec.settings
         for pattern in settings.input_files:
             for path in _files(pattern):
                 try:
                     with open(path, "rb") as file:
-                        inputs.values[_FILE + os.path.relpath(path).replace(os.sep, "/")] = _content(file)
+                        inputs.values[_FILE + os.path.relpath(path, spec.cwd).replace(os.sep, "/")] = _content(file)
                 except OSError as error:
                     raise InputError(
                         f"cannot read the input {path}: {error.strerror}. Check its permissions."
                     ) from None
         for name in settings.input_variables:
-            inputs.values[_VARIABLE + name] = {name: environ.get(name)}
-        if settings.input_stdin:
+            inputs.values[_VARIABLE + name] = {name: spec.environ.get(name)}
+        if settings.input_stdin and spec.shares_stdin:
             if not has_piped_stdin():
                 raise InputError("stdin can be kept as an input only if it is a file or a pipe. Redirect it.")
             inputs._take_stdin()
         return inputs
 
     @classmethod
-    def to_compare(
-        cls, cassette: Cassette, environ: Mapping[str, str], cwd: str | os.PathLike[str] | None, *, stdin: bool
-    ) -> Inputs:
-        """Today's values of the cassette's inputs. `stdin` says that the command would inherit Retape's."""
+    def to_compare(cls, cassette: Cassette, spec: SessionSpec, environ: Mapping[str, str]) -> Inputs:
+        """Today's values of the cassette's inputs. An agent elsewhere has them here only if the settings say so."""
         inputs = cls()
+        if not (spec.shares_files or spec.settings.input_files or spec.settings.input_variables):
+            return inputs
         for entry in cassette.entries:
             if entry.kind is not Kind.INPUT or entry.role is not Role.KEPT or entry.within is not None:
                 continue
             name = entry.operation
             if name.startswith(_FILE):
                 inputs.values[name] = None
-                if os.path.isfile(path := os.path.join(cwd or "", name.removeprefix(_FILE))):
+                if os.path.isfile(path := os.path.join(spec.cwd or "", name.removeprefix(_FILE))):
                     with contextlib.suppress(OSError), open(path, "rb") as file:
                         inputs.values[name] = _content(file)
             elif name.startswith(_VARIABLE):
                 variable = name.removeprefix(_VARIABLE)
                 inputs.values[name] = {variable: environ.get(variable)}
-            elif name == _STDIN and stdin and has_piped_stdin():
+            elif name == _STDIN and spec.shares_stdin and has_piped_stdin():
                 inputs._take_stdin()
             if name in inputs.values:
                 inputs.recorded.append(entry)
         return inputs
 
-    def keep(self, recorder: Recorder) -> None:
-        from retape.session.calls import ORIGIN
-
+    def events(self) -> Iterator[tuple[Request, Response]]:
         asked = json.dumps({"kind": Kind.INPUT, "arguments": {}}).encode()
         for name, value in self.values.items():
-            request = Request("CALL", ORIGIN, f"/{quote(name, errors='replace')}", _JSON, Body.of(asked))
-            recorder.keep(request, _answer(value))
+            request = Request("CALL", _ORIGIN, f"/{quote(name, errors='replace')}", _JSON, Body.of(asked))
+            yield request, _answer(value)
 
-    def compare(self, run: Run) -> None:
-        """A cassette may name any file or variable, so today's content is never shown."""
+    def differences(self, redactor: Redactor) -> Iterator[str]:
+        """A warning for each input that differs. A cassette may name any file, so today's content is not shown."""
         for entry in self.recorded:
             response, value = entry.response(), self.values[entry.operation]
-            today = run.redactor.response(_answer(value))
+            today = redactor.response(_answer(value))
             old, new = _read(response.body.read() if response else b""), _read(today.body.read())
             if old != new:
                 name = one_line(entry.operation.replace("/", " ", 1))
-                run.warn(f"the input {name} {_how(old, new)}. Step {entry.seq} of the cassette has what was recorded.")
+                yield f"the input {name} {_how(old, new)}. Step {entry.seq} of the cassette has what was recorded."
 
     def _take_stdin(self) -> None:
         data = sys.stdin.buffer.read()

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from retape.dialects.streams import ends_stream
 from retape.proxy.codings import Encoder, accepts, encoder
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
-from retape.session.gate import Gate
+from retape.session.scheduler import Scheduler
+from retape.session.waiting import decided
 from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Ending, Headers, Response, header
@@ -22,8 +23,8 @@ _ROUNDING = 2e-6
 
 
 class Playback:
-    def __init__(self, exchange: Exchange, entry: Entry, gate: Gate) -> None:
-        self.exchange, self.entry, self.gate = exchange, entry, gate
+    def __init__(self, exchange: Exchange, entry: Entry, scheduler: Scheduler) -> None:
+        self.exchange, self.entry, self.scheduler = exchange, entry, scheduler
         self._asked_at = time.monotonic()
 
     async def play(self, response: Response | None, revise: Callable[[bytes], bytes] | None = None) -> None:
@@ -34,8 +35,8 @@ class Playback:
             return
         body, encode, sized = self._start(response)
         left, last = body.chunk_count, b""
-        if left <= 1 and sized and entry.ending is Ending.COMPLETE and self.gate.is_open(entry, entry.end):
-            exchange.end(body.read(), response.trailers)  # as nearly every answer goes: whole, and at once
+        if left <= 1 and sized and entry.ending is Ending.COMPLETE and self.scheduler.is_due(entry, entry.end):
+            await exchange.finish([body.read()], response.trailers)  # as nearly every answer goes: whole, and at once
             return
         in_stream = False
         for data, at in body.chunks():
@@ -47,8 +48,7 @@ class Playback:
             await self.until(at, head_at=response.at, in_stream=in_stream)
             if revise and not sized:
                 data = revise(data)
-            exchange.write(encode(data, False) if encode else data)
-            await exchange.drain()
+            await exchange.deliver([encode(data, False) if encode else data])
             in_stream = not sized
         if encode and entry.ending is Ending.COMPLETE:
             last = encode(last, True)
@@ -56,35 +56,36 @@ class Playback:
 
     def is_due(self, at: float) -> bool:
         """For a later piece of a stream."""
-        return self.gate.is_open(self.entry, min(self.entry.start + at, self.entry.end), in_stream=True)
+        return self.scheduler.is_due(self.entry, min(self.entry.start + at, self.entry.end), in_stream=True)
 
     async def until(self, at: float, *, head_at: float | None = None, in_stream: bool = False) -> None:
         """Wait for what came `at` seconds into the event. A head that came earlier goes out meanwhile."""
-        entry, gate = self.entry, self.gate
+        entry, scheduler = self.entry, self.scheduler
         moment = min(entry.start + at, entry.end)
-        if not gate.is_open(entry, moment, in_stream=in_stream):
+        if not scheduler.is_due(entry, moment, in_stream=in_stream):
             if head_at is not None and entry.start + head_at < moment - _ROUNDING:
-                await gate.until(entry, entry.start + head_at, self._asked_at)
-                self.exchange.write(b"")
-            await gate.until(entry, moment, self._asked_at, in_stream=in_stream)
+                await decided(scheduler.release(entry, entry.start + head_at, self._asked_at))
+                await self.exchange.deliver([])
+            await decided(scheduler.release(entry, moment, self._asked_at, in_stream=in_stream))
 
     async def finish(self, last: bytes, trailers: Headers, *, head_at: float | None = None) -> None:
         exchange, entry = self.exchange, self.entry
         if entry.ending is Ending.COMPLETE:
             await self.until(entry.end, head_at=head_at)
-            exchange.end(last, trailers)
+            await exchange.finish([last], trailers)
             return
-        exchange.write(b"")
+        if exchange.started:
+            await exchange.deliver([])
         if entry.ending is Ending.ABANDONED:
             # The client gave up, by a clock of its own. Hanging up cancels this wait.
             await asyncio.sleep((entry.end - entry.start) * 2 + _HANG_UP_GRACE)
         elif exchange.started:
-            await self.gate.spacer.settle()  # a reset would destroy what the client has not read yet
+            await decided(self.scheduler.settle())  # a reset would destroy what the client has not read yet
         await self.until(entry.end)
-        exchange.fail(entry.ending, entry.detail)
+        await exchange.finish([], [], entry.ending, entry.detail)
 
     def _lands_with_end(self, data: bytes) -> bool:
-        return self.gate.is_open(self.entry, self.entry.end) or ends_stream(data)
+        return self.scheduler.is_due(self.entry, self.entry.end) or ends_stream(data)
 
     def _start(self, response: Response) -> tuple[Body, Encoder | None, bool]:
         """Set the head. Gives the body, how to code it, and whether its length was told."""
@@ -104,10 +105,8 @@ class Playback:
             length = declared
         elif declared is not None and encode is None and not (response.trailers and exchange.protocol != "h2"):
             length = body.size if complete else max(declared, body.size + 1)
-        # A boundary's exception is an answer like any other to the client that asked.
-        status = 200 if self.entry.origin.scheme == "retape" else response.status
-        exchange.start(status, response.reason, headers, length)
-        return body, encode, length is not None or exchange.has_no_body(status)
+        exchange.begin(response.status, response.reason, headers, length)
+        return body, encode, length is not None or exchange.has_no_body(response.status)
 
     def _wants(self, coding: str) -> bool:
         """A client that asks as the recorded one did gets what that one got, whether it asked for it or not."""

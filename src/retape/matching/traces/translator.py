@@ -50,7 +50,7 @@ class Translator:
         if endpoint is None or endpoint.operation not in WRITERS or not (body := obj(parse_body(request.body))):
             return []
         turn = read_turn(replace(request, body=Body.of(spelled(with_digests(body)))))
-        asked = self._matcher.order.asked
+        asked = self._matcher.asked
         ways = (
             dict.fromkeys(kept for seq, kept in self._kept.items() if seq not in asked) or [*self._kept.values()][-1:]
         )

@@ -11,11 +11,13 @@ from retape.matching.wording import describe
 from retape.regression.cases.assertions import Assertion, Check
 from retape.regression.cases.case import DEFAULT_TIMEOUT, Allowance, Case
 from retape.regression.cases.observed_calls import ObservedRun, calls_of
-from retape.regression.cases.observer import Observer
+from retape.regression.cases.observer import CaseSession
 from retape.regression.cases.streams import streams, written
 from retape.regression.forks.consequences import consequences
 from retape.runner.replay import Replayed, replay
-from retape.settings.schema import Settings
+from retape.sandbox.spec import Stdio
+from retape.session.spec import SessionSpec, keep_quiet
+from retape.settings.schema import Order, Settings
 from retape.store.cassette import Cassette
 from retape.terminal import plural
 
@@ -33,7 +35,7 @@ class Judged:
 
     @property
     def has_consequences(self) -> bool:
-        return bool(consequences(self.replayed.replayer.matcher))
+        return bool(consequences(self.replayed.session.matcher))
 
     @property
     def failures(self) -> list[str]:
@@ -56,31 +58,26 @@ class Judged:
 
 
 def judge(case: Case, cassette: Cassette, settings: Settings, *, confine: bool = False) -> Judged:
+    order = Order.ANY if Allowance.UNCONSUMED in case.allow else case.order or settings.order
+    environ = {**os.environ, **case.env, "PWD": str(case.folder)}
     with streams(case.stdin) as files:
         replayed = replay(
             cassette,
             case.command,
-            replace(settings, order=case.order or settings.order, publish=()),
-            environ={**os.environ, **case.env, "PWD": str(case.folder)},
-            cwd=case.folder,
-            stdin=files.stdin,
-            stdout=files.stdout,
-            stderr=files.stderr,
+            SessionSpec(replace(settings, order=order, publish=()), environ, case.folder, keep_quiet),
+            Stdio(*files),
             timeout=case.timeout or DEFAULT_TIMEOUT,
             confine=confine,
-            tell=lambda _: None,
-            make_replayer=partial(Observer, case=case),
+            open_session=partial(CaseSession, case=case),
         )
         if replayed.interrupted:
             raise KeyboardInterrupt
-        observer = replayed.replayer
-        assert isinstance(observer, Observer)
-        stdout, stderr = (observer.redactor.text(written(file)) for file in (files.stdout, files.stderr))
-    conduct = ObservedRun(
-        calls_of(observer.observed(), replayed.report.divergences), replayed.command_exit_code, stdout
-    )
+        session = replayed.session
+        assert isinstance(session, CaseSession)
+        stdout, stderr = (session.redactor.text(written(file)) for file in (files.stdout, files.stderr))
+    conduct = ObservedRun(calls_of(session.observed(), replayed.report.divergences), replayed.command_exit_code, stdout)
     checks = [Check(assertion, assertion.problem(conduct)) for assertion in _assertions(case, cassette)]
-    return Judged(case, replayed, conduct, stderr, checks, _not_allowed(case, replayed), observer.reworded)
+    return Judged(case, replayed, conduct, stderr, checks, _not_allowed(case, replayed), session.reworded)
 
 
 def recorded_exit_code(cassette: Cassette) -> int:
@@ -95,7 +92,7 @@ def _assertions(case: Case, cassette: Cassette) -> list[Assertion]:
 
 
 def _not_allowed(case: Case, replayed: Replayed) -> list[Divergence]:
-    if Allowance.CONSEQUENCES in case.allow and consequences(replayed.replayer.matcher):
+    if Allowance.CONSEQUENCES in case.allow and consequences(replayed.session.matcher):
         return []
     # A command that was killed for being late had no chance to ask for the rest.
     excused = Allowance.UNCONSUMED in case.allow or replayed.timed_out

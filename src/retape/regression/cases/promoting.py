@@ -147,7 +147,7 @@ def _noise(judged: Judged) -> set[str]:
 
 def _strip(cassette: Cassette, location: str, case: Case, before: Judged, settings: Settings, force: bool) -> str:
     check_is_not(cassette, location)
-    keyer, output = before.replayed.replayer.matcher.keyer, before.conduct.output
+    keyer, output = before.replayed.session.matcher.keyer, before.conduct.output
     header = fork_header(cassette, "stripped to what a case needs")
     header = replace(header, normalisation=keyer.name, labels={STRIPPED: "true"})
     seal = replace(cassette.seal or Seal(), command=[])

@@ -15,15 +15,15 @@ from retape.store.events import Kind, Request
 def answer_to_reworded(matcher: Matcher, request: Request) -> Match | None:
     """The next answer from the same endpoint; of several that overlapped, the one with the nearest prompt.
 
-    None if the redacted `request` was recorded as it is, or if the agent could not have been given that answer.
+    None if the redacted `request` is not a model's, or if the agent could not have been given that answer.
     """
-    reading = matcher.read(request)
-    if matcher.find(reading):
+    if matcher.keyer.identify(request).kind is not Kind.MODEL:
         return None
+    reading = matcher.read(request)
     left = [
         entry
         for entry in matcher.steps
-        if entry.kind is Kind.MODEL and entry.origin == request.origin and entry.seq not in matcher.order.asked
+        if entry.kind is Kind.MODEL and entry.origin == request.origin and entry.seq not in matcher.asked
     ]
     due: list[tuple[Entry, Reading]] = []
     for entry in left:

@@ -28,7 +28,7 @@ def changed_steps(cassette: Cassette) -> list[int]:
 def consequences(matcher: Matcher) -> list[Divergence]:
     """All of a replay's divergences if the first came after a changed answer was served, and otherwise none."""
     found, entries = matcher.report.divergences, matcher.cassette.entries
-    served = [entry for entry in entries if entry.source is Source.FIXTURE and entry.seq in matcher.order.asked]
+    served = [entry for entry in entries if entry.source is Source.FIXTURE and entry.seq in matcher.asked]
     if not found or not served or matcher.cassette.header.parent is None or found[0].seq <= served[0].seq:
         return []
     # A request that was already on its way beside the changed one cannot have depended on its answer.
@@ -39,12 +39,12 @@ def consequences(matcher: Matcher) -> list[Divergence]:
 
 def fork_verdict(replayed: Replayed, command: Sequence[str]) -> str:
     """In place of `verdict`, for a cassette that has a parent."""
-    cassette, report = replayed.replayer.rehearsal.cassette, replayed.report
+    cassette, report = replayed.session.cassette, replayed.report
     parent, steps = cassette.header.parent, changed_steps(cassette)
     assert parent is not None
     where = f", with step {', '.join(map(str, steps))} changed" if steps else ""
     lines = [f"this is a fork of run {one_line(parent.run_id[:8])}{where}: {one_line(parent.reason)}"]
-    if found := consequences(replayed.replayer.matcher):
+    if found := consequences(replayed.session.matcher):
         lines.append(f"{plural(len(found), 'consequence')} of the change:")
         lines.append(describe(found[0], report.events))
         lines += [
@@ -58,13 +58,13 @@ def fork_verdict(replayed: Replayed, command: Sequence[str]) -> str:
 
 def fork_json(replayed: Replayed) -> dict[str, Any]:
     """The `fork` field of a replay's report."""
-    cassette = replayed.replayer.rehearsal.cassette
+    cassette = replayed.session.cassette
     parent = cassette.header.parent
     assert parent is not None
     return {
         "parent": {"runId": parent.run_id, "digest": parent.digest, "reason": parent.reason},
         "changed": changed_steps(cassette),
-        "consequences": [each.to_json() for each in consequences(replayed.replayer.matcher)],
+        "consequences": [each.to_json() for each in consequences(replayed.session.matcher)],
     }
 
 
@@ -78,9 +78,9 @@ def check_takes_result(cassette: Cassette) -> None:
 def append_result(replayed: Replayed, access: Access) -> None:
     from retape.store.marks import add_mark
 
-    report, found = replayed.report.to_json(), consequences(replayed.replayer.matcher)
+    report, found = replayed.report.to_json(), consequences(replayed.session.matcher)
     data = {key: report[key] for key in ("verdict", "matched", "blocked", "firstDivergence")}
     data |= {"exitCode": replayed.command_exit_code, "consequences": [each.seq for each in found]}
     outcome = plural(len(found), "consequence") if found else report["verdict"]
     summary = f"{outcome}; the command exited {replayed.command_exit_code}"
-    add_mark(replayed.replayer.rehearsal.cassette.name, RESULT, summary, data, access)
+    add_mark(replayed.session.cassette.name, RESULT, summary, data, access)

@@ -53,7 +53,7 @@ def _operation(operation: str, judged: Judged) -> str:
         return operation
     case = judged.case
     data = set(_texts([*case.command[2:], *case.env.values(), *(call.arguments for call in judged.conduct.calls)]))
-    for entry in judged.replayed.replayer.rehearsal.cassette.entries[:50]:
+    for entry in judged.replayed.session.cassette.entries[:50]:
         if entry.kind is not Kind.MODEL and (response := entry.response()):
             data.update(_ids(parse_body(response.body)))
     kept = [part if _WORD.fullmatch(part) and unquote(part) not in data else "*" for part in segments]
@@ -81,7 +81,7 @@ def _ids(value: Any) -> Iterator[str]:
 def _field(divergence: Divergence, judged: Judged) -> str:
     if divergence.reason is not Reason.CHANGED or not divergence.differences:
         return ""
-    entries = judged.replayed.replayer.rehearsal.cassette.entries
+    entries = judged.replayed.session.cassette.entries
     entry = next(entry for entry in entries if entry.seq == divergence.seq)
     place: Any = {"body": parse_body(entry.request().body)}
     text = ""

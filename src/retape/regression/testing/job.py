@@ -40,14 +40,13 @@ class Job:
 def run_job(job: Job) -> Result:
     """Run a case. The calling process gives up the network for good."""
     began, case = time.monotonic(), job.case
-    warnings: list[str] = []
     try:
         settings = job.read_settings()
         if job.cassette is None:
-            cassette = open_for_replay(case.cassette, settings.access, warnings.append)
+            cassette = open_for_replay(case.cassette, settings.access)
         else:
             cassette = read_cassette(io.BytesIO(job.cassette), case.cassette, settings.access)
-            check_replayable(cassette, warnings.append)
+            check_replayable(cassette)
         judged = judge(case, cassette, settings, confine=True)
     except (RetapeError, OSError) as error:
         return error_result(case, str(error))
@@ -61,7 +60,7 @@ def run_job(job: Job) -> Result:
         "assertions": [check.to_json() for check in judged.checks],
         "rewordedSteps": sorted(judged.reworded),
         "notes": judged.notes,
-        "warnings": warnings + report.warnings,
+        "warnings": report.warnings,
         "runId": report.run_id,
         "exitCode": judged.conduct.exit_code,
         "liveCalls": report.live_calls,

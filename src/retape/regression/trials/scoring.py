@@ -15,9 +15,9 @@ from retape.regression.cases.judging import recorded_exit_code
 from retape.regression.cases.observed_calls import ObservedRun, calls_of
 from retape.regression.cases.stripping import STRIPPED
 from retape.regression.lineage import is_saved_miss
-from retape.regression.trials.addon import Budget
 from retape.regression.trials.plan import Candidate, Subject, TrialPlan
 from retape.regression.trials.running import Tried, try_candidate
+from retape.regression.trials.session import Budget
 from retape.store.cassette import RESULT
 from retape.store.events import Kind, Source
 from retape.store.marks import add_mark
@@ -72,7 +72,7 @@ def run_trial(plan: TrialPlan, progress: Callable[[str, Json], None]) -> Json:
 
 def _score(subject: Subject, tried: Tried, diff: Diff) -> Json:
     story, case = diff.b, subject.case
-    events = ((event, event.seq not in tried.unanswered) for event in story.cassette.events())
+    events = ((entry.event(), not is_saved_miss(entry)) for entry in story.cassette.entries)
     conduct = ObservedRun(calls_of(events, tried.misses), tried.exit_code, tried.stdout)
     checks = [Check(assertion, assertion.problem(conduct)) for assertion in case.assertions if assertion.in_trials]
     if checks:
@@ -138,7 +138,7 @@ def _warnings(recorded: Story, story: Story, tried: Tried) -> Iterator[str]:
             break
         if entry.kind is Kind.MODEL and is_saved_miss(entry) and not tried.refusals and entry.origin.scheme != "retape":
             yield f"it called a model that is not live. To allow it: --live {entry.origin}{entry.request().path}"
-    if not tried.live_calls and not tried.unanswered:
+    if not tried.live_calls and not any(map(is_saved_miss, story.cassette.entries)):
         last = tried.stderr.strip().rpartition("\n")[2]
         yield f"it made no live call, and exited {tried.exit_code}{f': {figures.brief(last, 200)}' if last else '.'}"
 

@@ -22,7 +22,7 @@ from retape.sandbox.process import Command, NoIsolation
 from retape.sandbox.watching import Descendants
 
 if TYPE_CHECKING:
-    from retape.proxy.addon import Addon
+    from retape.proxy.session import ProxySession
     from retape.sandbox.loopback import Loopback
     from retape.sandbox.names import Names
 
@@ -185,11 +185,11 @@ class _Network:
         self._sockets = sockets
         self._process = process
 
-    def steering(self, loopback: Loopback, names: Names, addon: Addon) -> AbstractContextManager[None]:
+    def steering(self, loopback: Loopback, names: Names, session: ProxySession) -> AbstractContextManager[None]:
         from retape.sandbox.datagrams import Datagrams
         from retape.sandbox.linux.steering import Steering
 
-        datagrams = Datagrams(names, addon, loopback.recording)
+        datagrams = Datagrams(names, session, loopback.recording)
         return Steering(self._sockets, self._process, loopback, names, datagrams).running()
 
 

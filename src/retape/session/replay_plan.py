@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from retape.errors import CassetteError, SettingsError
 from retape.redaction.placeholders import is_safe_variable
 from retape.redaction.policy import RedactRule
+from retape.session.inputs import Inputs
+from retape.session.spec import SessionSpec
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette
 
 
 class ReplayPlan:
-    def __init__(self, cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> None:
+    def __init__(self, cassette: Cassette, spec: SessionSpec) -> None:
         header, seal = cassette.header, cassette.seal
-        self.cassette = cassette
-        # Requests must be redacted as the recorded ones were, whatever the policy has become since.
-        self.settings = replace(
-            settings,
-            redact=_recorded_policy(cassette),
-            secret_variables=(*settings.secret_variables, *header.secret_variables),
-        )
-        self.redactor = self.settings.redactor(environ)
+        self.cassette, self.spec = cassette, spec
+        self.settings = as_recorded(cassette, spec.settings)
+        self.redactor = self.settings.redactor(spec.environ)
         self.keyer = self.settings.keyer(self.redactor)
         recorded = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
         self.placeholders = {**self.redactor.variables, **recorded}
@@ -32,10 +28,14 @@ class ReplayPlan:
         self.addresses = frozenset((origin.host, origin.port) for origin, _ in spoken)
         self.unrecorded = seal.unrecorded if seal else []
         self.refused = seal.refused if seal else []
+        self.inputs = Inputs.to_compare(cassette, spec, {**spec.environ, **self.placeholders})
 
 
-def _recorded_policy(cassette: Cassette) -> tuple[RedactRule, ...]:
+def as_recorded(cassette: Cassette, settings: Settings) -> Settings:
+    """`settings` with the cassette's redaction policy: requests must be redacted as the recorded ones were."""
+    header = cassette.header
     try:
-        return tuple(RedactRule.read(table, "a redaction rule") for table in cassette.header.rules.get("redact", ()))
+        policy = tuple(RedactRule.read(table, "a redaction rule") for table in header.rules.get("redact", ()))
     except (SettingsError, TypeError) as error:
         raise CassetteError(f"{cassette.name} has a header that this Retape cannot use: {error}") from None
+    return replace(settings, redact=policy, secret_variables=(*settings.secret_variables, *header.secret_variables))

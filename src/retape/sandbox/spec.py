@@ -1,0 +1,45 @@
+"""All that decides what a wrapped command sees."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from retape.settings.schema import Isolate
+
+type Stream = int | IO[Any] | None
+
+
+class Stdio(NamedTuple):
+    """As `subprocess` takes them. None is Retape's own."""
+
+    stdin: Stream = None
+    stdout: Stream = None
+    stderr: Stream = None
+
+
+INHERITED = Stdio()
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkSpec:
+    isolate: Isolate
+    publish: Sequence[int] = ()
+    replaying: frozenset[tuple[str, int]] | None = None
+    """The hosts and ports that the cassette knows. None when recording."""
+    refused: Collection[int] = ()
+    """The ports on localhost that the recording found closed."""
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSpec:
+    argv: Sequence[str]
+    environ: Mapping[str, str]
+    """The command's environment, less the variables that lead it to the proxy."""
+    network: NetworkSpec
+    cwd: str | Path | None = None
+    stdio: Stdio = INHERITED
+    timeout: float | None = None
+    """Seconds after which the command is killed. Such a command is unattended, and gets its own process group."""

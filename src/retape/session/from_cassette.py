@@ -1,0 +1,183 @@
+"""Answering from a cassette. Nothing here can dial, and an import contract holds it to that."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from retape.matching.housekeeping import local_answer
+from retape.matching.matcher import Match, Matcher
+from retape.matching.misses import Misses
+from retape.matching.rebinding import rebound, with_rpc_ids
+from retape.matching.report import Divergence
+from retape.matching.traces import TRACE
+from retape.matching.wording import miss_message
+from retape.proxy.connection import Connection
+from retape.proxy.exchange import Exchange
+from retape.proxy.route import Address
+from retape.session.boundary_calls import JSON
+from retape.session.handlers import Unanswered
+from retape.session.playback import Playback
+from retape.session.replay_plan import ReplayPlan
+from retape.session.scheduler import Scheduler
+from retape.session.waiting import decided, on_event_loop
+from retape.settings.schema import Order
+from retape.store.body import Body, Chunk
+from retape.store.events import Origin, Request, Response, Source, media_type
+
+_SILENCE = 2.0
+
+type Substitute = Callable[[Matcher, Request], Match | None]
+"""Picks an event for a redacted request that equals no recorded one."""
+
+
+class FromCassette:
+    """The handler that gives each request its recorded answer, in the recorded order."""
+
+    def __init__(
+        self,
+        plan: ReplayPlan,
+        idle: Callable[[], bool | None],
+        *,
+        substitute: Substitute | None = None,
+        free_after_fixture: bool = False,
+    ) -> None:
+        """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
+        settings = plan.settings
+        self.matcher = matcher = Matcher(plan.cassette, plan.keyer)
+        self.misses = Misses(matcher)
+        self.scheduler = Scheduler(
+            on_event_loop(idle),
+            matcher.steps,
+            matcher.maybe_nested,
+            matcher.asked,
+            strict=settings.order is Order.STRICT,
+            order_wait=settings.order_wait,
+            pace=settings.pace,
+        )
+        self._redactor, self._pace = plan.redactor, settings.pace
+        self._substitute, self._free_after_fixture = substitute, free_after_fixture
+        self._translator = None
+        if plan.cassette.header.imported_from == TRACE:
+            from retape.matching.traces.translator import Translator
+
+            self._translator = Translator(matcher, self._redactor)
+
+    async def handle(self, exchange: Exchange) -> Unanswered | None:
+        if exchange.is_grpc:
+            exchange.body = await self._read_opening(exchange)
+        request = await exchange.read_request()
+        match = await self._match(request)
+        if isinstance(match, Unanswered):
+            if (housekeeping := local_answer(request)) is None:
+                return match
+            self.matcher.report.background += 1
+            await exchange.respond(Response(housekeeping[0], JSON, Body.of(housekeeping[1])))
+            return None
+        entry = exchange.entry = match.entry
+        self.matcher.take(match)
+        if entry.source is Source.FIXTURE:
+            exchange.source = Source.FIXTURE
+            if self._free_after_fixture:
+                self.scheduler.relax()
+        self.scheduler.moved()
+        try:
+            if entry.delay:
+                await asyncio.sleep(entry.delay * max(1 - self._pace, 0))
+            await self._play(exchange, request, match)
+        finally:
+            self.scheduler.ended(entry)
+        return None
+
+    def has_answer(self, request: Request) -> bool:
+        return self.matcher.find(self.matcher.read(self._redactor.request(request))) is not None
+
+    async def _read_opening(self, exchange: Exchange) -> Body:
+        """A gRPC call's first message, or nothing if the recorded call is one in which the server spoke first."""
+        from retape.proxy.protocols.grpc import PATIENCE, read_opening
+
+        server_first = self.has_answer(exchange.request())
+        opening = Body.of(await read_opening(exchange, PATIENCE if server_first else None))
+        return Body() if server_first and not self.has_answer(exchange.request(opening)) else opening
+
+    async def _match(self, request: Request) -> Match | Unanswered:
+        matcher, missing_before = self.matcher, self.scheduler.missing_before
+        self._redactor.notice(request)
+        if self._translator:
+            request = self._translator.as_traced(request)
+        match = matcher.find_verbatim(matcher.keyer.raw(request))
+        if match is not None and missing_before(match.entry) is None:
+            return match
+        redacted = self._redactor.request(request)
+        while True:
+            match = matcher.find(reading := matcher.read(redacted), missing_before)
+            if match is None and self._substitute is not None:
+                match = self._substitute(matcher, redacted)
+            if match is None:
+                return self._unanswered(partial(self.misses.miss, redacted, reading))
+            if (awaited := missing_before(match.entry)) is None:
+                return match
+            if not await decided(self.scheduler.admit(match.entry)):
+                return self._unanswered(partial(self.misses.out_of_order, match.entry, awaited))
+
+    def _unanswered(self, diverge: Callable[[], Divergence]) -> Unanswered:
+        def report() -> str:
+            self.scheduler.relax()
+            return miss_message(diverge())
+
+        return Unanswered(report)
+
+    async def _play(self, exchange: Exchange, request: Request, match: Match) -> None:
+        playback, response = Playback(exchange, match.entry, self.scheduler), match.entry.response()
+        bindings = self.matcher.bindings
+        if response is None:
+            await playback.play(None)
+            return
+        if bindings.renamed or bindings.rpc_ids:
+            response = rebound(response, bindings, match.comparison.rpc_ids if match.comparison else {})
+        if self._translator:
+            response = self._translator.as_asked(request, match.entry, response)
+        if restorer := self._redactor.restorer():
+            response = restorer.response(response)
+        if response.status == 101 or (exchange.is_grpc and media_type(response.headers).startswith("application/grpc")):
+            from retape.session.conversation import Conversation
+
+            opened = bool(request.body.size)
+            await Conversation(playback, self.matcher, self.misses, self._redactor, opened).play(response)
+        elif request.method == "GET" and media_type(response.headers) == "text/event-stream":
+            # Such a stream may carry the answers to JSON-RPC requests that have not been made yet.
+            await playback.play(response, lambda data: with_rpc_ids([Chunk(data)], bindings.rpc_ids)[0].data)
+        else:
+            await playback.play(response)
+
+
+class BlockedPassthrough:
+    """Blocks traffic that cannot be an event, and reports it as a divergence."""
+
+    def __init__(self, plan: ReplayPlan, from_cassette: FromCassette) -> None:
+        self._plan, self._from_cassette = plan, from_cassette
+
+    async def prefers_http2(self, origin: Origin, address: Address) -> bool:
+        return origin in self._plan.http2_origins
+
+    async def carry(self, link: Connection, address: Address, *, tls: bool) -> bool:
+        if not link.inbox:
+            if address[1] in (80, 443) or address in self._plan.addresses:
+                await link.inbox.ready()
+                return False
+            if str(Origin("tcp", *address)) not in self._plan.unrecorded:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_SILENCE):
+                        await link.inbox.ready()
+            if link.inbox:
+                return False
+        self.allows("tcp", *address)
+        link.reset()
+        return True
+
+    def allows(self, protocol: str, host: str, port: int) -> bool:
+        self._from_cassette.misses.blocked(self._plan.redactor.text(str(Origin(protocol, host, port))))
+        self._from_cassette.scheduler.relax()
+        return False

@@ -1,0 +1,187 @@
+"""All that a run sends to live hosts. Replay never imports this module."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+
+from retape.matching.keys import Keyer
+from retape.proxy.connection import Connection, splice
+from retape.proxy.dialling import Dialler, Failure
+from retape.proxy.exchange import HOP_BY_HOP, Exchange
+from retape.proxy.live import UpstreamCall
+from retape.proxy.protocols.grpc import read_opening
+from retape.proxy.route import Address
+from retape.proxy.upstream import Upstream
+from retape.session.boundary_calls import BoundaryCall
+from retape.session.session import Session
+from retape.store.body import Body
+from retape.store.events import Origin, Source, header, without
+
+_FORGOTTEN = 0.02
+"""A client that leaves this soon did not time out: it never meant to wait."""
+
+_DUPLEX = 1.0
+"""An HTTP/2 request that is still open this long after its answer began is a two-way stream."""
+
+_LAST_CHANCE = 2.0
+"""How long a silent client gets to speak, if its server cannot be reached."""
+
+
+class Live:
+    """The handler that passes a request to its host, and the answer back as it flows."""
+
+    def __init__(self, upstream: Upstream, session: Session, source: Source = Source.CASSETTE) -> None:
+        """`source` is what a cassette is to say of these answers. In a plain recording they are the original."""
+        self._upstream, self._session, self._source = upstream, session, source
+
+    async def handle(self, exchange: Exchange) -> None:
+        exchange.source = self._source
+        if isinstance(exchange, BoundaryCall):
+            await self._session.boundary_calls.run(exchange)
+            return
+        self._session.report.live_calls += exchange.tap is not None
+        try:
+            with contextlib.ExitStack() as stack:
+                await self._relay(exchange, stack)
+        except Failure as failure:
+            if not exchange.started and not exchange.is_grpc:
+                await _upload(exchange, None)  # the event needs the whole request
+            await exchange.finish([], [], failure.ending, str(failure))
+
+    async def _relay(self, exchange: Exchange, stack: contextlib.ExitStack) -> None:
+        if exchange.is_grpc and exchange.body is None:
+            exchange.body = Body.of(await read_opening(exchange))
+        call = await self._dial(exchange)
+        stack.callback(call.close)
+        if exchange.is_grpc:
+            stack.callback(asyncio.create_task(_pass_messages(exchange, call)).cancel)
+        elif exchange.inbox.closed or exchange.protocol != "h2" or "content-length" in exchange.fields:
+            await _upload(exchange, call)
+        else:
+            stack.callback((uploading := asyncio.create_task(_upload(exchange, call))).cancel)
+            while not (await asyncio.wait([uploading], timeout=_DUPLEX))[0]:
+                if call.response is not None and not call.inbox.closed:
+                    self._session.warn(f"a two-way stream to {exchange.origin} is not gRPC, so it cannot be replayed.")
+                    break
+        head = await call.head()
+        chunked = header(head.headers, "transfer-encoding") is not None
+        declared = "" if chunked else (header(head.headers, "content-length") or "").partition(",")[0]
+        headers = without(head.headers, *HOP_BY_HOP, "content-length")
+        exchange.begin(head.status, head.reason, headers, int(declared) if declared.isdecimal() else None)
+        if call.upgraded:
+            stack.callback(asyncio.create_task(_pass_messages(exchange, call)).cancel)
+        # A gRPC status among the headers is only valid if nothing follows them.
+        if not call.inbox and (not call.inbox.closed or (exchange.is_grpc and head.trailers)):
+            await exchange.deliver([])
+        while True:
+            await call.inbox.ready()
+            pieces, over = call.inbox.take(), call.inbox.closed
+            if over and call.failure is None and not call.upgraded:
+                await exchange.finish(pieces, head.trailers)
+                return
+            await exchange.deliver(pieces)
+            if over:
+                break
+        if call.failure is not None:
+            raise call.failure
+        await exchange.finish([], [])
+
+    async def _dial(self, exchange: Exchange) -> UpstreamCall:
+        began = time.monotonic()
+        try:
+            return await self._upstream.call(exchange)
+        except asyncio.CancelledError:
+            # Without a proxy, a request that is sent and forgotten would have arrived.
+            if exchange.hung_up and exchange.inbox.closed and time.monotonic() - began < _FORGOTTEN:
+                with contextlib.suppress(Failure, TimeoutError):
+                    async with asyncio.timeout(_DUPLEX):
+                        with contextlib.closing(await self._upstream.call(exchange)) as call:
+                            await _upload(exchange, call)
+            raise
+
+
+async def _upload(exchange: Exchange, call: UpstreamCall | None) -> None:
+    """Send the request's body. With no call, only read it."""
+    if call is not None and exchange.body is not None:
+        for chunk in exchange.body.chunks():
+            await call.send(chunk.data)
+    while not exchange.is_websocket and (data := await exchange.inbox.read()):
+        if call is not None:
+            await call.send(data)
+    if call is not None:
+        call.finish()
+
+
+async def _pass_messages(exchange: Exchange, call: UpstreamCall) -> None:
+    """Send the client's side of a WebSocket or gRPC conversation."""
+    while data := await exchange.inbox.read():
+        await call.send(data)
+    if exchange.is_grpc:
+        call.finish()
+    else:
+        call.close()
+
+
+class LivePassthrough:
+    """Lets traffic that cannot be an event through to its host, and warns that the run cannot replay whole."""
+
+    def __init__(
+        self, dialler: Dialler, upstream: Upstream, keyer: Keyer, session: Session, unrecorded: set[str]
+    ) -> None:
+        self._dialler, self._upstream, self._keyer, self._session = dialler, upstream, keyer, session
+        self._unrecorded = unrecorded
+
+    async def prefers_http2(self, origin: Origin, address: Address) -> bool:
+        # An origin with background traffic may never be called, and must not be dialled just to ask.
+        if self._session.over or self._session.error or self._keyer.is_background_host(origin):
+            return False
+        return await self._upstream.speaks_http2(origin, address)
+
+    async def carry(self, link: Connection, address: Address, *, tls: bool) -> bool:
+        silent = not link.inbox
+        if silent and (address[1] in (80, 443) or self._session.over):
+            await link.inbox.ready()
+            return False
+        server = await self._dial(address, tls=tls) if silent or self.allows("tcp", *address) else None
+        try:
+            if silent:
+                await _first_word(link, server)
+                if link.inbox:
+                    return False
+                self.allows("tcp", *address)
+            if server is None:
+                link.reset()
+            else:
+                await splice(link, server)
+            return True
+        finally:
+            if server is not None:
+                server.close()
+
+    def allows(self, protocol: str, host: str, port: int) -> bool:
+        self._unrecorded.add(address := str(Origin(protocol, host, port)))
+        self._session.warn(
+            f"traffic to {address} is not HTTP. It passes through unrecorded, so this run cannot replay whole."
+        )
+        return not self._session.over
+
+    async def _dial(self, address: Address, *, tls: bool) -> Connection | None:
+        try:
+            link = await self._dialler.open_raw(address)
+            if tls:
+                await self._dialler.secure(link, address[0])
+        except Failure:
+            return None
+        return link
+
+
+async def _first_word(client: Connection, server: Connection | None) -> None:
+    """Wait until either side speaks or leaves."""
+    waits = [asyncio.create_task(link.inbox.ready()) for link in (client, server) if link is not None]
+    try:
+        await asyncio.wait(waits, timeout=None if server else _LAST_CHANCE, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
