@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from retape.matching.canonical import plain
+from retape.jsontext.canonical import plain
 from retape.matching.clock import Now
 from retape.matching.keys import Keyer, Reading
 from retape.matching.noise import Slots

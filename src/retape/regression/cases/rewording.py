@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from retape.dialects.loose import dig
 from retape.dialects.reading import read_turn
+from retape.jsontext.values import dig
 from retape.matching.differences import differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Match, Matcher

@@ -1,3 +1,0 @@
-"""Moved to `retape.jsontext`."""
-
-from retape.jsontext.values import dig as dig

@@ -1,3 +1,0 @@
-"""Moved to `retape.jsontext`."""
-
-from retape.jsontext.canonical import plain as plain
