@@ -18,7 +18,7 @@ from retape.store.reader import LockedError, read_inside
 from retape.store.signing import trusted_signers
 
 
-class Outcome(StrEnum):
+class ListedOutcome(StrEnum):
     OK = "ok"
     FAILED = "failed"
     UNKNOWN = "unknown"
@@ -31,7 +31,7 @@ class Outcome(StrEnum):
 @dataclass(slots=True)
 class Listing:
     location: str
-    outcome: Outcome = Outcome.UNREADABLE
+    outcome: ListedOutcome = ListedOutcome.UNREADABLE
     problem: str | None = None
     size: int | None = None
     cover: Cover | None = None
@@ -105,7 +105,7 @@ def describe(location: str, access: Access) -> Listing:
             listing.marks = envelope.marks
             _from_inside(listing, read_inside(file, location, envelope, access))
     except LockedError:
-        listing.outcome = Outcome.LOCKED
+        listing.outcome = ListedOutcome.LOCKED
     except CassetteError as error:
         listing.problem = str(error)
     return listing
@@ -115,10 +115,12 @@ def _from_inside(listing: Listing, cassette: Cassette) -> None:
     listing.events, listing.labels = len(cassette.entries), cassette.header.labels
     listing.models = list(dict.fromkeys(entry.model for entry in cassette.entries if entry.model))
     if cassette.seal is None:
-        listing.outcome = Outcome.UNSEALED
+        listing.outcome = ListedOutcome.UNSEALED
     else:
         listing.exit_code = cassette.seal.exit_code
-        listing.outcome = {0: Outcome.OK, None: Outcome.UNKNOWN}.get(listing.exit_code, Outcome.FAILED)
+        listing.outcome = {0: ListedOutcome.OK, None: ListedOutcome.UNKNOWN}.get(
+            listing.exit_code, ListedOutcome.FAILED
+        )
 
 
 def _like(value: str, pattern: str) -> bool:

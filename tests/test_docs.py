@@ -28,6 +28,7 @@ def checked(lines):
     return "".join(f"{command}\n[ $? = {code or 0} ] || exit 99\n" for command, _, code in commands)
 
 
+@pytest.mark.slow
 def test_the_walk_through_goes_as_it_says(retape):
     setup, *rest = blocks("docs/incident.md", "sh")
     typed = checked("".join(rest)) + "wc -l <airline.log\n"
@@ -44,6 +45,7 @@ def test_the_walk_through_goes_as_it_says(retape):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh") and page != "docs/incident.md"])
+@pytest.mark.slow
 def test_a_page_s_commands_work_as_typed(retape, page):
     shutil.copytree(ROOT / "examples/flight", retape.folder, dirs_exist_ok=True)
     shutil.copy(retape.folder / "prompts/cheapest.txt", retape.folder / "prompt.txt")

@@ -48,6 +48,7 @@ def environment(tmp_path_factory):
     return folder / "venv", site
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_under_one_name(environment):
     _, site = environment
     wanted = {
@@ -61,6 +62,7 @@ def test_no_link_is_committed():
     assert [line for line in listed if line.startswith("120000")] == []
 
 
+@pytest.mark.slow
 def test_the_installed_command_runs_outside_the_checkout(environment, retape):
     venv, site = environment
     options = {"cwd": retape.folder, "env": retape.environ}

@@ -94,6 +94,7 @@ def test_a_changed_argument_or_version_diverges_and_still_runs_no_body(retape, s
     assert not (retape.folder / "ran.txt").exists()
 
 
+@pytest.mark.slow
 def test_http_beside_a_boundary_is_served_and_a_time_out_comes_again(retape, origin):
     agent = retape.agent(f"""
         import asyncio, urllib.request, retape
@@ -246,6 +247,7 @@ print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdli
 
 
 @pytest.mark.parametrize(("program", "file"), [("node", "stock.mjs"), (sys.executable, "stock.py")], ids=["js", "py"])
+@pytest.mark.slow
 def test_the_examples_replay_and_diverge(retape, program, file):
     if not shutil.which(program) and os.environ.get("CI") != "true":
         pytest.skip("node is not installed")

@@ -77,6 +77,7 @@ KEYS = SCALARS | st.sampled_from(["$type", "$set", "value"])
 
 
 @given(st.recursive(SCALARS, lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(KEYS, inner)))
+@pytest.mark.slow
 def test_any_nest_of_built_in_values_comes_back(value):
     assert repr(again(value)) == repr(value)
 

@@ -12,6 +12,8 @@ from support import corpus
 from support.command import Command, clean_environment
 from support.origin import Origin, Reply
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
     import http.client, os, pickle, ssl, sys
     from urllib.parse import urlsplit

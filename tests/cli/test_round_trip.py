@@ -85,6 +85,7 @@ AGENTS = {
 
 
 @pytest.mark.parametrize("sdk", AGENTS)
+@pytest.mark.slow
 def test_an_agent_on_a_real_sdk_replays_and_a_change_is_named(retape, origin, sdk):
     origin.handler = world
     agent, prompt = (
@@ -185,6 +186,7 @@ def test_the_demo_records_replays_and_diverges(retape):
     assert "body.amount   expected 40   received 4000" in demo.stderr
 
 
+@pytest.mark.slow
 def test_a_chat_that_repeats_its_history_takes_a_fortieth_of_its_bytes(retape, origin):
     chance, words = random.Random(1), (ROOT / "LICENSE").read_text().split()
     origin.handler = lambda request: {"role": "assistant", "content": " ".join(chance.choices(words, k=300))}

@@ -39,6 +39,7 @@ PLANTER = """
 
 
 @pytest.mark.parametrize("seed", [1, 3, 4, 7])
+@pytest.mark.slow
 def test_secrets_planted_everywhere_are_in_no_output_and_the_run_replays(retape, tls_origin, seed):
     chance = random.Random(seed)
 
@@ -85,6 +86,7 @@ def test_the_replayed_agent_never_holds_the_real_key(retape):
     assert without.stdout == with_.stdout and without.stdout.startswith("RetapeSecret")
 
 
+@pytest.mark.slow
 def test_a_password_that_the_prompt_gave_first_does_not_break_the_replay(retape, origin):
     origin.handler = lambda request: {"call": {"password": "Secret12"}}
     agent = retape.agent(f"""
@@ -125,6 +127,7 @@ def assert_redacted_and_still_strict(retape, mailer, tape):
     assert (divergence["seq"], [each["path"] for each in divergence["differences"]]) == (2, ["body.to", "body.text"])
 
 
+@pytest.mark.slow
 def test_with_markers_the_run_replays_and_mailing_the_other_person_diverges(retape, mailer):
     settings = retape.write("retape.toml", POLICY)
     retape.record([*mailer, "0"])
@@ -133,6 +136,7 @@ def test_with_markers_the_run_replays_and_mailing_the_other_person_diverges(reta
     retape("scan", "run.tape", expect=0)
 
 
+@pytest.mark.slow
 def test_scan_finds_what_an_old_policy_left_and_redact_takes_it_out(retape, mailer):
     retape.write("retape.toml", '[[redact]]\njson = "[1].email"\n')
     retape.record([*mailer, "0"])
@@ -155,6 +159,7 @@ def test_scan_finds_what_an_old_policy_left_and_redact_takes_it_out(retape, mail
     assert "original" in retape("redact", "run.tape", "run.tape", "--force", expect=125).stderr
 
 
+@pytest.mark.slow
 def test_scan_finds_the_value_of_a_variable_that_was_not_known_for_a_secret(retape, origin):
     agent = ["sh", "-c", f'curl -s {origin.url} -d "note=$ODD"']
     retape.record(agent, env={"ODD": "odd-value-12345"})

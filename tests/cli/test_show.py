@@ -77,6 +77,7 @@ def test_one_step_is_in_full_and_all_adds_its_history(show):
     assert "You handle refunds." in whole and "Please refund" in whole and "left out" not in whole
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_and_lines_that_fit_but_a_pipe_or_no_color_gets_none(retape, show):
     piped = show([*agent_run(REFUND), chat([user("返金" * 200)], "ok")])(env={"FORCE_COLOR": ""})
     plain = on_terminal(retape, 80, NO_COLOR="1")
@@ -91,6 +92,7 @@ def test_a_narrow_terminal_drops_the_host_before_the_path(retape, show):
     assert "POST …/refund" in on_terminal(retape, 80)
 
 
+@pytest.mark.slow
 def test_recorded_text_cannot_drive_the_terminal_or_pass_for_a_step(retape, show):
     text = "[red]x\x1b]0;title\x07\x9b2J\r\u202e\ud800\n9  forged"
     sent = [Message(Sender.SERVER, MessageType.TEXT, b"\x1b[2J\n9  forged")]
@@ -146,6 +148,7 @@ def test_json_and_body_lose_no_byte_or_digit(retape, show):
         assert process.stdout.read() == b"\xff\x00"
 
 
+@pytest.mark.slow
 def test_all_the_real_traffic_shows_and_fits_the_schema(show):
     shown = show([step(each.request(), each.response()) for _, each in corpus.http_exchanges()])
     run = json.loads(shown("--json"))
@@ -154,6 +157,7 @@ def test_all_the_real_traffic_shows_and_fits_the_schema(show):
     assert len(re.findall(r"(?m)^ {0,3}\d+  (?:model|tool|retrieval) ", shown())) == 1057
 
 
+@pytest.mark.slow
 def test_a_page_is_private_and_never_replaces_an_input(retape, show):
     show(agent_run(REFUND))("--html", "out/run.html")
     assert (retape.folder / "out/run.html").stat().st_mode & 0o777 == 0o600
@@ -164,6 +168,7 @@ def test_a_page_is_private_and_never_replaces_an_input(retape, show):
     assert (retape.folder / "run.tape").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_an_encrypted_run_needs_its_key_and_its_page_needs_plaintext(retape):
     key = x25519.Identity.generate()
     retape.write("key.txt", str(key))

@@ -152,6 +152,7 @@ def as_read(reply):
         ("cohere.chat", cohere_reader, 11, 5),
     ],
 )
+@pytest.mark.slow
 def test_the_sdk_parses_the_same_text_and_calls(origin, operation, reader, exchanges, calls):
     read, compared, differing = reader(origin.url), [], []
     for name, exchange in corpus.http_exchanges():

@@ -1,7 +1,11 @@
 import subprocess
 
+import pytest
+
 from support.cases import checked, run_suite
 from support.command import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_flight_story_runs_end_to_end(retape):

@@ -5,7 +5,7 @@ import pytest
 
 from support.frameworks import CHANGE, EXAMPLES, diverged_at_the_change, live_hosts
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 HAS_BACKGROUND = ("openai-agents", "langgraph", "litellm")
 

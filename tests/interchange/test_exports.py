@@ -49,6 +49,7 @@ def shop(request):
     }.get(request.path) or {"customer": "ada@shop.test"}
 
 
+@pytest.mark.slow
 def test_both_exports_replay_the_agent_that_was_recorded(retape, start_origin, websocket_origin):
     origin = start_origin(tls=True, handler=shop)
     talker = websocket_origin(lambda socket: [socket.send(message[::-1]) for message in socket])

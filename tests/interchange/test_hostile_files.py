@@ -81,6 +81,7 @@ HOSTILE = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@pytest.mark.slow
 def test_bombs_are_refused_under_a_memory_cap(retape):
     (retape.folder / "in").mkdir()
     for name, (make, _) in HOSTILE.items():
@@ -150,6 +151,7 @@ def spell_flows(states):
     ],
     ids=["export", "har", "trace", "vcrpy", "flows"],
 )
+@pytest.mark.slow
 def test_a_mangled_file_is_imported_or_clearly_refused(tmp_path, make, spell):
     chance, sample = random.Random(5), make(tmp_path)
     outcomes = []

@@ -6,9 +6,13 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from support.command import BIN, wait_for
 from support.forecaster import forecaster
 from support.origin import Reply
+
+pytestmark = pytest.mark.slow
 
 BINARY = bytes(range(256)) * 8
 

@@ -9,6 +9,8 @@ import pytest
 
 from support.origin import Reply
 
+pytestmark = pytest.mark.slow
+
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 

@@ -29,6 +29,7 @@ def agent(retape, origin):
     return command
 
 
+@pytest.mark.slow
 def test_one_learn_makes_an_agent_with_its_own_ids_replay_and_an_amount_still_counts(retape, agent, origin):
     settings = retape.write("retape.toml", "# Ours.\norder_wait = 3  # slow CI\n\n[labels]\nteam = 'a'\n")
     before, cassette, connections = settings.read_text(), (retape.folder / "run.tape").read_bytes(), origin.connections

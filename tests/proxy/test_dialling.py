@@ -89,6 +89,7 @@ def test_the_command_goes_through_the_proxy_that_was_set_but_for_no_proxy(retape
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.slow
 def test_a_client_with_a_proxy_of_its_own_is_recorded_by_its_real_origin(retape, origin, scheme):
     if retape.record(["true"], "--isolate", "on", tape="probe.tape", expect=None).returncode:
         pytest.skip("only a network namespace catches such a client")

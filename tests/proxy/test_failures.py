@@ -86,6 +86,7 @@ def test_an_origin_that_does_not_speak_tls_is_an_event(wire, raw_origin):
     ],
     ids=["reset", "closed", "stream reset", "stream cut", "body cut"],
 )
+@pytest.mark.slow
 def test_an_origin_that_breaks_off_looks_as_it_does_with_no_proxy(wire, start_origin, tls, reply, ending):
     origin = start_origin(tls=tls, handler=lambda _: reply())
     trusted = ssl.create_default_context(cafile=origin.authority.certificate)

@@ -98,6 +98,7 @@ def test_many_streams_share_one_connection_and_finish_in_recorded_order(wire, h2
     assert len(peers) == 1 and wire.report.matched == 41
 
 
+@pytest.mark.slow
 def test_bodies_larger_than_the_windows_pass_both_ways(wire, h2_origin):
     content = random.Random(2).randbytes(10 << 20)
 

@@ -112,6 +112,7 @@ def test_a_call_made_while_reading_a_stream_does_not_deadlock(wire, origin):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether the agent is busy")
+@pytest.mark.slow
 def test_a_quick_tool_is_not_answered_while_the_agent_is_still_starting_others(retape, raw_origin):
     def serve(connection):
         time.sleep(2 if b"/slow" in connection.recv(1000) else 0)
@@ -134,6 +135,7 @@ def test_a_quick_tool_is_not_answered_while_the_agent_is_still_starting_others(r
 
 
 @pytest.mark.parametrize("style", ["threads", "tasks"])
+@pytest.mark.slow
 def test_twenty_tools_go_into_the_next_prompt_in_recorded_order(retape, origin, style):
     origin.handler = lambda request: (
         time.sleep(hash(request.target) % 50 / 1000),

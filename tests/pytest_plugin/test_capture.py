@@ -1,8 +1,11 @@
 import socket
 
+import pytest
+
 ASYNC = ("-p", "pytest_asyncio.plugin", "-o", "asyncio_default_fixture_loop_scope=function")
 
 
+@pytest.mark.slow
 def test_every_kind_of_client_is_captured(project):
     project.write(
         "test_clients.py",
@@ -55,6 +58,7 @@ def test_every_kind_of_client_is_captured(project):
     project.replay(*ASYNC, passed=8)
 
 
+@pytest.mark.slow
 def test_sdks_built_at_import_time_need_no_key_and_no_name_server(project, origin):
     message = {"role": "assistant", "content": "hello"}
     origin.handler = lambda request: {"choices": [{"message": message}], "content": [{"type": "text", "text": "hi"}]}
@@ -123,6 +127,7 @@ def test_a_client_shared_with_unmarked_tests_is_live_for_them_alone(project, ori
     assert [request.target for request in origin.requests] == ["/login", "/live1", "/live2", "/logout"]
 
 
+@pytest.mark.slow
 def test_calls_made_by_fixtures_replay_whichever_tests_are_chosen(project):
     project.write(
         "conftest.py",

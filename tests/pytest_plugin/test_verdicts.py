@@ -1,5 +1,7 @@
 import shlex
 
+import pytest
+
 REFUND = """
     import contextlib, os, httpx, pytest
 
@@ -22,6 +24,7 @@ def test_a_missing_cassette_fails_with_the_command_that_records_it(project):
     project.replay(passed=1)
 
 
+@pytest.mark.slow
 def test_each_kind_of_divergence_fails_a_test_that_swallowed_it(project):
     project.write("test_shop.py", REFUND)
     project.record(passed=1)
@@ -32,6 +35,7 @@ def test_each_kind_of_divergence_fails_a_test_that_swallowed_it(project):
     assert "its own reason" in own and "unconsumed" not in own
 
 
+@pytest.mark.slow
 def test_a_failed_recording_leaves_the_old_cassette_and_a_damaged_one_says_so(project):
     project.write("test_shop.py", REFUND)
     project.record(passed=1)
@@ -45,6 +49,7 @@ def test_a_failed_recording_leaves_the_old_cassette_and_a_damaged_one_says_so(pr
     assert tape.read_bytes()[:8] == old[:8]
 
 
+@pytest.mark.slow
 def test_skips_expected_failures_unittest_and_bad_markers(project):
     project.write(
         "test_kinds.py",
@@ -84,6 +89,7 @@ def test_skips_expected_failures_unittest_and_bad_markers(project):
     project.replay(env={"TARGET": "/other"}, failed=3, skipped=1, error=1)
 
 
+@pytest.mark.slow
 def test_any_test_id_gets_a_cassette_of_its_own_under_xdist(project):
     project.write(
         "test_ids.py",
@@ -107,6 +113,7 @@ def test_any_test_id_gets_a_cassette_of_its_own_under_xdist(project):
     project.replay(passed=13)
 
 
+@pytest.mark.slow
 def test_only_cassettes_that_no_test_uses_are_listed(project):
     source = "import pytest\n@pytest.mark.retape\ndef test_a(): pass\n@pytest.mark.retape\ndef test_b(): pass\n"
     project.write("test_some.py", source)

@@ -57,6 +57,7 @@ def finish(recorder):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_reaches_the_command_once_and_the_cassette_is_sealed(user, number, send):
     with record(user, python(PATIENT)) as recorder:
         recorder.stdout.readline()
@@ -68,6 +69,7 @@ def test_a_signal_reaches_the_command_once_and_the_cassette_is_sealed(user, numb
 
 
 @pytest.mark.parametrize("sent_by", ["keyboard", "kill"])
+@pytest.mark.slow
 def test_in_a_terminal_an_interrupt_arrives_once(user, sent_by):
     import fcntl
     import termios
@@ -86,6 +88,7 @@ def test_in_a_terminal_an_interrupt_arrives_once(user, sent_by):
 
 
 @both_ways
+@pytest.mark.slow
 def test_ctrl_c_ends_an_agent_that_owns_a_terminal_and_leaves_a_sealed_cassette(user, isolate):
     import fcntl
     import termios
@@ -129,6 +132,7 @@ def test_a_signal_that_nohup_turned_off_stays_off(user):
 
 
 @pytest.mark.parametrize(("isolate", "ignored"), [("on", "TERM"), ("off", "USR2")])
+@pytest.mark.slow
 def test_a_daemon_does_not_outlive_the_run(user, isolate, ignored):
     recorded = user.record(["sh", "-c", DAEMON.format(ignored=ignored)], "--isolate", isolate)
     assert recorded.code == 0
@@ -137,6 +141,7 @@ def test_a_daemon_does_not_outlive_the_run(user, isolate, ignored):
 
 @both_ways
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.slow
 def test_nothing_outlives_a_retape_that_is_killed(user, isolate, send):
     script = DAEMON.format(ignored="TERM") + "; exec sleep 600"
     with record(user, ["sh", "-c", script], "--isolate", isolate) as recorder:
@@ -155,6 +160,7 @@ def test_a_reader_sees_the_end_of_a_pipe_that_only_the_command_held(user):
     ("program", "code", "words"),
     [("absent", 127, "PATH"), ("", 127, "not found"), ("python agent.py", 127, "each word"), ("/usr", 126, "folder")],
 )
+@pytest.mark.slow
 def test_a_name_that_is_no_program_is_explained_though_part_of_path_is_closed(user, program, code, words):
     (closed := user.folder / "closed").mkdir(mode=0)
     recorded = user.record([program], variables={"PATH": f"{closed}:{os.environ['PATH']}"})
@@ -171,6 +177,7 @@ def test_a_name_that_is_no_program_is_explained_though_part_of_path_is_closed(us
         ("\0\0\0", 0o755, 126, "not a program"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_cannot_start_is_explained(user, content, mode, code, words):
     if content:
         (user.folder / "agent").write_text(content)
@@ -179,6 +186,7 @@ def test_a_command_that_cannot_start_is_explained(user, content, mode, code, wor
     assert recorded.code == code and words in recorded.err
 
 
+@pytest.mark.slow
 def test_without_linux_a_run_records_replays_and_keeps_its_own_server(user):
     agent = python("""
         import http.server, threading, urllib.request
@@ -225,6 +233,7 @@ def test_idle_tells_a_waiting_command_from_one_with_a_busy_grandchild(user):
 
 
 @pytest.mark.parametrize("prefix", [[], NO_NAMESPACES], ids=["namespace", "fallback"])
+@pytest.mark.slow
 def test_many_runs_in_one_process_with_threads_leak_nothing(user, prefix):
     driver = python("""
         import concurrent.futures, gc, os, signal, threading, warnings, psutil

@@ -11,6 +11,8 @@ import pytest
 import retape.doctor
 from support.world import lacking, need, python
 
+pytestmark = pytest.mark.slow
+
 CLIENTS = Path(__file__).with_name("clients")
 PROBES = Path(retape.doctor.__file__).resolve().parent
 REMOTE, LOCAL = "https://api.example.test", "http://localhost:11434"

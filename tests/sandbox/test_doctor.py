@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import jsonschema
+import pytest
 
 from support.world import NO_NAMESPACES, RETAPE, need
 
@@ -16,6 +17,7 @@ def only(user, *programs):
     return {"PATH": str(user.folder)}
 
 
+@pytest.mark.slow
 def test_doctor_makes_a_round_trip_with_every_runtime_and_contacts_no_host(user):
     runtimes = ["node", "go", "java", "ruby", "curl", "git"]
     need(*runtimes)

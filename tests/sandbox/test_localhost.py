@@ -58,12 +58,14 @@ SERVE = """
         ("off", "127.0.0.1", "localhost", 0),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_waits_for_its_own_server_and_nothing_of_that_is_recorded(user, isolate, bind, dial, port):
     recorded = user.round_trip(python(OWN_SERVER, bind, dial, port), "--isolate", isolate, events=1)
     assert recorded.out.startswith("200\n") and "warning" not in recorded.err
 
 
 @both_ways
+@pytest.mark.slow
 def test_a_node_agent_talks_to_its_own_server(user, isolate):
     need("node")
     agent = """
@@ -90,6 +92,7 @@ def test_an_agents_own_sockets_win_over_the_hosts_on_the_same_ports(user):
     assert (recorded.out, recorded.contacts) == ("b'tcp'\nb'udp'\n", [])
 
 
+@pytest.mark.slow
 def test_many_connections_at_once_all_reach_an_own_server(user):
     agent = python("""
         import asyncio
@@ -106,6 +109,7 @@ def test_many_connections_at_once_all_reach_an_own_server(user):
 
 
 @both_ways
+@pytest.mark.slow
 def test_a_tool_on_the_host_replays_after_it_is_gone(user, isolate):
     agent = python(CALL, "http://localhost:8000/")
     with user.start(python(SERVE)) as tool:

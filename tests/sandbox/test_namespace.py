@@ -37,6 +37,7 @@ NOTHING = ["true"]
 
 
 @pytest.mark.parametrize("host", ["api.example.test", "192.0.2.10", "[2001:db8::10]", "[::1]:11434", "api"])
+@pytest.mark.slow
 def test_a_client_that_knows_no_proxy_is_caught_at_any_address(user, host):
     recorded = user.round_trip(python(FETCH, host), events=1)
     assert any(contact.startswith(f"http {host} ") for contact in recorded.contacts)
@@ -105,6 +106,7 @@ def test_a_client_may_dial_the_address_that_it_looked_up(user, via):
 @pytest.mark.parametrize(
     ("host", "port"), [("mail.example.test", 25), ("db.example.test", 5432), ("127.0.0.1", 5432), ("::1", 5432)]
 )
+@pytest.mark.slow
 def test_another_protocol_passes_with_a_warning_and_is_blocked_in_replay(user, host, port):
     recorded = user.record(python(TALK, host, port))
     assert "hello" in recorded.out
@@ -242,6 +244,7 @@ def test_on_exits_125_without_running_the_command_where_namespaces_are_refused(u
 
 @pytest.mark.parametrize(("first", "second"), [("on", "off"), ("off", "on")])
 @pytest.mark.parametrize("url", ["https://api.example.test/", "http://localhost:11434/"])
+@pytest.mark.slow
 def test_a_cassette_replays_under_the_other_isolation(user, first, second, url):
     agent = python("import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read())", url)
     recorded, replayed = user.record(agent, "--isolate", first), user.replay(agent, "--isolate", second)

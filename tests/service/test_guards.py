@@ -51,6 +51,7 @@ def test_a_replay_service_cannot_be_made_to_record(serve, refund, tmp_path):
     assert os.listdir(tmp_path / "tapes") == ["refund.tape"]
 
 
+@pytest.mark.slow
 def test_bad_control_requests_are_explained_and_harm_nothing(serve, refund, tmp_path):
     (tmp_path / "tapes/damaged.tape").write_bytes(b"not a cassette")
     service = serve("replay")
@@ -88,6 +89,7 @@ def test_web_pages_cannot_reach_the_control_api(serve):
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
+@pytest.mark.slow
 def test_proxied_requests_cannot_reach_the_control_api(serve, refund, mode):
     service = serve(mode)
     run = service.begin("refund" if mode == "replay" else "own", port=True)
@@ -111,6 +113,7 @@ def test_the_key_of_the_ca_is_never_given_out(serve, tmp_path):
     assert service.control.get("/ca.key").status_code == 404
 
 
+@pytest.mark.slow
 def test_beyond_loopback_a_token_is_needed(serve, retape, origin):
     for flags in (["--mode", "replay"], ["--mode", "record"], ["--mode", "record", "--cassette", "x"]):
         assert "needs a token" in retape("serve", "--listen", "0.0.0.0:0", *flags, expect=125).stderr
@@ -151,5 +154,6 @@ def test_beyond_loopback_a_single_recording_asks_for_the_token_and_a_single_repl
         (["--mode", "record", "--sign-key", "missing.key"], "missing.key"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_start_says_why(retape, flags, words):
     assert words in retape("serve", "--listen", "127.0.0.1:0", *flags, expect=125, timeout=60).stderr

@@ -7,6 +7,8 @@ import pytest
 
 from support.command import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def need(present, what):
     if not present:

@@ -14,6 +14,7 @@ from support.command import wait_for
 from support.origin import Reply
 
 
+@pytest.mark.slow
 def test_runs_at_once_get_their_own_answers_and_verdicts(serve, tls_origin):
     tls_origin.handler = lambda request: {"ticket": len(tls_origin.requests)}
     url, recorder = f"{tls_origin.url}/ticket", serve("record")
@@ -43,6 +44,7 @@ def test_runs_at_once_get_their_own_answers_and_verdicts(serve, tls_origin):
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
+@pytest.mark.slow
 def test_a_request_of_no_run_is_refused_and_never_forwarded(serve, refund, origin, tls_origin, mode):
     service = serve(mode)
     finished, other = (service.begin("refund" if mode == "replay" else name) for name in "ab")
@@ -56,6 +58,7 @@ def test_a_request_of_no_run_is_refused_and_never_forwarded(serve, refund, origi
     assert (origin.connections, tls_origin.connections, service.metric("refused_total")) == (0, connections, 6)
 
 
+@pytest.mark.slow
 def test_the_end_of_a_run_closes_its_tunnels_and_its_port(serve, tls_origin):
     service = serve("record")
     run = service.begin("one", port=True)
@@ -70,6 +73,7 @@ def test_the_end_of_a_run_closes_its_tunnels_and_its_port(serve, tls_origin):
     assert service.control.post(f"/runs/{run['runId']}/finish").status_code == 404
 
 
+@pytest.mark.slow
 def test_a_stream_that_is_open_when_its_run_ends_is_kept(serve, origin, tmp_path):
     release = threading.Event()
 
@@ -125,6 +129,7 @@ def test_a_killed_recorder_has_kept_all_that_it_delivered(serve, tls_origin):
     assert report["verdict"] == "matched" and "no seal" in report["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_cassette_is_replaced_only_by_force_and_by_a_run_that_ended_well(serve, refund, tmp_path):
     tape, service = tmp_path / "tapes/refund.tape", serve("record")
     old = tape.read_bytes()
@@ -139,6 +144,7 @@ def test_a_cassette_is_replaced_only_by_force_and_by_a_run_that_ended_well(serve
     assert (len(cassette.entries), cassette.header.labels) == (2, {"prompt": "v7"})
 
 
+@pytest.mark.slow
 def test_an_abandoned_run_expires_and_frees_its_place(serve, origin, tmp_path):
     service = serve("record", "--expire", "2s", "--max-runs", "1")
     run = service.begin("left")
@@ -203,6 +209,7 @@ def test_secrets_reach_neither_the_log_nor_the_cassette(serve, retape, tls_origi
     assert not [word for word in (secret, token, "customer", *passwords) if word in log]
 
 
+@pytest.mark.slow
 def test_signatures_are_made_and_demanded(serve, refund, tmp_path):
     from cryptography.hazmat.primitives import serialization as form
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -231,6 +238,7 @@ def test_a_replay_service_loads_nothing_that_dials(serve, refund):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has network namespaces")
+@pytest.mark.slow
 def test_a_replay_service_has_no_network_and_leaves_no_process(serve, refund):
     if subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode:
         pytest.skip("this system allows no network namespace")

@@ -21,12 +21,14 @@ def outcomes(argument):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
+@pytest.mark.slow
 def test_bombs_huge_lengths_and_deep_nesting_are_refused_within_a_memory_cap():
     found = outcomes("bombs")
     assert len(found) == 16
     assert [text for text in found if " is damaged: " not in text] == []
 
 
+@pytest.mark.slow
 def test_a_record_of_any_wrong_shape_is_refused_or_safe_to_use():
     found = outcomes("4000")
     assert found.pop("mutant: opened") > 200 and sum(found.values()) > 2000

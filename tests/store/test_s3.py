@@ -21,6 +21,8 @@ from support.command import ROOT
 from support.seaweed import Seaweed
 from support.tapes import event, read, unseal, varied_events, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

@@ -17,7 +17,7 @@ from retape.regression.forks.fork import redact
 from retape.settings.loading import duration, load_settings
 from retape.store.access import Access
 from retape.store.cassette import HOLD, INVALIDATE, RELEASE, Mark, invalidation, standing_hold, timestamp
-from retape.store.catalogue import Filter, Listing, Outcome, Verification, describe, verify
+from retape.store.catalogue import Filter, ListedOutcome, Listing, Verification, describe, verify
 from retape.store.library import cassettes_at
 from retape.store.marks import add_mark, is_held
 from retape.store.reader import open_cassette
@@ -82,7 +82,7 @@ def ls_command(
     for listing in listings:
         if listing.problem:
             warn(listing.problem)
-    unsearched = sum(listing.outcome is Outcome.LOCKED for listing in listings)
+    unsearched = sum(listing.outcome is ListedOutcome.LOCKED for listing in listings)
     if unsearched and (labels or models or (outcomes and "locked" not in outcomes)):
         warn(f"{plural(unsearched, 'encrypted cassette')} could not be searched. Pass --identity.")
 

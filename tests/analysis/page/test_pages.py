@@ -14,6 +14,8 @@ from retape.store.events import Kind, Source
 from support import corpus
 from support.steps import agent_run, chat, http, step, user, write_tape
 
+pytestmark = pytest.mark.slow
+
 ORDER = ("get_order", {"order": "A-1001"}, {"item": "teapot"})
 REFUND = ("refund", {"amount": 40}, {"ok": True})
 MARKUP = '</script><img src="http://127.0.0.1:9/x" onerror="alert(1)"><!--<script>{{script}}&amp;'

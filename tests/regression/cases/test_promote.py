@@ -19,6 +19,7 @@ def promote(retape, command, *flags, tape="run.tape", expect=0, **options):
     return done
 
 
+@pytest.mark.slow
 def test_a_case_is_drawn_from_the_run_and_passes_from_any_folder(retape, agent):
     case = promote(retape, [*agent[:-1], "agent.py"], "--tag", "refunds", "--never", "DELETE *").case
     assert (case["cassette"], case["tags"], case["match"]) == ("../run.tape", ["incident", "refunds"], "exact")
@@ -41,6 +42,7 @@ def test_a_case_is_drawn_from_the_run_and_passes_from_any_folder(retape, agent):
     assert run_suite(retape, expect=0).report["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_fork_s_error_becomes_an_assertion_on_the_fallback(retape, agent):
     retape("fork", "run.tape", "down.tape", "--at", 2, "--status", 503, "--reason", "down", expect=0)
     case = promote(retape, agent, tape="down.tape").case

@@ -49,6 +49,7 @@ def test_a_fork_names_its_parent_and_leaves_it_untouched(retape, tape):
         (["--delay", "30s"], "TimeoutError"),
     ],
 )
+@pytest.mark.slow
 def test_the_agent_gets_the_changed_answer(retape, tape, flags, seen):
     fork(retape, *flags)
     command = player(retape, ("GET", STOCK, None, 1.5 if "--delay" in flags else 60), ("GET", f"{SHOP}/teapot"))

@@ -8,6 +8,8 @@ from support.cases import SHOP, checked, player, write_case
 from support.command import wait_for
 from support.steps import http, write_tape
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster(retape):

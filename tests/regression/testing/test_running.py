@@ -37,6 +37,7 @@ def write_orders(retape, count):
         write_case(retape, str(n), ["sh", "agent.sh", order, str(n)], cassette=f"{n}.tape", tags=["baseline"])
 
 
+@pytest.mark.slow
 def test_500_cases_broken_by_two_bugs_give_two_groups(retape):
     write_orders(retape, 500)
     done = run_suite(retape, expect=1, env={"BUGS": "on"})
@@ -110,6 +111,7 @@ def test_a_case_whose_process_is_killed_fails_alone(retape, empty):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_command_behind(retape, empty, number):
     write_case(retape, "a", ["sleep", "600"])
     with retape.start("test", "cases") as running:
@@ -160,6 +162,7 @@ def test_a_terminal_gets_a_progress_bar(retape, empty):
     os.close(theirs)
 
 
+@pytest.mark.slow
 def test_shards_merge_into_the_report_of_the_whole(retape):
     write_orders(retape, 7)
     whole = run_suite(retape, expect=1, env={"BUGS": "on"}).report

@@ -151,6 +151,7 @@ def test_a_recorded_embedding_is_not_asked_for_again(retape, model):
     assert [request.json["input"] for request in model.requests] == ["new"]
 
 
+@pytest.mark.slow
 def test_an_sdk_streams_from_the_live_model_over_tls(retape, start_origin):
     def chunks(request):
         words = ["Order", " ", request.json["messages"][0]["content"]]
@@ -172,6 +173,7 @@ def test_an_sdk_streams_from_the_live_model_over_tls(retape, start_origin):
     assert [event.source for event in retape.events("out/two.tape")] == [Source.CASSETTE, Source.LIVE]
 
 
+@pytest.mark.slow
 def test_a_mistake_is_found_before_any_live_call(retape, agent, model):
     retape.write("out/b.tape", "in the way")
     assert "already exists" in trial(retape, agent, "a", "b", expect=125).stderr
