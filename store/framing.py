@@ -19,7 +19,7 @@ PREAMBLE_SIZE = len(MAGIC) + 2
 
 FORMATS = (1, 2)
 """The format numbers that can be read and written."""
-NEW_FORMAT = 1
+NEW_FORMAT = 2
 """The format of a new recording or import. A copy keeps its parent's."""
 
 COVER, FINISH, MARK = 0x50, 0x51, 0x52

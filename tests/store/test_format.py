@@ -61,9 +61,12 @@ def test_a_reader_written_from_the_page_reads_what_retape_does(tmp_path, access,
     assert_readers_agree(path, keys.reader)
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("format1").glob("*.tape")), ids=lambda path: path.stem)
+SAMPLES = sorted(Path(__file__).parent.glob("format*/*.tape"))
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_it_reads_the_kept_samples_too(path):
-    assert_readers_agree(path, str(path.with_name("identity.txt")))
+    assert_readers_agree(path, str(path.parents[1] / "format1/identity.txt"))
 
 
 def test_ssh_keygen_accepts_the_signature(tmp_path, keys):

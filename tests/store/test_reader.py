@@ -102,7 +102,7 @@ def test_a_flipped_bit_of_an_unsealed_cassette_is_never_served(tmp_path, access)
         (lambda data: data + data, "stray bytes"),
         (lambda data: data[:300] + data[310:], "checksum"),
         (lambda data: data[:12] + b"\3" + data[13:], "format 3, newer"),
-        (lambda data: data[:12] + b"\2" + data[13:], "cover does not match its checksum"),
+        (lambda data: data[:12] + b"\1" + data[13:], "cover does not match its checksum"),
     ],
 )
 def test_a_bad_file_is_refused_by_its_cause(tmp_path, mangle, cause):

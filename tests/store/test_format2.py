@@ -1,0 +1,21 @@
+"""The cassettes in format2/ are samples of format 2. Every later release must open and replay them."""
+
+from pathlib import Path
+
+import pytest
+
+from retape.store.access import Access
+from retape.store.reader import open_cassette
+
+FOLDER = Path(__file__).with_name("format2")
+IDENTITY = str(FOLDER.with_name("format1") / "identity.txt")
+URL, ORDER = "http://shop.test/orders/7", '{"order": 7, "total": 40}'
+
+
+@pytest.mark.parametrize("name", ["plain", "encrypted"])
+def test_they_open_and_replay(retape, name):
+    cassette = open_cassette(str(FOLDER / f"{name}.tape"), Access(identity=(IDENTITY,)))
+    [event] = cassette.events()
+    assert (cassette.format, cassette.header.labels, cassette.encrypted) == (2, {"sample": name}, name == "encrypted")
+    assert (event.request.url, event.response.body.read()) == (URL, ORDER.encode())
+    assert retape.replay(["curl", "-s", URL], "--identity", IDENTITY, tape=FOLDER / f"{name}.tape").stdout == ORDER
