@@ -9,8 +9,10 @@ from typing import Any
 import zstandard
 
 from retape.errors import LimitError
-from retape.proxy.limits import DECODED_REQUEST_LIMIT
 from retape.store.body import Body
+
+DECODED_REQUEST_LIMIT = 512 << 20
+"""What a compressed request body may grow to. A body that is not compressed has no limit."""
 
 type Decoder = Callable[[bytes], Iterator[bytes]]
 """Takes the next chunk and yields its content in bounded pieces. Raises ValueError if it is corrupt."""

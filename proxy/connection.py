@@ -201,9 +201,9 @@ class Connection(asyncio.Protocol):
 
 
 async def adopt(sock: socket.socket) -> Connection:
-    """A link on a socket that is already connected."""
-    _, link = await asyncio.get_running_loop().connect_accepted_socket(Connection, sock)
-    return link
+    """A connection on a socket that is already connected."""
+    _, connection = await asyncio.get_running_loop().connect_accepted_socket(Connection, sock)
+    return connection
 
 
 async def splice(one: Connection, other: Connection) -> None:

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from retape.errors import SettingsError
 from retape.proxy.authority import is_trust_variable
 from retape.proxy.connection import Connection
-from retape.proxy.limits import HEAD_LIMIT
+from retape.proxy.exchange import HEAD_LIMIT
 from retape.proxy.route import Address, NextProxy
 from retape.store.events import DEFAULT_PORTS, Ending, Origin
 
@@ -49,24 +49,26 @@ class Dialler:
     async def open(
         self, origin: Origin, address: Address, protocols: tuple[str, ...], proxy: NextProxy | None
     ) -> Connection:
-        """A link on which to speak HTTP to `origin`. Plain HTTP/1 ends at `proxy` instead."""
-        link = await (self._open_proxy(proxy.origin) if proxy else self.open_raw(address))
+        """A connection on which to speak HTTP to `origin`. Plain HTTP/1 ends at `proxy` instead."""
+        connection = await (self._open_proxy(proxy.origin) if proxy else self.open_raw(address))
         try:
             if proxy is not None and (origin.scheme == "https" or "h2" in protocols):
-                await _open_tunnel(link, proxy, address)
+                await _open_tunnel(connection, proxy, address)
             if origin.scheme == "https":
-                await self.secure(link, origin.host, protocols)
+                await self.secure(connection, origin.host, protocols)
         except BaseException:
-            link.close()
+            connection.close()
             raise
-        return link
+        return connection
 
     async def open_raw(self, address: Address) -> Connection:
         loop = cast(asyncio.BaseEventLoop, asyncio.get_running_loop())
         # mitmdump's loop starts tasks eagerly, and under that Python 3.12's race between addresses breaks.
         delay = None if loop.get_task_factory() else _NEXT_ADDRESS_DELAY
         try:
-            _, link = await loop.create_connection(Connection, *address, happy_eyeballs_delay=delay, all_errors=True)
+            _, connection = await loop.create_connection(
+                Connection, *address, happy_eyeballs_delay=delay, all_errors=True
+            )
         except (socket.gaierror, UnicodeError) as error:
             raise Failure(Ending.DNS, f"cannot resolve {address[0]}: {error}") from None
         except (OSError, ExceptionGroup) as error:
@@ -74,16 +76,16 @@ class Dialler:
             if any(isinstance(each, ConnectionRefusedError) for each in errors):
                 raise Failure(Ending.REFUSED, "connection refused") from None
             raise Failure(Ending.UNREACHABLE, str(errors[0])) from None
-        if address[1] in self._own_ports and _stays_on_this_machine(link):
-            link.reset()
+        if address[1] in self._own_ports and _stays_on_this_machine(connection):
+            connection.reset()
             raise Failure(Ending.REFUSED, "that address is the proxy itself")
-        return link
+        return connection
 
-    async def secure(self, link: Connection, host: str, protocols: tuple[str, ...] = ()) -> None:
+    async def secure(self, connection: Connection, host: str, protocols: tuple[str, ...] = ()) -> None:
         try:
-            await link.start_tls(self._context(protocols), host.rstrip("."))
+            await connection.start_tls(self._context(protocols), host.rstrip("."))
         except BaseException as error:
-            link.close()
+            connection.close()
             if isinstance(error, ssl.SSLCertVerificationError):
                 raise Failure(Ending.TLS, f"certificate verify failed: {error.verify_message}") from None
             if not isinstance(error, OSError):
@@ -92,12 +94,12 @@ class Dialler:
 
     async def _open_proxy(self, proxy: Origin) -> Connection:
         try:
-            link = await self.open_raw((proxy.host, proxy.port))
+            connection = await self.open_raw((proxy.host, proxy.port))
             if proxy.scheme == "https":
-                await self.secure(link, proxy.host)
+                await self.secure(connection, proxy.host)
         except Failure as failure:
             raise Failure(failure.ending, f"the proxy {proxy.authority}: {failure}") from None
-        return link
+        return connection
 
     def _context(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
         if protocols not in self._contexts:
@@ -139,8 +141,8 @@ def _shared_dialler(upstream_ca: str | None, variables: frozenset[tuple[str, str
     return Dialler(upstream_ca, dict(variables))
 
 
-def _stays_on_this_machine(link: Connection) -> bool:
-    here, there = (link.transport.get_extra_info(side) for side in ("sockname", "peername"))
+def _stays_on_this_machine(connection: Connection) -> bool:
+    here, there = (connection.transport.get_extra_info(side) for side in ("sockname", "peername"))
     if there is None or there[0] == here[0]:
         return True
     address = ipaddress.ip_address(there[0])
@@ -174,15 +176,15 @@ def _covers(entry: str, address: Address) -> bool:
     return name in ("*", host) or host.endswith(f".{name}")
 
 
-async def _open_tunnel(link: Connection, proxy: NextProxy, address: Address) -> None:
+async def _open_tunnel(connection: Connection, proxy: NextProxy, address: Address) -> None:
     target = Origin("", *address).authority
     headers = "".join(f"{name}: {value}\r\n" for name, value in [("Host", target), *proxy.credentials])
-    link.write(f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode())
+    connection.write(f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode())
     reply = b""
-    while b"\r\n\r\n" not in reply and len(reply) < HEAD_LIMIT and (more := await link.inbox.read()):
+    while b"\r\n\r\n" not in reply and len(reply) < HEAD_LIMIT and (more := await connection.inbox.read()):
         reply += more
     head, _, rest = reply.partition(b"\r\n\r\n")
     status = head.partition(b"\r\n")[0].partition(b" ")[2].decode("latin-1")
     if not status.startswith("2"):
         raise Failure(Ending.UNREACHABLE, f"the proxy {proxy.origin.authority} answered '{status[:80]}'")
-    link.inbox.put_back(rest)
+    connection.inbox.put_back(rest)

@@ -11,15 +11,22 @@ from http import HTTPStatus
 from typing import Any, Protocol
 from urllib.parse import quote
 
+from retape.errors import InputError, LimitError
 from retape.proxy.codings import decoded_request
 from retape.proxy.connection import Connection
 from retape.proxy.inbox import Inbox
 from retape.proxy.route import Address, NextProxy, Route, is_for_a_proxy, locate
 from retape.store.body import Body
 from retape.store.entry import Entry
-from retape.store.events import Ending, Headers, Origin, Request, Response, Source
+from retape.store.events import Ending, Headers, Message, Origin, Request, Response, Source
 
 type Serve = Callable[[Exchange], Coroutine[Any, Any, None]]
+
+HEAD_LIMIT = 256 << 10
+"""The request line or status line, with all headers. docs/wire.md states the limits for users."""
+
+MESSAGE_LIMIT = 64 << 20
+"""One message of a conversation."""
 
 HOP_BY_HOP = (
     "connection", "http2-settings", "keep-alive", "proxy-authorization", "proxy-connection", "te",
@@ -36,6 +43,13 @@ _GRPC_FAILED_PRECONDITION = "9"
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _NOT_IN_NAME = re.compile(r"[^!#$%&'*+.^_`|~0-9A-Za-z-]")
 _NOT_IN_VALUE = re.compile(r"[\r\n\0]")
+
+
+class Framing(Protocol):
+    """Splits one side of a conversation into messages."""
+
+    def read(self, data: bytes, at: float) -> list[Message]:
+        """The messages that these bytes complete."""
 
 
 class Tap(Protocol):
@@ -67,9 +81,9 @@ class Exchange(ABC):
     entry: Entry | None = None
     """The recorded event that answers."""
 
-    def __init__(self, link: Connection, route: Route | None, method: str, target: str, headers: Headers) -> None:
+    def __init__(self, connection: Connection, route: Route | None, method: str, target: str, headers: Headers) -> None:
         """Raises ValueError if the request names no origin."""
-        self.link = link
+        self.connection = connection
         self.method = method
         self.headers = headers
         self.fields = {name.lower(): value for name, value in headers}
@@ -82,7 +96,7 @@ class Exchange(ABC):
             credentials = [pair for pair in headers if pair[0].lower() == "proxy-authorization"]
             self.via, route = NextProxy(Origin(route.scheme, *route.address), credentials), None
         self.address: Address = route.address if route else (self.origin.host, self.origin.port)
-        self.inbox = Inbox(link.throttle)
+        self.inbox = Inbox(connection.throttle)
         self.started = False
         self.ended = False
         self.hung_up = False
@@ -200,7 +214,20 @@ class Exchange(ABC):
         """Stop speaking HTTP on this connection, and hand it over."""
 
     async def drain(self) -> None:
-        await self.link.drain()
+        await self.connection.drain()
+
+
+def head_too_large() -> LimitError:
+    return LimitError(f"a request's URL and headers exceed the limit of {HEAD_LIMIT >> 10} KB. Send them in the body.")
+
+
+def not_http(problem: object) -> InputError:
+    return InputError(f"a request is not valid HTTP: {problem}. Check the client that sent it.")
+
+
+def check_message_size(size: int) -> None:
+    if size > MESSAGE_LIMIT:
+        raise LimitError(f"a message exceeds the limit of {MESSAGE_LIMIT >> 20} MB. Send it in parts.")
 
 
 def grpc_refusal(message: str) -> Headers:

@@ -28,11 +28,11 @@ async def take_over(client: Client, listener: Listener) -> None:
     transport: asyncio.Transport = streams.writer.transport
     if transport.is_closing():
         return
-    link = Connection(listener.accept)
-    transport.set_protocol(link)
-    link.connection_made(transport)
+    connection = Connection(listener.accept)
+    transport.set_protocol(connection)
+    connection.connection_made(transport)
     transport.resume_reading()
     streams.reader.feed_eof()
     if early := await streams.reader.read():
-        link.data_received(early)
-    await link.closed()
+        connection.data_received(early)
+    await connection.closed()

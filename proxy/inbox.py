@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 _HIGH_WATER = 1 << 20
+
+_PATIENCE = 1.0
+"""How long to wait for the rest of what may be the start of a message."""
 
 
 class Signal:
@@ -91,6 +95,16 @@ class Inbox:
         """All that has arrived, once anything has. Empty at the end."""
         await self.ready()
         return b"".join(self.take())
+
+    async def preview(self, unfinished: Callable[[bytes], bool]) -> bytes:
+        """Wait for bytes, and briefly for more while they are `unfinished`. They stay in the inbox."""
+        data = await self.read()
+        with contextlib.suppress(TimeoutError):
+            while unfinished(data) and not self.exhausted:
+                async with asyncio.timeout(_PATIENCE):
+                    data += await self.read()
+        self.put_back(data)
+        return data
 
     def _grow(self, size: int) -> None:
         self._size += size

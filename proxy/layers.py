@@ -1,4 +1,4 @@
-"""Driving one of mitmproxy's HTTP client layers on a link.
+"""mitmproxy's HTTP layers, adapted and driven on Retape's connections.
 
 A layer takes events and yields commands. The command that would open a connection is not
 carried out here, so no layer can dial.
@@ -6,35 +6,114 @@ carried out here, so no layer can dial.
 
 from __future__ import annotations
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import cast
+from typing import Any, cast
 
 import h2.config
 import h2.errors
 import h2.events
+import h11
 from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.connection import Client, ConnectionState
 from mitmproxy.options import Options
-from mitmproxy.proxy import commands, events
+from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layers.http import _events as http_events
+from mitmproxy.proxy.layers.http import _http1
 from mitmproxy.proxy.layers.http._base import HttpConnection, HttpEvent, ReceiveHttp
 from mitmproxy.proxy.layers.http._http2 import Http2Connection
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
+from retape.errors import LimitError
 from retape.proxy.connection import Connection
+from retape.proxy.exchange import HEAD_LIMIT, head_too_large, not_http, text_headers
 from retape.proxy.inbox import Signal
 from retape.proxy.protocols.http2 import widen
+from retape.store.events import Headers
 
+_INTERIM = re.compile(rb"HTTP/1\.\d 1(?!01)\d\d")
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
 _OPTIONS = SimpleNamespace(validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0)
 
 
 def new_context() -> Context:
     client = Client(peername=("", 0), sockname=("", 0), timestamp_start=time.time())
     return Context(client, cast(Options, _OPTIONS))
+
+
+class LenientParser:
+    """Reads one HTTP/1 request with mitmproxy's layer, which accepts more than httptools does."""
+
+    def __init__(self) -> None:
+        self._layer = _http1.Http1Server(new_context())
+        self._layer.state = self._layer.read_headers
+        self.head: tuple[str, str, Headers] | None = None
+        """The method, target and headers."""
+        self.is_http10 = self.ended = False
+
+    @property
+    def unread(self) -> bytes:
+        return bytes(self._layer.buf)
+
+    def feed(self, data: bytes) -> bytes:
+        """Parse `data`, and return the part of the body that it holds."""
+        try:
+            made = list(self._layer.handle_event(events.DataReceived(self._layer.conn, data)))
+        except NotImplementedError as error:
+            raise not_http(error) from None
+        received = [command.event for command in made if isinstance(command, ReceiveHttp)]
+        if self._layer.state == self._layer.done or any(
+            isinstance(event, http_events.RequestProtocolError) for event in received
+        ):
+            raise not_http("its head or its framing is malformed")
+        if len(self._layer.buf) > HEAD_LIMIT:
+            raise head_too_large()
+        for event in received:
+            if isinstance(event, http_events.RequestHeaders):
+                line, self.is_http10 = event.request.data, event.request.is_http10
+                spelled = b"%b://%b%b" % (line.scheme, line.authority, line.path) if line.scheme else line.path
+                target = (spelled or line.authority).decode("latin-1")
+                self.head = line.method.decode("latin-1"), target, text_headers(line.headers.fields)
+            self.ended |= isinstance(event, http_events.RequestEndOfMessage)
+        return b"".join(event.data for event in received if isinstance(event, http_events.RequestData))
+
+
+class Http1Client(_http1.Http1Client):
+    """Adds what mitmproxy's layer lacks: interim responses, trailers, and a limit on the head."""
+
+    trailers: Any = ()
+
+    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
+        while _INTERIM.match(bytes(self.buf)):
+            if self.buf.maybe_extract_lines() is None:
+                break
+        if len(self.buf) > HEAD_LIMIT and not _END_OF_HEAD.search(bytes(self.buf), 0, HEAD_LIMIT):
+            raise LimitError(f"an answer's headers exceed the limit of {HEAD_LIMIT >> 10} KB. Check its origin.")
+        yield from super().read_headers(event)
+
+    def read_body(self, event: events.Event) -> layer.CommandGenerator[None]:
+        if not isinstance(self.body_reader, _TrailerKeeper):
+            self.body_reader = _TrailerKeeper(self.body_reader, self)  # type: ignore[assignment]
+        yield from super().read_body(event)
+
+
+class _TrailerKeeper:
+    def __init__(self, reader: Any, client: Http1Client) -> None:
+        self._reader, self._client = reader, client
+        self.read_eof = reader.read_eof
+        client.trailers = ()
+
+    def __call__(self, buffer: Any) -> Any:
+        event = self._reader(buffer)
+        if isinstance(event, h11.EndOfMessage) and event.headers:
+            self._client.trailers = event.headers.raw_items()
+            return h11.EndOfMessage()
+        return event
 
 
 class FlowControlled(BufferedH2Connection):
@@ -71,8 +150,8 @@ class FlowControlled(BufferedH2Connection):
 
 
 class LayerDriver(ABC):
-    def __init__(self, link: Connection, make_layer: Callable[[Context], HttpConnection]) -> None:
-        self.link = link
+    def __init__(self, connection: Connection, make_layer: Callable[[Context], HttpConnection]) -> None:
+        self.connection = connection
         self.layer = make_layer(new_context())
         self.layer.conn.state = ConnectionState.OPEN
         self.h2: FlowControlled | None = None
@@ -88,7 +167,7 @@ class LayerDriver(ABC):
 
     @abstractmethod
     def broken(self, error: Exception) -> None:
-        """The layer or `receive` raised. The link is reset afterwards."""
+        """The layer or `receive` raised. The connection is reset afterwards."""
 
     @property
     def is_open(self) -> bool:
@@ -110,11 +189,11 @@ class LayerDriver(ABC):
         except Exception as error:
             self.layer.conn.state = ConnectionState.CLOSED
             self.broken(error)
-            self.link.reset()
+            self.connection.reset()
 
     def throttle(self, stream_id: int, stop: bool) -> None:
         if self.h2 is None:
-            self.link.throttle(stop)
+            self.connection.throttle(stop)
         elif self.is_open:
             self.h2.throttle(stream_id, stop)
             self._commands.append(commands.SendData(self.layer.conn, self.h2.data_to_send()))
@@ -123,7 +202,7 @@ class LayerDriver(ABC):
     async def drain(self, stream_id: int) -> None:
         while self.h2 is not None and self.is_open and self.h2.stream_buffers.get(stream_id):
             await self._progress.wait()
-        await self.link.drain()
+        await self.connection.drain()
 
     def _obey(self) -> None:
         # `receive` may answer at once. Its bytes must queue behind those that the layer made earlier.
@@ -134,11 +213,11 @@ class LayerDriver(ABC):
             while self._commands:
                 match self._commands.popleft():
                     case commands.SendData(data=data):
-                        self.link.write(data)
+                        self.connection.write(data)
                     case ReceiveHttp(event=event):
                         self.receive(event)
                     case commands.CloseConnection():
                         self.layer.conn.state = ConnectionState.CLOSED
-                        self.link.close()
+                        self.connection.close()
         finally:
             self._obeying = False

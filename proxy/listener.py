@@ -15,14 +15,13 @@ from typing import Any
 
 from retape.errors import InputError, LimitError
 from retape.proxy.authority import Authority
+from retape.proxy.client_hello import HANDSHAKE, Hello, read_hello
 from retape.proxy.connection import Connection, adopt, splice
 from retape.proxy.exchange import Exchange
-from retape.proxy.own_server import relay_request
-from retape.proxy.port import Port
-from retape.proxy.protocols.http1 import Http1Server
+from retape.proxy.protocols.http1 import Http1Server, relay_request
+from retape.proxy.protocols.table import Port, by_address, by_opening, first_bytes, known_alpn
 from retape.proxy.route import CAPTURED, Address, Route
 from retape.proxy.session import ProxySession, Router
-from retape.proxy.sniffing import Hello, Spoken, read_hello, sniff
 from retape.store.events import Origin
 
 _FIRST_WORD = 0.25
@@ -34,7 +33,6 @@ _LAST_WORDS = 0.1
 _LAST_DELIVERY = 2.0
 """And how long bytes that the command sent just before it ended get to reach their host."""
 
-_HTTP1 = ("http/1.1", "http/1.0")
 _BACKLOG = 4096
 _TURNS_TO_ACCEPT = 10
 
@@ -58,7 +56,7 @@ class Listener:
         self._authority, self._session, self._router = authority, session, router
         self._unrouted, self._local, self._rename = unrouted, local, rename
         self._servers: list[asyncio.Server] = []
-        self._links: set[Connection] = set()
+        self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def serve(self, sock: socket.socket, destination: Callable[[socket.socket], Address] | None = None) -> None:
@@ -67,13 +65,13 @@ class Listener:
         loop = asyncio.get_running_loop()
         self._servers.append(await loop.create_server(partial(Connection, opened), sock=sock, backlog=_BACKLOG))
 
-    def accept(self, link: Connection, destination: Callable[[socket.socket], Address] | None = None) -> None:
-        self._links.add(link)
-        link.when_lost.append(self._links.discard)
+    def accept(self, connection: Connection, destination: Callable[[socket.socket], Address] | None = None) -> None:
+        self._connections.add(connection)
+        connection.when_lost.append(self._connections.discard)
         if destination is None or self._session is None:
-            link.attach(Http1Server(link, self._port(self._session, None)))
+            connection.attach(Http1Server(connection, self._port(self._session, None)))
         else:
-            self._spawn(self._session, link, self._captured(self._session, link, destination))
+            self._spawn(self._session, connection, self._captured(self._session, connection, destination))
 
     async def close(self) -> None:
         # A command may send a request and exit at once. Accepting and reading it takes a few turns of the loop.
@@ -85,10 +83,10 @@ class Listener:
             await asyncio.wait(self._tasks, timeout=_LAST_WORDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_DELIVERY):
-                while self._tasks and any(link.inbox for link in self._links):
+                while self._tasks and any(connection.inbox for connection in self._connections):
                     await asyncio.wait(self._tasks, timeout=_LAST_WORDS)
-        for link in list(self._links):
-            link.transport.abort()
+        for connection in list(self._connections):
+            connection.transport.abort()
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -103,12 +101,12 @@ class Listener:
         elif self._unrouted is not None:
             self._unrouted(error)
 
-    def _spawn(self, session: ProxySession, link: Connection, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, session: ProxySession, connection: Connection, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
                 session.fail(error)
-                link.reset()
+                connection.reset()
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
@@ -142,74 +140,70 @@ class Listener:
             exchange.origin, exchange.address = exchange.origin._replace(host=host), (host, exchange.origin.port)
 
     def _open_tunnel(self, session: ProxySession, exchange: Exchange) -> None:
-        link = exchange.detach()
-        link.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        session.own(link)
+        connection = exchange.detach()
+        connection.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        session.own(connection)
         route = Route("http", exchange.address, CAPTURED in exchange.fields, exchange.via)
-        self._spawn(session, link, self._tunnel(session, link, route))
+        self._spawn(session, connection, self._tunnel(session, connection, route))
 
     async def _captured(
-        self, session: ProxySession, link: Connection, destination: Callable[[socket.socket], Address]
+        self, session: ProxySession, connection: Connection, destination: Callable[[socket.socket], Address]
     ) -> None:
         try:
-            address = destination(link.socket)
+            address = destination(connection.socket)
         except OSError:  # the client has already left
-            link.reset()
+            connection.reset()
         else:
-            await self._tunnel(session, link, Route("http", address, True))
+            await self._tunnel(session, connection, Route("http", address, True))
 
-    async def _tunnel(self, session: ProxySession, link: Connection, route: Route) -> None:
+    async def _tunnel(self, session: ProxySession, connection: Connection, route: Route) -> None:
         if sock := self._local(*route.address):
-            await splice(link, await adopt(sock))
+            await splice(connection, await adopt(sock))
         else:
-            await self._intercept(session, link, route)
+            await self._intercept(session, connection, route)
 
-    async def _intercept(self, session: ProxySession, link: Connection, route: Route) -> None:
+    async def _intercept(self, session: ProxySession, connection: Connection, route: Route) -> None:
         tls = route.scheme == "https"
-        carry = partial(session.passthrough.carry, link, route.address, tls=tls)
+        carry = partial(session.passthrough.carry, connection, route.address, tls=tls)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WORD):
-                await link.inbox.ready()
-        if not link.inbox and not link.inbox.closed and await carry():
-            return
-        if not link.inbox:
-            link.close()
-            return
-        port = self._port(session, route)
-        match await sniff(link):
-            case Spoken.HTTP1:
-                link.attach(Http1Server(link, port))
-            case Spoken.HTTP2:
-                from retape.proxy.protocols.http2 import Http2Server
+                await connection.inbox.ready()
+        if not connection.inbox and not connection.inbox.closed:
+            if protocol := by_address(route.address):
+                await protocol.serve(connection, self._port(session, route))
+                return
+            if await carry():
+                return
+        if not connection.inbox:
+            connection.close()
+        elif protocol := by_opening(opening := await first_bytes(connection)):
+            await protocol.serve(connection, self._port(session, route))
+        elif opening.startswith(HANDSHAKE) and not tls and _may_be_known(hello := await read_hello(connection)):
+            if await self._end_tls(session, connection, route, hello):
+                await self._intercept(session, connection, route._replace(scheme="https"))
+        else:
+            await carry()
 
-                link.attach(Http2Server(link, port))
-            case Spoken.TLS if not tls and _may_be_http(hello := await read_hello(link)):
-                if await self._end_tls(session, link, route, hello):
-                    await self._intercept(session, link, route._replace(scheme="https"))
-            case _:
-                await carry()
-
-    async def _end_tls(self, session: ProxySession, link: Connection, route: Route, hello: Hello) -> bool:
+    async def _end_tls(self, session: ProxySession, connection: Connection, route: Route, hello: Hello) -> bool:
         host = hello.server_name or route.address[0]
-        protocol = next((name for name in _HTTP1 if name in hello.protocols), None)
+        protocol = next(iter(known_alpn(hello.protocols)), None)
         origin = Origin("https", host if route.captured else route.address[0], route.address[1])
         # Asking the origin would go around a proxy that the client has chosen.
-        if "h2" in hello.protocols and (
-            protocol is None or (route.via is None and await session.passthrough.prefers_http2(origin, route.address))
-        ):
+        may_ask = protocol != "h2" and "h2" in hello.protocols and route.via is None
+        if may_ask and await session.passthrough.prefers_http2(origin, route.address):
             protocol = "h2"
-        context, link.server_name = self._authority.server_context(host, protocol), hello.server_name
+        context, connection.server_name = self._authority.server_context(host, protocol), hello.server_name
         try:
-            await link.start_tls(context)
+            await connection.start_tls(context)
         except OSError as error:
             session.warn(_distrust_hint(host, error, self._authority))
-            link.close()
+            connection.close()
             return False
         return True
 
 
-def _may_be_http(hello: Hello) -> bool:
-    return not hello.protocols or any(name in hello.protocols for name in (*_HTTP1, "h2"))
+def _may_be_known(hello: Hello) -> bool:
+    return not hello.protocols or bool(known_alpn(hello.protocols))
 
 
 async def give_up(exchange: Exchange, error: Exception) -> None:

@@ -17,7 +17,7 @@ class Passthrough(Protocol):
     async def prefers_http2(self, origin: Origin, address: Address) -> bool:
         """Whether to choose HTTP/2 for a client that offers both versions."""
 
-    async def carry(self, link: Connection, address: Address, *, tls: bool) -> bool:
+    async def carry(self, connection: Connection, address: Address, *, tls: bool) -> bool:
         """Pass on or block a connection whose client is silent, or speaks no protocol that Retape knows.
 
         Returns False if a silent client then spoke or left, and the connection is the listener's again.
@@ -34,7 +34,7 @@ class ProxySession(Protocol):
     async def handle(self, exchange: Exchange) -> None:
         """Answer one request."""
 
-    def own(self, link: Connection) -> None:
+    def own(self, connection: Connection) -> None:
         """Close this connection when the run ends."""
 
     def warn(self, message: str) -> None: ...

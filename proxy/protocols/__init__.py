@@ -1,1 +1,1 @@
-"""The wire protocols that Retape speaks to an agent, one file for each."""
+"""The wire protocols that Retape speaks to an agent, one file for each. `table` says how to add one."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from retape.proxy.exchange import Exchange
-from retape.proxy.messages import GrpcFraming
-from retape.store.events import Sender
+from retape.proxy.codings import decoder
+from retape.proxy.exchange import Exchange, check_message_size
+from retape.store.events import Message, MessageType, Sender
 
 PATIENCE = 0.5
 """A client that has sent no message by now is waiting for the server to speak first."""
@@ -30,3 +30,36 @@ async def read_opening(exchange: Exchange, patience: float | None = PATIENCE) ->
         return b""
     finally:
         exchange.inbox.put_back(bytes(read))
+
+
+class GrpcFraming:
+    """Each message is given with its five-byte prefix, and uncompressed."""
+
+    def __init__(self, sender: Sender, coding: str | None) -> None:
+        self._sender, self._coding = sender, coding or ""
+        self._buffer = bytearray()
+
+    def read(self, data: bytes, at: float) -> list[Message]:
+        self._buffer += data
+        messages = []
+        while len(self._buffer) >= 5:
+            check_message_size(size := int.from_bytes(self._buffer[1:5]))
+            if len(self._buffer) < 5 + size:
+                break
+            framed = bytes(self._buffer[: 5 + size])
+            del self._buffer[: 5 + size]
+            messages.append(Message(self._sender, MessageType.BINARY, self._uncompressed(framed), at))
+        return messages
+
+    def _uncompressed(self, framed: bytes) -> bytes:
+        decode = decoder(self._coding) if framed[0] else None
+        if decode is None:
+            return framed
+        content = bytearray()
+        try:
+            for piece in decode(framed[5:]):
+                content += piece
+                check_message_size(len(content))
+        except ValueError:
+            return framed
+        return b"\0" + len(content).to_bytes(4) + content

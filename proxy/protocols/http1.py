@@ -1,28 +1,133 @@
-"""Reading HTTP/1 with httptools. A request that it rejects goes, with its connection, to mitmproxy's parser."""
+"""Serving HTTP/1. httptools reads it; a request that it rejects goes, with its connection, to mitmproxy's parser."""
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import re
+from typing import Protocol
 
 import httptools
 
-from retape.errors import RetapeError
-from retape.proxy.connection import Connection
-from retape.proxy.http1_exchange import CONTINUE, Http1Exchange, hang_up, open_exchange
-from retape.proxy.limits import HEAD_LIMIT, head_too_large, not_http
-from retape.proxy.port import Port
+from retape.errors import LimitError, RetapeError
+from retape.proxy.connection import Connection, splice
+from retape.proxy.exchange import HEAD_LIMIT, Exchange, head_too_large, not_http, phrase, wire_headers, wire_text
+from retape.proxy.protocols.table import Port
+from retape.store.events import Headers, without
 
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+_LINGER = 2.0
 _START_OF_HEAD = re.compile(rb"[!-~]+(?:[ \t]|\Z)|\Z")
 _FOLDED = re.compile(rb"\n[ \t]")
 _BARE_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
+async def serve(connection: Connection, port: Port) -> None:
+    connection.attach(Http1Server(connection, port))
+
+
+class RequestReader(Protocol):
+    def answered(self, exchange: Http1Exchange) -> None:
+        """Go on to the next request."""
+
+    def release(self) -> bytes:
+        """Stop reading, and give back what has not been parsed."""
+
+
+class Http1Exchange(Exchange):
+    """The answer's framing. How requests are read is up to the server."""
+
+    server: RequestReader
+    keep_alive = True
+    knows_chunks = True
+    upgraded = False
+    last_chunk_read = False
+    _head = b""
+    _chunked = False
+    _silent = False
+
+    def start(self, status: int, reason: str, headers: Headers, length: int | None) -> None:
+        self.started = True
+        self._silent = self.has_no_body(status)
+        self.upgraded = status == 101
+        if "transfer-encoding" in self.fields and not self.inbox.closed:
+            # The client's next request could arrive with its last chunk, and be lost in the parser.
+            self.keep_alive = False
+        if self.upgraded:
+            framing = "connection: Upgrade\r\nupgrade: websocket\r\n"
+        else:
+            framing = "" if length is None else f"content-length: {length}\r\n"
+            if length is None and not self._silent:
+                self._chunked = self.knows_chunks
+                self.keep_alive &= self._chunked
+                framing = "transfer-encoding: chunked\r\n" if self._chunked else ""
+            if not self.keep_alive:
+                framing += "connection: close\r\n"
+            elif not self.knows_chunks:
+                framing += "connection: keep-alive\r\n"
+        self._head = _lines(f"HTTP/1.1 {status} {reason or phrase(status)}", headers) + f"{framing}\r\n".encode()
+
+    def write(self, data: bytes) -> None:
+        self.connection.write(self._frame(data))
+
+    def end(self, data: bytes = b"", trailers: Headers | None = None) -> None:
+        data = self._frame(data)
+        if self._chunked:
+            data += _lines("0", trailers or []) + b"\r\n"
+        self.connection.write(data)
+        self.ended = True
+        self.server.answered(self)
+
+    def abort(self, *, reset: bool) -> None:
+        self.ended = True
+        if reset:
+            self.connection.reset()
+        else:
+            self.connection.close()
+
+    def detach(self) -> Connection:
+        self.ended = True
+        self.connection.detach(b"".join(self.inbox.take()) + self.server.release())
+        return self.connection
+
+    def _frame(self, data: bytes) -> bytes:
+        head, self._head = self._head, b""
+        if self._silent or not data:
+            return head
+        return b"%b%x\r\n%b\r\n" % (head, len(data), data) if self._chunked else head + data
+
+
+def _lines(first: str, headers: Headers) -> bytes:
+    text = "".join([f"{first}\r\n", *[f"{name}: {value}\r\n" for name, value in headers]])
+    if text.isascii() and text.count("\n") == text.count("\r") == len(headers) + 1:
+        return text.encode()
+    return b"".join([wire_text(first), b"\r\n", *[b"%b: %b\r\n" % pair for pair in wire_headers(headers)]])
+
+
+def _open_exchange(connection: Connection, port: Port, method: str, target: str, headers: Headers) -> Http1Exchange:
+    try:
+        exchange = Http1Exchange(connection, port.route, method, target, headers)
+    except ValueError as error:
+        raise not_http(error) from None
+    exchange.keep_alive = not exchange.is_websocket
+    return exchange
+
+
+def _hang_up(exchange: Http1Exchange | None, connection: Connection) -> None:
+    """The client has closed its side."""
+    if exchange is not None and exchange.upgraded:
+        exchange.inbox.close()
+        return
+    if exchange is not None:
+        exchange.hang_up()
+    connection.close()
+
+
 class Http1Server:
     """One request at a time: what follows a request stays in `_buffer` until it has been answered."""
 
-    def __init__(self, link: Connection, port: Port) -> None:
-        self._link, self._port = link, port
+    def __init__(self, connection: Connection, port: Port) -> None:
+        self._connection, self._port = connection, port
         self._buffer = b""
         self._exchange: Http1Exchange | None = None
         self._body_left = 0
@@ -35,7 +140,7 @@ class Http1Server:
         self._advance()
 
     def peer_closed(self) -> None:
-        hang_up(self._exchange, self._link)
+        _hang_up(self._exchange, self._connection)
 
     def answered(self, exchange: Http1Exchange) -> None:
         if not exchange.inbox.exhausted:
@@ -56,9 +161,9 @@ class Http1Server:
                 pass
         except RetapeError as error:
             self._released = True
-            self._port.refuse(self._link, error)
+            _refuse(self._connection, self._port, error)
         except Exception as error:
-            self._port.break_off(self._link, error)
+            self._port.break_off(self._connection, error)
         finally:
             self._advancing = False
 
@@ -69,14 +174,14 @@ class Http1Server:
         self._read_body(exchange)
         if not exchange.ended or self._body_left or self._chunks:
             if len(self._buffer) > HEAD_LIMIT:
-                self._link.throttle(True)
+                self._connection.throttle(True)
             return False
         self._exchange = None
         if self._buffer:
-            self._link.throttle(False)
+            self._connection.throttle(False)
         if not exchange.keep_alive:
             self._released = True
-            self._link.close()
+            self._connection.close()
         return True
 
     def _read_head(self) -> bool:
@@ -108,7 +213,7 @@ class Http1Server:
         method, target, version = words
         if not version.startswith("HTTP/1."):
             raise not_http("its first line does not end in HTTP/1.1 or HTTP/1.0")
-        exchange = open_exchange(self._link, self._port, method, target, [*map(_header, lines)])
+        exchange = _open_exchange(self._connection, self._port, method, target, [*map(_header, lines)])
         if "transfer-encoding" not in exchange.fields:
             self._body_left = int(exchange.fields.get("content-length", 0))
         elif upgrades:
@@ -123,7 +228,7 @@ class Http1Server:
         exchange.keep_alive &= "close" not in wish if exchange.knows_chunks else "keep-alive" in wish
         self._read_body(exchange)
         if "expect" in exchange.fields and not exchange.inbox.closed:
-            self._link.write(CONTINUE)
+            self._connection.write(_CONTINUE)
         exchange.run(self._port.handle)
         return True
 
@@ -147,10 +252,8 @@ class Http1Server:
                 exchange.inbox.close()
 
     def _hand_over(self) -> None:
-        from retape.proxy.http1_lenient import LenientHttp1Server
-
-        self._link.detach(self.release())
-        self._link.attach(LenientHttp1Server(self._link, self._port))
+        self._connection.detach(self.release())
+        self._connection.attach(LenientHttp1Server(self._connection, self._port))
 
 
 @functools.lru_cache(256)
@@ -177,3 +280,84 @@ class _ChunkReader:
         if self.exchange is not None:
             self.exchange.inbox.close()
             self.exchange.last_chunk_read = True
+
+
+class LenientHttp1Server:
+    """Serves one request that httptools has rejected, and then ends the connection."""
+
+    def __init__(self, connection: Connection, port: Port) -> None:
+        from retape.proxy.layers import LenientParser
+
+        self._connection, self._port = connection, port
+        self._parser = LenientParser()
+        self._exchange: Http1Exchange | None = None
+
+    def data_received(self, data: bytes) -> None:
+        exchange = self._exchange
+        if exchange is not None and exchange.is_websocket:
+            exchange.inbox.put(data)
+            return
+        try:
+            self._parse(data)
+        except RetapeError as error:
+            _refuse(self._connection, self._port, error)
+        except Exception as error:
+            self._port.break_off(self._connection, error)
+        else:
+            if exchange is None and self._exchange is not None:
+                self._exchange.run(self._port.handle)
+
+    def peer_closed(self) -> None:
+        _hang_up(self._exchange, self._connection)
+
+    def answered(self, exchange: Http1Exchange) -> None:
+        self._connection.close()
+
+    def release(self) -> bytes:
+        return self._parser.unread
+
+    def _parse(self, data: bytes) -> None:
+        parser, exchange = self._parser, self._exchange
+        body = parser.feed(data)
+        if exchange is None:
+            if parser.head is None:
+                return
+            self._exchange = exchange = _open_exchange(self._connection, self._port, *parser.head)
+            exchange.server, exchange.keep_alive, exchange.knows_chunks = self, False, not parser.is_http10
+            if "expect" in exchange.fields and not parser.ended:
+                self._connection.write(_CONTINUE)
+        exchange.inbox.put(body)
+        if parser.ended and not exchange.is_websocket:
+            exchange.inbox.close()
+
+
+def _refuse(connection: Connection, port: Port, error: RetapeError) -> None:
+    """End a connection whose request cannot be read."""
+    port.fail(error)
+    status = b"431 Retape limit" if isinstance(error, LimitError) else b"400 Retape cannot read this"
+    body = f"Retape: {error}\n".encode(errors="replace")
+    connection.write(b"HTTP/1.1 %b\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b" % (status, len(body), body))
+    # Closing on a client that is still sending would reset it before it reads the reason.
+    connection.inbox.close()
+    connection.detach(b"")
+    asyncio.get_running_loop().call_later(_LINGER, connection.close)
+
+
+async def relay_request(exchange: Exchange, server: Connection) -> None:
+    """Pass on a plain request that the agent sent, through the proxy, to a server of its own."""
+    # The client's next request on this connection may be for another host, so this one is the last.
+    headers = without(exchange.headers, "proxy-connection", "proxy-authorization", "connection", "expect")
+    headers.append(("connection", "Upgrade" if exchange.is_websocket else "close"))
+    lines = [wire_text(f"{exchange.method} {exchange.target} HTTP/1.1")]
+    lines += [b"%b: %b" % pair for pair in wire_headers(headers)]
+    server.write(b"\r\n".join([*lines, b"", b""]))
+    chunked = "transfer-encoding" in exchange.fields
+    try:
+        while not exchange.is_websocket and (data := await exchange.inbox.read()):
+            server.write(b"%x\r\n%b\r\n" % (len(data), data) if chunked else data)
+            await server.drain()
+        if chunked:
+            server.write(b"0\r\n\r\n")
+        await splice(exchange.detach(), server)
+    finally:
+        server.close()

@@ -16,11 +16,24 @@ from h2.errors import ErrorCodes
 from h2.exceptions import DenialOfServiceError, ProtocolError
 
 from retape.proxy.connection import Connection
-from retape.proxy.exchange import STREAM_RESET, Exchange, text_headers, wire_headers
+from retape.proxy.exchange import (
+    HEAD_LIMIT,
+    STREAM_RESET,
+    Exchange,
+    head_too_large,
+    not_http,
+    text_headers,
+    wire_headers,
+)
 from retape.proxy.inbox import Inbox, Signal
-from retape.proxy.limits import HEAD_LIMIT, STREAM_LIMIT, STREAM_WINDOW, head_too_large, not_http
-from retape.proxy.port import Port
+from retape.proxy.protocols.table import Port
 from retape.store.events import Ending, Headers, without
+
+STREAM_LIMIT = 1000
+"""The HTTP/2 streams that are open at once on one connection."""
+
+STREAM_WINDOW = 4 << 20
+"""What an HTTP/2 stream may send ahead of its reader."""
 
 _LARGEST_WINDOW = 2**31 - 1
 _GRPC_UNAVAILABLE = "14"
@@ -33,11 +46,15 @@ _AS_GIVEN = h2.config.H2Configuration(
 )
 
 
+async def serve(connection: Connection, port: Port) -> None:
+    connection.attach(Http2Server(connection, port))
+
+
 class Http2Exchange(Exchange):
     protocol = "h2"
 
     def __init__(self, server: Http2Server, stream_id: int, method: str, target: str, headers: Headers) -> None:
-        super().__init__(server.link, server.port.route, method, target, headers)
+        super().__init__(server.connection, server.port.route, method, target, headers)
         self.inbox = Inbox(self.throttle)
         self._server, self._stream_id = server, stream_id
         self._head: Headers = []
@@ -108,7 +125,7 @@ class Http2Exchange(Exchange):
     async def drain(self) -> None:
         while self._unsent:
             await self._sent.wait()
-        await self.link.drain()
+        await self.connection.drain()
 
     def send(self) -> None:
         """Send as much as the client has room for."""
@@ -157,8 +174,8 @@ class Http2Exchange(Exchange):
 
 
 class Http2Server:
-    def __init__(self, link: Connection, port: Port) -> None:
-        self.link, self.port = link, port
+    def __init__(self, connection: Connection, port: Port) -> None:
+        self.connection, self.port = connection, port
         self.exchanges: dict[int, Http2Exchange] = {}
         self.h2 = h2.connection.H2Connection(_AS_GIVEN)
         widen(self.h2)
@@ -175,20 +192,20 @@ class Http2Server:
             self.port.fail(head_too_large() if isinstance(error, DenialOfServiceError) else not_http(error))
             self.peer_closed()
         except Exception as error:
-            self.port.break_off(self.link, error)
+            self.port.break_off(self.connection, error)
         self.flush()
 
     def peer_closed(self) -> None:
         for exchange in list(self.exchanges.values()):
             exchange.hang_up()
         self.flush()
-        self.link.inbox.close()
-        self.link.detach(b"")
-        self.link.close()
+        self.connection.inbox.close()
+        self.connection.detach(b"")
+        self.connection.close()
 
     def flush(self) -> None:
         if data := self.h2.data_to_send():
-            self.link.write(data)
+            self.connection.write(data)
 
     def acknowledge(self, stream_id: int, size: int) -> None:
         self.h2.acknowledge_received_data(size, stream_id)

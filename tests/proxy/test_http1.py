@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retape.proxy.connection import Connection
-from retape.proxy.http1_lenient import LenientHttp1Server
-from retape.proxy.port import Port
-from retape.proxy.protocols.http1 import Http1Server
+from retape.proxy.protocols.http1 import Http1Server, LenientHttp1Server
+from retape.proxy.protocols.table import Port
 from retape.proxy.route import Route
 
 REFUSED = "refused"
@@ -35,8 +34,8 @@ class Transport:
 
 
 async def feed(server, raw, size):
-    link, seen = Connection(), []
-    link.transport = Transport()
+    connection, seen = Connection(), []
+    connection.transport = Transport()
 
     async def handle(exchange):
         body = b""
@@ -45,12 +44,12 @@ async def feed(server, raw, size):
         seen.append((exchange.method, str(exchange.origin), exchange.target, exchange.headers, body))
         exchange.answer(200, [], b"")
 
-    link.attach(server(link, Port(Route("http", ("h", 80), False), handle, lambda _: seen.append(REFUSED))))
+    connection.attach(server(connection, Port(Route("http", ("h", 80), False), handle, lambda _: seen.append(REFUSED))))
     for start in range(0, len(raw), size):
-        if not link.transport.closed:
-            link.data_received(raw[start : start + size])
+        if not connection.transport.closed:
+            connection.data_received(raw[start : start + size])
             await asyncio.sleep(0)
-    return seen, link.transport
+    return seen, connection.transport
 
 
 def read(server, raw, size=1 << 20):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from retape.errors import LimitError
-from retape.proxy.limits import HEAD_LIMIT
+from retape.proxy.exchange import HEAD_LIMIT
 from support.origin import Reply
 from support.wire import outcome, read_until
 

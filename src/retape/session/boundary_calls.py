@@ -33,7 +33,7 @@ class BoundaryCall(Exchange):
 
     def __init__(self, carrier: Exchange, name: str, query: str, sent: Request) -> None:
         super().__init__(
-            carrier.link, Route(ORIGIN.scheme, (ORIGIN.host, ORIGIN.port), False), "CALL", f"/{name}", JSON
+            carrier.connection, Route(ORIGIN.scheme, (ORIGIN.host, ORIGIN.port), False), "CALL", f"/{name}", JSON
         )
         self.carrier: Exchange | None = carrier
         """None once the agent has been told to run the function, as it then has the answer itself."""

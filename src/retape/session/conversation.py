@@ -12,8 +12,9 @@ from retape.matching.misses import Misses
 from retape.matching.rebinding import rebound_messages
 from retape.matching.report import Divergence
 from retape.matching.wording import miss_message
-from retape.proxy.exchange import grpc_refusal
-from retape.proxy.messages import Framing, GrpcFraming, WebSocketFraming, websocket_accept, websocket_frame
+from retape.proxy.exchange import Framing, grpc_refusal
+from retape.proxy.protocols.grpc import GrpcFraming
+from retape.proxy.protocols.websocket import WebSocketFraming, websocket_accept, websocket_frame
 from retape.redaction.redactor import Redactor
 from retape.session.playback import Playback, split_framing
 from retape.session.waiting import decided

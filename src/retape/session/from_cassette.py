@@ -16,6 +16,7 @@ from retape.matching.traces import TRACE
 from retape.matching.wording import miss_message
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange
+from retape.proxy.protocols.grpc import PATIENCE, read_opening
 from retape.proxy.route import Address
 from retape.session.boundary_calls import JSON
 from retape.session.handlers import Unanswered
@@ -96,8 +97,6 @@ class FromCassette:
 
     async def _read_opening(self, exchange: Exchange) -> Body:
         """A gRPC call's first message, or nothing if the recorded call is one in which the server spoke first."""
-        from retape.proxy.protocols.grpc import PATIENCE, read_opening
-
         server_first = self.has_answer(exchange.request())
         opening = Body.of(await read_opening(exchange, PATIENCE if server_first else None))
         return Body() if server_first and not self.has_answer(exchange.request(opening)) else opening
@@ -162,19 +161,19 @@ class BlockedPassthrough:
     async def prefers_http2(self, origin: Origin, address: Address) -> bool:
         return origin in self._plan.http2_origins
 
-    async def carry(self, link: Connection, address: Address, *, tls: bool) -> bool:
-        if not link.inbox:
+    async def carry(self, connection: Connection, address: Address, *, tls: bool) -> bool:
+        if not connection.inbox:
             if address[1] in (80, 443) or address in self._plan.addresses:
-                await link.inbox.ready()
+                await connection.inbox.ready()
                 return False
             if str(Origin("tcp", *address)) not in self._plan.unrecorded:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_SILENCE):
-                        await link.inbox.ready()
-            if link.inbox:
+                        await connection.inbox.ready()
+            if connection.inbox:
                 return False
         self.allows("tcp", *address)
-        link.reset()
+        connection.reset()
         return True
 
     def allows(self, protocol: str, host: str, port: int) -> bool:

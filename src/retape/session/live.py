@@ -10,10 +10,9 @@ from retape.matching.keys import Keyer
 from retape.proxy.connection import Connection, splice
 from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
-from retape.proxy.live import UpstreamCall
 from retape.proxy.protocols.grpc import read_opening
 from retape.proxy.route import Address
-from retape.proxy.upstream import Upstream
+from retape.proxy.upstream import Upstream, UpstreamCall
 from retape.session.boundary_calls import BoundaryCall
 from retape.session.session import Session
 from retape.store.body import Body
@@ -139,22 +138,22 @@ class LivePassthrough:
             return False
         return await self._upstream.speaks_http2(origin, address)
 
-    async def carry(self, link: Connection, address: Address, *, tls: bool) -> bool:
-        silent = not link.inbox
+    async def carry(self, connection: Connection, address: Address, *, tls: bool) -> bool:
+        silent = not connection.inbox
         if silent and (address[1] in (80, 443) or self._session.over):
-            await link.inbox.ready()
+            await connection.inbox.ready()
             return False
         server = await self._dial(address, tls=tls) if silent or self.allows("tcp", *address) else None
         try:
             if silent:
-                await _first_word(link, server)
-                if link.inbox:
+                await _first_word(connection, server)
+                if connection.inbox:
                     return False
                 self.allows("tcp", *address)
             if server is None:
-                link.reset()
+                connection.reset()
             else:
-                await splice(link, server)
+                await splice(connection, server)
             return True
         finally:
             if server is not None:
@@ -169,17 +168,17 @@ class LivePassthrough:
 
     async def _dial(self, address: Address, *, tls: bool) -> Connection | None:
         try:
-            link = await self._dialler.open_raw(address)
+            connection = await self._dialler.open_raw(address)
             if tls:
-                await self._dialler.secure(link, address[0])
+                await self._dialler.secure(connection, address[0])
         except Failure:
             return None
-        return link
+        return connection
 
 
 async def _first_word(client: Connection, server: Connection | None) -> None:
     """Wait until either side speaks or leaves."""
-    waits = [asyncio.create_task(link.inbox.ready()) for link in (client, server) if link is not None]
+    waits = [asyncio.create_task(connection.inbox.ready()) for connection in (client, server) if connection is not None]
     try:
         await asyncio.wait(waits, timeout=None if server else _LAST_CHANCE, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -46,7 +46,7 @@ class Session(ABC):
         self.over = False
         self.boundary_calls = BoundaryCalls()
         self._idle: Callable[[], bool | None] = lambda: None
-        self._links: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._exchanges: dict[asyncio.Task[Any], Exchange] = {}
         self._last_seen = time.monotonic()
 
@@ -91,8 +91,8 @@ class Session(ABC):
             del self._exchanges[task]
             self._last_seen = time.monotonic()
 
-    def own(self, link: Connection) -> None:
-        self._links.add(link)
+    def own(self, connection: Connection) -> None:
+        self._connections.add(connection)
 
     def warn(self, message: str) -> None:
         if (message := self.redactor.text(message)) not in self.report.warnings:
@@ -132,8 +132,8 @@ class Session(ABC):
         if self._exchanges:
             await asyncio.wait(self._exchanges, timeout=_LAST_WORDS)
         self.over = True
-        for link in list(self._links):
-            link.transport.abort()
+        for connection in list(self._connections):
+            connection.transport.abort()
         await asyncio.sleep(0)  # in which their sockets close
         while self._exchanges:
             for task in self._exchanges:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from retape.dialects.streams import ends_stream
 from retape.proxy.codings import Decoder, begins_as, decoder
 from retape.proxy.dialling import Failure
-from retape.proxy.exchange import Exchange
-from retape.proxy.messages import Framing, GrpcFraming, WebSocketFraming
+from retape.proxy.exchange import Exchange, Framing
+from retape.proxy.protocols.grpc import GrpcFraming
+from retape.proxy.protocols.websocket import WebSocketFraming
 from retape.session.boundary_calls import BoundaryCall
 from retape.session.handlers import Handler
 from retape.session.recorder import Recorder

@@ -1,30 +1,18 @@
-"""The framing of conversations: WebSocket and gRPC."""
+"""WebSocket: the messages in the bytes that follow an HTTP/1 upgrade."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 from collections.abc import Callable
-from typing import Protocol
 
 from wsproto.frame_protocol import FrameProtocol, Opcode, ParseFailed
 
-from retape.errors import InputError, LimitError
-from retape.proxy.codings import decoder
-from retape.proxy.limits import MESSAGE_LIMIT
+from retape.errors import InputError
+from retape.proxy.exchange import check_message_size
 from retape.store.events import Message, MessageType, Sender
 
 _NO_CODE = 1005
-
-
-class Framing(Protocol):
-    def read(self, data: bytes, at: float) -> list[Message]:
-        """The messages that these bytes complete."""
-
-
-def _check_size(size: int) -> None:
-    if size > MESSAGE_LIMIT:
-        raise LimitError(f"a message exceeds the limit of {MESSAGE_LIMIT >> 20} MB. Send it in parts.")
 
 
 class WebSocketFraming:
@@ -50,7 +38,7 @@ class WebSocketFraming:
                     self._closed = True
                 elif frame.opcode in (Opcode.TEXT, Opcode.BINARY):
                     self._partial += payload.encode() if isinstance(payload, str) else payload
-                    _check_size(len(self._partial))
+                    check_message_size(len(self._partial))
                     if frame.message_finished:
                         type_ = MessageType.TEXT if frame.opcode is Opcode.TEXT else MessageType.BINARY
                         messages.append(Message(self._sender, type_, bytes(self._partial), at))
@@ -75,36 +63,3 @@ def websocket_frame(message: Message) -> bytes:
 def websocket_accept(key: str) -> str:
     digest = hashlib.sha1(f"{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode(), usedforsecurity=False)
     return base64.b64encode(digest.digest()).decode()
-
-
-class GrpcFraming:
-    """Each message is given with its five-byte prefix, and uncompressed."""
-
-    def __init__(self, sender: Sender, coding: str | None) -> None:
-        self._sender, self._coding = sender, coding or ""
-        self._buffer = bytearray()
-
-    def read(self, data: bytes, at: float) -> list[Message]:
-        self._buffer += data
-        messages = []
-        while len(self._buffer) >= 5:
-            _check_size(size := int.from_bytes(self._buffer[1:5]))
-            if len(self._buffer) < 5 + size:
-                break
-            framed = bytes(self._buffer[: 5 + size])
-            del self._buffer[: 5 + size]
-            messages.append(Message(self._sender, MessageType.BINARY, self._uncompressed(framed), at))
-        return messages
-
-    def _uncompressed(self, framed: bytes) -> bytes:
-        decode = decoder(self._coding) if framed[0] else None
-        if decode is None:
-            return framed
-        content = bytearray()
-        try:
-            for piece in decode(framed[5:]):
-                content += piece
-                _check_size(len(content))
-        except ValueError:
-            return framed
-        return b"\0" + len(content).to_bytes(4) + content

@@ -1,0 +1,86 @@
+"""The protocols that a connection can speak. Each is a row here, and a module of the same name beside this one.
+
+The module has `async def serve(connection, port)`, which makes an `Exchange` of each request and runs it with
+`port.handle`. It is imported when a connection first needs it. WebSocket and gRPC travel inside HTTP, so have no row.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from retape.proxy.client_hello import HANDSHAKE
+from retape.proxy.connection import Connection
+from retape.proxy.exchange import HEAD_LIMIT, Serve
+from retape.proxy.route import Address, Route
+
+
+class Port(NamedTuple):
+    """What a protocol's server is told about the connection that it serves."""
+
+    route: Route | None
+    """None on the proxy's own port, where each request says where it is going."""
+    handle: Serve
+    fail: Callable[[Exception], None]
+
+    def break_off(self, connection: Connection, error: Exception) -> None:
+        """Fail the run for a fault of Retape's own, which asyncio would only log."""
+        self.fail(error)
+        connection.reset()
+
+
+class WireProtocol(NamedTuple):
+    name: str
+    opening: bytes | None = None
+    """A pattern for the start of a client's first bytes."""
+    unfinished: bytes | None = None
+    """A pattern for all of a client's first bytes, if more must come before `opening` can tell."""
+    alpn: tuple[str, ...] = ()
+    """Its names in a TLS hello, best first."""
+    ports: tuple[int, ...] = ()
+    """If the server speaks first: the ports on which a silent client is taken to be waiting for it."""
+
+    async def serve(self, connection: Connection, port: Port) -> None:
+        await importlib.import_module(f"{__package__}.{self.name}").serve(connection, port)
+
+
+_METHOD = rb"[A-Z][A-Z_-]*"
+
+HTTP1 = WireProtocol(
+    "http1",
+    # A request line, or so much of one that the server is to refuse it for its size.
+    opening=rb"[\r\n]*[\w!#$%%&'*+.^`|~-]+ +\S+ +HTTP/1\.\d\r?\n|(?=[^\r\n]{%d})%b " % (HEAD_LIMIT, _METHOD),
+    unfinished=_METHOD + rb"( [^\r\n]*\r?)?",
+    alpn=("http/1.1", "http/1.0"),
+)
+
+PROTOCOLS = [
+    HTTP1,
+    WireProtocol("http2", opening=rb"PRI \* HTTP/2\.0", alpn=("h2",)),
+]
+
+
+async def first_bytes(connection: Connection) -> bytes:
+    """Enough of what a client sends to tell its protocol. It stays in the inbox."""
+    return await connection.inbox.preview(_is_unfinished)
+
+
+def by_opening(data: bytes) -> WireProtocol | None:
+    return next((row for row in PROTOCOLS if row.opening and re.match(row.opening, data)), None)
+
+
+def by_address(address: Address) -> WireProtocol | None:
+    return next((row for row in PROTOCOLS if address[1] in row.ports), None)
+
+
+def known_alpn(offered: tuple[str, ...]) -> list[str]:
+    """The names in a TLS hello that Retape can serve, best first."""
+    return [name for row in PROTOCOLS for name in row.alpn if name in offered]
+
+
+def _is_unfinished(data: bytes) -> bool:
+    return data == HANDSHAKE[:1] or (
+        len(data) <= HEAD_LIMIT and any(row.unfinished and re.fullmatch(row.unfinished, data) for row in PROTOCOLS)
+    )
