@@ -44,7 +44,7 @@ def command(
     gc.set_threshold(200_000)
     from retape.cli.output import check_writable, write_json
     from retape.runner.replay import replay
-    from retape.sandbox.system import Spare
+    from retape.sandbox.child import Spare
     from retape.session.spec import SessionSpec
     from retape.settings.loading import load_settings
     from retape.store.access import check_plaintext

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from retape.errors import DIVERGED
 from retape.proxy.authority import Authority
 from retape.runner.wrapper import supervise
-from retape.sandbox.child import launch
+from retape.sandbox.child import Spare, launch
 from retape.sandbox.spec import INHERITED, NetworkSpec, SandboxSpec, Stdio
-from retape.sandbox.system import Spare
 from retape.session.replay_plan import ReplayPlan
 from retape.session.spec import SessionSpec
 from retape.store.cassette import Cassette

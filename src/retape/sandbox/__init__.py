@@ -1,1 +1,1 @@
-"""Keeping a command's traffic and processes within the run. `system` picks what this platform allows."""
+"""What a wrapped command sees: its network, files, clock and environment."""

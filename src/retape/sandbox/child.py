@@ -1,4 +1,4 @@
-"""The wrapped command: started at once, with its traffic led to Retape, and gone when the run ends.
+"""Starts the wrapped command with its traffic routed to Retape, and ends it with the run.
 
 Importing this module loads neither asyncio nor ssl, so that the command starts while they load.
 """
@@ -9,13 +9,15 @@ import contextlib
 import errno
 import os
 import socket
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retape.errors import CommandError, RetapeError
-from retape.sandbox import system
 from retape.sandbox.addresses import PROXY_PORT
 from retape.sandbox.environment import client_variables
 from retape.sandbox.loopback import Loopback
+from retape.sandbox.portable import PortableProcess
 from retape.sandbox.process import Command, NoIsolation, Process, Sockets
 from retape.sandbox.signals import Forwarding
 from retape.sandbox.spec import SandboxSpec
@@ -24,6 +26,16 @@ from retape.settings.schema import Isolate
 if TYPE_CHECKING:
     from retape.proxy.authority import Authority
     from retape.proxy.session import ProxySession
+
+if sys.platform == "linux":
+    from retape.sandbox.linux import namespace, supervised_process
+
+    Spare = supervised_process.Spare
+else:
+
+    class Spare:
+        """Only Linux has a supervisor to prepare."""
+
 
 _BACKLOG = 4096
 
@@ -97,7 +109,7 @@ class Child:
         return self._process.idle()
 
 
-def launch(spec: SandboxSpec, authority: Authority, spare: system.Spare | None = None) -> Child:
+def launch(spec: SandboxSpec, authority: Authority, spare: Spare | None = None) -> Child:
     """Start the command, with the variables that lead it to the proxy added to its environment."""
     network = spec.network
 
@@ -115,7 +127,7 @@ def launch(spec: SandboxSpec, authority: Authority, spare: system.Spare | None =
             own_group = spec.timeout is not None or not _has_terminal()
             described = Command(spec.argv, environment, spec.cwd, *spec.stdio, own_group)
             try:
-                process = system.start(described, authority.certificate, isolated=isolated, spare=spare)
+                process = _start(described, authority.certificate, isolated=isolated, spare=spare)
             except OSError as error:
                 raise _cannot_start(described, error) from None
             held.callback(process.close)
@@ -142,7 +154,17 @@ def confine() -> None:
 
     Sockets that are already bound keep working.
     """
-    system.confine()
+    if sys.platform == "linux":
+        namespace.confine()
+
+
+def _start(command: Command, certificate: Path, *, isolated: bool, spare: Spare | None) -> Process:
+    """Raises NoIsolation, before the command has run, or the OSError that kept it from starting."""
+    if sys.platform == "linux":
+        return supervised_process.SupervisedProcess(command, certificate, isolated=isolated, spare=spare)
+    if isolated:
+        raise NoIsolation("only Linux has them")
+    return PortableProcess(command)
 
 
 def _publish(port: int) -> list[socket.socket]:

@@ -1,17 +1,18 @@
-"""Wires a running command's sockets to the proxy, for the length of its run."""
+"""Connects a running command's sockets to the proxy, and to the servers that the command itself runs."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from typing import TYPE_CHECKING
 
 from retape.proxy.listener import Listener
+from retape.sandbox.addresses import is_local
 from retape.sandbox.loopback import Loopback
 from retape.sandbox.names import Names
 from retape.sandbox.process import Process, Sockets
-from retape.sandbox.servers import OwnServers
 
 if TYPE_CHECKING:
     from retape.proxy.authority import Authority
@@ -47,3 +48,106 @@ async def serving(
         yield
     for host, port in loopback.unexplained():
         session.passthrough.allows("tcp", host, port)
+
+
+# A proxy has accepted a connection before it learns that the port is closed, and clients that wait for a
+# server expect a refusal, not a hang-up. Holding the connection for a while spares most of them that.
+_PATIENCE, _LOOK_EVERY = 2.0, 0.05
+_DIAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class OwnServers:
+    """Joins connections to the servers that the command runs. These are not recorded."""
+
+    def __init__(self, process: Process, loopback: Loopback, proxy_port: int) -> None:
+        self._process = process
+        self._loopback = loopback
+        self._proxy_port = proxy_port
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def claim(self, host: str, port: int) -> socket.socket | None:
+        """A connection to stand for `host:port`, or None if that is for the run to record or replay."""
+        if port == self._proxy_port or not is_local(host):
+            return None
+        # On the host's network a tool's port cannot be the command's too, which saves the search.
+        if self._process.network is None and self._loopback.is_tool(port):
+            return None
+        if server := self._connect(port):
+            return server
+        if self._loopback.claims(host, port, lambda: self._host_listens(host, port)):
+            return None
+        near, far = socket.socketpair()
+        self._start(self._join_when_up(far, port))
+        return near
+
+    def publish(self, listening: socket.socket) -> None:
+        listening.setblocking(False)
+        self._start(self._accept(listening))
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _host_listens(self, host: str, port: int) -> bool:
+        addresses = self._process.host_listening(port)
+        if addresses is None and self._loopback.recording:
+            from retape.sandbox.forwarding import accepts_connections
+
+            found = accepts_connections(host, port)
+        else:
+            found = bool(addresses)
+        # The command's own server may have come up since it was looked for.
+        return found and not self._process.listening(port)
+
+    def _connect(self, port: int) -> socket.socket | None:
+        """Dials only a socket that the command holds, so replay may call this too."""
+        for address in self._process.listening(port):
+            self._loopback.note_own(port)
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                family = socket.AF_INET6 if ":" in address else socket.AF_INET
+                server = stack.enter_context(self._process.new_socket(family))
+                server.setblocking(False)
+                # Waiting for a server whose backlog is full would stall the run, so the first write waits.
+                with contextlib.suppress(BlockingIOError):
+                    server.connect((_DIAL.get(address, address), port))
+                server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                stack.pop_all()
+                return server
+        return None
+
+    async def _accept(self, listening: socket.socket) -> None:
+        while True:
+            try:
+                client, _ = await asyncio.get_running_loop().sock_accept(listening)
+            except OSError:
+                await asyncio.sleep(_LOOK_EVERY)
+            else:
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._start(self._join_when_up(client, listening.getsockname()[1]))
+
+    async def _join_when_up(self, client: socket.socket, port: int) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _PATIENCE
+        with client:
+            while (server := self._connect(port)) is None:
+                if loop.time() > deadline:
+                    return
+                await asyncio.sleep(_LOOK_EVERY)
+            with server:
+                client.setblocking(False)
+                await asyncio.gather(_copy(client, server), _copy(server, client))
+
+
+async def _copy(source: socket.socket, sink: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(OSError):
+        while data := await loop.sock_recv(source, 1 << 16):
+            await loop.sock_sendall(sink, data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)

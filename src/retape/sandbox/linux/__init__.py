@@ -1,1 +1,1 @@
-"""Namespaces, netlink and /proc. Only `isolation.system` imports this folder, and only on Linux."""
+"""Namespaces, seccomp, netlink and /proc. Import this package only on Linux."""

@@ -1,15 +1,17 @@
-"""Netlink's framing: messages, attributes and acknowledgements."""
+"""Netlink's messages and attributes, and the query for the sockets that listen on a port."""
 
 import os
 import socket
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 ROUTE, SOCK_DIAG, NETFILTER = 0, 4, 12
 ACK, DUMP, CREATE, APPEND = 0x4, 0x300, 0x400, 0x800
 
 _REQUEST, _NESTED = 0x1, 0x8000
 _ERROR, _DONE = 2, 3
+_BY_FAMILY, _LISTEN, _V6_ONLY = 20, 10, 11
 _HEADER = struct.Struct("=IHHII")
 
 
@@ -58,3 +60,22 @@ def ask(link: socket.socket, request: bytes) -> list[bytes]:
                 raise OSError(code, os.strerror(code))
             else:
                 return replies
+
+
+class Listening(NamedTuple):
+    address: str
+    inode: int
+
+
+def listeners(diagnostics: socket.socket, port: int) -> list[Listening]:
+    """Who listens on a TCP port in the namespace of `diagnostics`. A trial connection would reach a live server."""
+    found = []
+    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        query = struct.pack("=BB2xI", family, socket.IPPROTO_TCP, 1 << _LISTEN) + struct.pack(">H46x", port)
+        for reply in ask(diagnostics, message(_BY_FAMILY, DUMP, query)):
+            if int.from_bytes(reply[4:6]) == port:
+                address = socket.inet_ntop(family, reply[8 : 8 + size]).removeprefix("::ffff:")
+                found.append(Listening(address, inode := struct.unpack_from("=I", reply, 68)[0]))
+                if address == "::" and attributes(reply[72:]).get(_V6_ONLY) != b"\1":
+                    found.append(Listening("0.0.0.0", inode))
+    return found

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import marshal
 import os
+import pickle
 import signal
 import socket
 import threading
@@ -17,9 +17,10 @@ from typing import TYPE_CHECKING
 from retape.errors import RetapeError
 from retape.sandbox.addresses import CATCHER_V4, CATCHER_V6
 from retape.sandbox.linux import namespace, netlink, supervisor, tree
-from retape.sandbox.linux.listeners import Listening, listeners
+from retape.sandbox.linux.netlink import Listening, listeners
+from retape.sandbox.linux.supervisor import Launch
+from retape.sandbox.portable import Descendants
 from retape.sandbox.process import Command, NoIsolation
-from retape.sandbox.watching import Descendants
 
 if TYPE_CHECKING:
     from retape.proxy.session import ProxySession
@@ -31,9 +32,9 @@ _FORKING = threading.Lock()
 
 
 class Fork:
-    """A supervisor's process. `task` runs in it, and gives the command and the certificate."""
+    """A supervisor's process. `task` runs in it, and says what to launch."""
 
-    def __init__(self, task: Callable[[], tuple[Command, Path | None]]) -> None:
+    def __init__(self, task: Callable[[], Launch]) -> None:
         with _FORKING, warnings.catch_warnings(), contextlib.ExitStack() as supervisors_ends:
             self.control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
             self.supply, supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -44,7 +45,7 @@ class Fork:
             self.pid = os.fork()
             if self.pid == 0:
                 self.control.close()
-                supervisor.keep(task, control, supply)
+                supervisor.main(task, control, supply)
 
 
 class Spare:
@@ -55,29 +56,29 @@ class Spare:
         with self._theirs:
             self._fork = Fork(self._await_command)
 
-    def take(self, command: Command, certificate: Path | None) -> Fork | None:
+    def take(self, launch: Launch) -> Fork | None:
         """None if it is spent, or if the command has streams of its own, which only a new fork inherits."""
+        command = launch.command
         with self._orders as orders:
             if orders.fileno() < 0 or {command.stdin, command.stdout, command.stderr} != {None}:
                 return None
-            paths = [None if path is None else os.fspath(path) for path in (command.cwd, certificate)]
-            orders.sendall(marshal.dumps(([*command.argv], dict(command.environment), command.own_group, *paths)))
+            orders.sendall(pickle.dumps(launch))
             orders.shutdown(socket.SHUT_WR)
             return self._fork
 
-    def _await_command(self) -> tuple[Command, Path | None]:
+    def _await_command(self) -> Launch:
         self._orders.close()
         with self._theirs, self._theirs.makefile("rb") as orders:
-            argv, environment, own_group, cwd, certificate = marshal.loads(orders.read())
-        return Command(argv, environment, cwd, None, None, None, own_group), certificate and Path(certificate)
+            launch: Launch = pickle.load(orders)
+        return launch
 
 
 class SupervisedProcess:
     def __init__(self, command: Command, certificate: Path, *, isolated: bool, spare: Spare | None = None) -> None:
         self._sockets: dict[str, socket.socket] = {}
         self._host: socket.socket | None = None
-        task = command, certificate if isolated else None
-        fork = (spare and spare.take(*task)) or Fork(lambda: task)
+        launch = Launch(command, certificate if isolated else None)
+        fork = (spare and spare.take(launch)) or Fork(lambda: launch)
         self._supervisor, self._control, self._supply = fork.pid, fork.control, fork.supply
         try:
             # Opened now, because replay is about to leave the host's network.

@@ -15,12 +15,13 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from retape.sandbox.linux import libc, namespace, rules, tree
+from retape.sandbox.linux import libc, namespace, rules, seccomp, tree
 from retape.sandbox.process import GRACE, Command, NoIsolation
 from retape.sandbox.signals import FORWARDED, KEYBOARD
 
@@ -28,15 +29,21 @@ _ECHO = 1.0
 """For this many seconds after the whole group got a signal, Retape's word of it is taken to be that same signal."""
 
 
-def keep(task: Callable[[], tuple[Command, Path | None]], control: socket.socket, supply: socket.socket) -> NoReturn:
-    """The life of the forked process. It builds a namespace if `task` gives a CA certificate to trust there."""
+class Launch(NamedTuple):
+    """What the supervisor is to start, and in what surroundings. It may be pickled."""
+
+    command: Command
+    certificate: Path | None
+    """The CA certificate to trust in the namespace. None asks for no namespace."""
+
+
+def main(task: Callable[[], Launch], control: socket.socket, supply: socket.socket) -> NoReturn:
+    """Run the forked process to its end."""
     try:
         # Retape's objects live on in this copy, and none of them may close or flush anything from here.
         gc.disable()
         signal.set_wakeup_fd(-1)
-        command, certificate = task()
-        supervisor = _Supervisor(command, control, supply)
-        supervisor.run(certificate)
+        _Supervisor(task(), control, supply).run()
     except NoIsolation as reason:
         control.send(f"refused {reason}".encode())
     finally:
@@ -44,8 +51,12 @@ def keep(task: Callable[[], tuple[Command, Path | None]], control: socket.socket
 
 
 class _Supervisor:
-    def __init__(self, command: Command, control: socket.socket, supply: socket.socket) -> None:
-        self._command = command
+    def __init__(self, launch: Launch, control: socket.socket, supply: socket.socket) -> None:
+        self._launch, self._command = launch, launch.command
+        self._traps: list[seccomp.Trap] = []
+        """The command's system calls that a thread of this process answers."""
+        self._kept = {control.fileno(), supply.fileno()}
+        """The descriptors that stay open here once the command has started."""
         self._control = control
         self._supply = supply
         self._pid = 0
@@ -55,17 +66,20 @@ class _Supervisor:
         self._heard: dict[int, float] = {}
         self._unclaimed: set[int] = set()
 
-    def run(self, certificate: Path | None) -> None:
+    def run(self) -> None:
+        certificate = self._launch.certificate
         # A handler, unlike SIG_IGN, does not pass to the command.
         for number in {signal.SIGCHLD, *FORWARDED}:
             if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._hear)
         sockets = namespace.enter(certificate, self._have_ids_mapped) if certificate else {}
         self._held.append(sockets)
+        if "rules" in sockets:
+            self._kept.add(sockets["rules"].fileno())
         with contextlib.suppress(OSError):  # Some emulators lack it.
             libc.adopt_orphans()
         try:
-            child = self._command.spawn()
+            child = self._spawn()
         except (OSError, ValueError) as error:
             self._control.send(b"failed %d" % (getattr(error, "errno", None) or errno.EINVAL))
             return
@@ -78,11 +92,18 @@ class _Supervisor:
             shared = {role: each.fileno() for role, each in sockets.items() if role != "rules"}
             started = " ".join(["started", str(child.pid), *shared])
             socket.send_fds(self._control, [started.encode()], list(shared.values()))
-            self._close_inherited_files(sockets.get("rules"))
+            self._close_inherited_files()
             self._watch()
         finally:
             self._kill_all()
         self._control.send(b"exited %d" % (-signal.SIGKILL if self._status is None else self._status))
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        if not self._traps:
+            return self._command.spawn()
+        with seccomp.FilteredThread(self._traps) as filtered:
+            self._kept.add(filtered.listener.fileno())
+            return filtered.run(self._command.spawn)
 
     def _hear(self, number: int, _frame: object) -> None:
         self._heard[number] = time.monotonic()
@@ -99,10 +120,10 @@ class _Supervisor:
         if code := int(self._control.recv(16)):
             raise OSError(code, os.strerror(code))
 
-    def _close_inherited_files(self, slow: socket.socket | None) -> None:
+    def _close_inherited_files(self) -> None:
         """A pipe or a lock that stayed open here would keep its other users waiting."""
         first = 0
-        for kept in sorted(each.fileno() for each in (self._control, self._supply, slow) if each):
+        for kept in sorted(self._kept):
             if first < kept:
                 os.closerange(first, kept)
             first = kept + 1
