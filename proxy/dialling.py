@@ -66,6 +66,9 @@ class Dialler:
         # mitmdump's loop starts tasks eagerly, and under that Python 3.12's race between addresses breaks.
         delay = None if loop.get_task_factory() else _NEXT_ADDRESS_DELAY
         try:
+            if address[1] == 0 and address[0].startswith(("/", "@")):
+                path = f"\0{address[0][1:]}" if address[0].startswith("@") else address[0]
+                return (await loop.create_unix_connection(Connection, path))[1]
             _, connection = await loop.create_connection(
                 Connection, *address, happy_eyeballs_delay=delay, all_errors=True
             )
@@ -73,7 +76,7 @@ class Dialler:
             raise Failure(Ending.DNS, f"cannot resolve {address[0]}: {error}") from None
         except (OSError, ExceptionGroup) as error:
             errors = error.exceptions if isinstance(error, ExceptionGroup) else [error]
-            if any(isinstance(each, ConnectionRefusedError) for each in errors):
+            if any(isinstance(each, ConnectionRefusedError | FileNotFoundError) for each in errors):
                 raise Failure(Ending.REFUSED, "connection refused") from None
             raise Failure(Ending.UNREACHABLE, str(errors[0])) from None
         if address[1] in self._own_ports and _stays_on_this_machine(connection):

@@ -73,6 +73,13 @@ class Listener:
         else:
             self._spawn(self._session, connection, self._captured(self._session, connection, destination))
 
+    def take(self, session: ProxySession, connection: Connection, address: Address) -> None:
+        """Serve a connection that was accepted elsewhere, and whose client meant it to go to `address`."""
+        self._connections.add(connection)
+        connection.when_lost.append(self._connections.discard)
+        session.own(connection)
+        self._spawn(session, connection, self._intercept(session, connection, Route("http", address, True)))
+
     async def close(self) -> None:
         # A command may send a request and exit at once. Accepting and reading it takes a few turns of the loop.
         for _ in range(_TURNS_TO_ACCEPT):

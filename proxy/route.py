@@ -9,6 +9,7 @@ from typing import NamedTuple
 from retape.store.events import DEFAULT_PORTS, Headers, Origin, ascii_host
 
 type Address = tuple[str, int]
+"""A host and a port, or a Unix socket's path and 0. An abstract socket's path starts with `@`."""
 
 CAPTURED = "retape-captured"
 """A header on a CONNECT that stands for a direct connection, whose own Host header names the origin."""

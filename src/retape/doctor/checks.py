@@ -51,7 +51,7 @@ def _check_isolation(authority: Authority, isolate: Isolate) -> DoctorCheck:
     try:
         trip = round_trip(IGNORES_PROXIES, authority, Isolate.ON)
     except IsolationError as error:
-        status = Status.FAILED if isolate == Isolate.ON else Status.WEAKER
+        status = Status.FAILED if isolate != Isolate.AUTO else Status.WEAKER
         return DoctorCheck("isolation", status, f"variables only: {error.reason}. {risk} {_remedy(error.reason)}")
     if trip.problem:
         return DoctorCheck("isolation", Status.FAILED, _explain(trip))

@@ -17,6 +17,7 @@ from typing import Any
 from retape.errors import SettingsError
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
 from retape.redaction.policy import RedactRule
+from retape.settings.local import LocalTarget, anchored, read_target
 from retape.settings.schema import Isolate, Order, Settings
 from retape.tables import unknown_key
 from retape.textfile import read_text
@@ -70,6 +71,10 @@ def _ports(value: object) -> tuple[int, ...]:
     return tuple(map(int, items))
 
 
+def _local(value: object) -> tuple[LocalTarget, ...]:
+    return tuple(read_target(str(item)) for item in (value if isinstance(value, list | tuple) else _texts(str(value))))
+
+
 def duration(value: object) -> float:
     found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdwy])", str(value))
     if found is None:
@@ -98,6 +103,8 @@ def _one_of[T: StrEnum](choices: type[T]) -> Callable[[Any], T]:
 READERS: dict[str, Callable[[Any], Any]] = {
     "isolate": _one_of(Isolate),
     "publish": _ports,
+    "local": _local,
+    "record_databases": _switch,
     "upstream_ca": _text,
     "forward_background": _switch,
     "pace": _number,
@@ -146,6 +153,7 @@ def load_settings(
         if value is not None and value is not False and value != ():
             read = _read(key, value, where)
             values[key] = values.get(key, {}) | read if key == "labels" else read
+    values["local"] = tuple(anchored(target, os.curdir) for target in values.get("local", ()))
     return Settings(file=file, **values)
 
 
@@ -175,6 +183,7 @@ def _read_file(file: Path) -> dict[str, Any]:
             values[key] = _read(key, value, f"{file}: '{key}'")
         else:
             raise unknown_key(key, [*READERS, *_RULES], str(file))
+    values["local"] = tuple(anchored(target, file.parent) for target in values.get("local", ()))
     for key in values.keys() & _PATHS:
         paths = values[key]
         values[key] = _beside(file, paths) if isinstance(paths, str) else tuple(_beside(file, p) for p in paths)

@@ -12,6 +12,7 @@ from retape.matching.keys import Keyer
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
 from retape.redaction.policy import RedactRule
 from retape.redaction.redactor import Redactor
+from retape.settings.local import LocalTarget
 from retape.store.access import Access
 
 
@@ -19,6 +20,7 @@ class Isolate(StrEnum):
     AUTO = "auto"
     ON = "on"
     OFF = "off"
+    STRICT = "strict"
 
 
 class Order(StrEnum):
@@ -33,6 +35,8 @@ class Settings:
 
     isolate: Isolate = Isolate.AUTO
     publish: tuple[int, ...] = ()
+    local: tuple[LocalTarget, ...] = ()
+    record_databases: bool = False
     upstream_ca: str | None = None
     forward_background: bool = False
 
