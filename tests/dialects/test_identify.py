@@ -1,7 +1,7 @@
 import pytest
 
+from retape.dialects.effects import remote_tools
 from retape.dialects.identify import identify
-from retape.dialects.reading import remote_tools
 from retape.store.body import WHOLE_LIMIT, Body
 from support.steps import http, user
 

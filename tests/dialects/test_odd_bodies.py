@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retape.analysis.costs import cost_of
+from retape.dialects.effects import remote_tools
 from retape.dialects.identify import identify
 from retape.dialects.plain import arguments_of, result_of
-from retape.dialects.reading import read_turn, read_turns, remote_tools
+from retape.dialects.reading import read_turn, read_turns
 from retape.dialects.retrieval import retrieved
 from retape.dialects.streams import ends_stream
 from retape.jsontext.framing import AWS_EVENT_STREAM, SSE, split_stream

@@ -23,7 +23,7 @@ from retape.dialects.turn import (
 from retape.jsontext.values import Object, compact, count, dig, obj, objects, string
 from retape.store.events import Request
 
-_AGENT_RUNS = ("custom", "bash_2", "text_editor_2", "computer_", "memory_")
+_AGENT_RUNS = ("custom", "bash_2", "text_editor_2", "computer_", "browser_toolset_", "memory_", "wait_2")
 _DELTA_FIELDS = ("text", "thinking", "partial_json", "content")
 STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
 

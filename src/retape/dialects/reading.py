@@ -44,18 +44,6 @@ DELTA_FIELDS = frozenset(name for dialect in DIALECTS.values() for name in diale
 INDEX_FIELDS = frozenset(name for dialect in DIALECTS.values() for name in dialect.index_fields)
 WRITERS = {operation: writer for dialect in DIALECTS.values() for operation, writer in dialect.writers.items()}
 
-_BUILT_IN_TOOLS = re.compile(r"compound|sonar|search-(?:preview|api)|deep-research|:online$")
-"""Models that search or run code with no tool in the request."""
-_HOSTED = (
-    ("hosted agent", ("agent_id",)),
-    ("hosted agent", ("agent",)),
-    ("stored prompt", ("prompt", "id")),
-    ("cached content", ("cachedContent",)),
-    ("cached content", ("cached_content",)),
-    ("preset", ("preset",)),
-)
-"""Fields that name something which the provider holds, and which may have tools of its own."""
-
 
 def read_turns(event: Event) -> list[Turn]:
     """One turn for a call of a model, several for a realtime conversation, none for anything else."""
@@ -71,25 +59,6 @@ def read_turn(request: Request, response: Response | None = None) -> Turn | None
     """None if the request is not to a model endpoint."""
     endpoint = model_endpoint(request)
     return endpoint and _turn(endpoint, request, response)
-
-
-def remote_tools(request: Request) -> list[str]:
-    """The tools that the provider itself may run for this request: web search, MCP connectors, code."""
-    endpoint = model_endpoint(request)
-    if endpoint is None:
-        return []
-    turn = _turn(endpoint, request, None)
-    names = [tool.name for tool in turn.prompt.tools if tool.remote]
-    body = obj(parse_body(request.body))
-    if endpoint.socket or (request.body.size and not body and _may_hold_tools(endpoint)):
-        names.append("any that it asks for, as Retape cannot read its tools in advance")
-    if turn.model and _BUILT_IN_TOOLS.search(turn.model):
-        names.append(f"those built into {turn.model}")
-    return names + [f"those of the {what} {name}" for what, steps in _HOSTED if (name := string(body, *steps))]
-
-
-def _may_hold_tools(endpoint: Endpoint) -> bool:
-    return endpoint.dialect != "tasks" or endpoint.operation in ("gemini.generateContent", "xai.chat")
 
 
 def error_message(body: Any) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from retape.dialects.reading import remote_tools
+from retape.dialects.effects import remote_tools
 from retape.proxy.exchange import Exchange
 from retape.regression.endpoints import ModelEndpoint
 from retape.regression.lineage import fork_header, inherited_settings
