@@ -41,6 +41,8 @@ class Listing:
     exit_code: int | None = None
     models: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
+    accepted: list[int] = field(default_factory=list)
+    """The steps whose prompts the model never saw."""
 
     @property
     def expires(self) -> float | None:
@@ -61,6 +63,7 @@ class Listing:
             "bytes": self.size,
             "models": self.models,
             "labels": self.labels,
+            "acceptedSteps": self.accepted,
             "signer": self.signer,
             "recipients": cover.recipients if cover else [],
             "held": held and mark_json(held),
@@ -114,6 +117,7 @@ def describe(location: str, access: Access) -> Listing:
 def _from_inside(listing: Listing, cassette: Cassette) -> None:
     listing.events, listing.labels = len(cassette.entries), cassette.header.labels
     listing.models = list(dict.fromkeys(entry.model for entry in cassette.entries if entry.model))
+    listing.accepted = [entry.seq for entry in cassette.entries if entry.accepted]
     if cassette.seal is None:
         listing.outcome = ListedOutcome.UNSEALED
     else:

@@ -102,6 +102,10 @@ class Entry:
         self._request = requests.keep(request)
         self._response = responses.keep(response) if response else None
 
+    @property
+    def accepted(self) -> bool:
+        return self.added.get("accepted") is True
+
     def close(self, record: Record) -> None:
         self.end = seconds(record["end"])
         self.ending = Ending(record["ending"]) if "ending" in record else Ending.COMPLETE

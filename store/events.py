@@ -211,6 +211,8 @@ class Event:
     messages: list[Message] = field(default_factory=list)
     delay: float = 0.0
     """Seconds for which a fork holds this answer back, whatever the pace."""
+    accepted: bool = False
+    """The answer was kept from another prompt: the model never saw this request."""
 
     @property
     def request_hash(self) -> str:

@@ -43,6 +43,8 @@ def facts(story: Story) -> list[tuple[str, str]]:
     if header.parent:
         known.append(("fork of", f"{header.parent.run_id}: {header.parent.reason}"))
     known.append(("imported from", header.imported_from or ""))
+    if steps := ", ".join(str(step.seq) for step in story.steps if step.entry.accepted):
+        known.append(("accepted", f"the model never saw the prompts of step {steps}; `retape update` asks it"))
     if seal is None:
         known.append(("unsealed", "the recorder stopped early, so later steps may be missing"))
     else:

@@ -82,6 +82,8 @@ def ls_command(
     for listing in listings:
         if listing.problem:
             warn(listing.problem)
+    if not as_json and any(listing.accepted for listing in shown):
+        say("accepted: the model never saw some of that cassette's prompts. `retape update` asks it.")
     unsearched = sum(listing.outcome is ListedOutcome.LOCKED for listing in listings)
     if unsearched and (labels or models or (outcomes and "locked" not in outcomes)):
         warn(f"{plural(unsearched, 'encrypted cassette')} could not be searched. Pass --identity.")
@@ -101,6 +103,7 @@ def _row(listing: Listing, now: float) -> tuple[str, ...]:
         "held": standing_hold(listing.marks),
         "invalidated": invalidation(listing.marks),
         "fork": cover and cover.parent,
+        "accepted": listing.accepted,
         "signed": listing.signer,
         "encrypted": cover and cover.recipients,
     }

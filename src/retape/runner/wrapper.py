@@ -34,6 +34,7 @@ def supervise(child: Child, session: Session, *, always_replace: bool = False) -
     import asyncio  # A replayed command starts while this loads.
 
     session.watch(child.idle, child.isolation)
+    session.stop_agent = child.kill
     if child.weaker:
         session.warn(child.weaker)
 

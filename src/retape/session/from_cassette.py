@@ -81,7 +81,7 @@ class FromCassette:
         self.matcher.take(match)
         if entry.source is Source.FIXTURE:
             exchange.source = Source.FIXTURE
-            if self._free_after_fixture:
+            if self._free_after_fixture and not entry.accepted:
                 self.scheduler.relax()
         self.scheduler.moved()
         try:

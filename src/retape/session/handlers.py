@@ -45,6 +45,17 @@ class Switch:
 
 
 @dataclass(frozen=True, slots=True)
+class Fallback:
+    """Gives a request to `first`, and to `second` if that has no answer."""
+
+    first: Handler
+    second: Handler
+
+    async def handle(self, exchange: Exchange) -> Unanswered | None:
+        return await self.first.handle(exchange) and await self.second.handle(exchange)
+
+
+@dataclass(frozen=True, slots=True)
 class SkipBackground:
     """Keeps telemetry and other background traffic from `handler`. It is answered here, or goes to `forward`."""
 

@@ -38,11 +38,17 @@ class WritingSession(Session):
         header: Header | None = None,
         access: Access | None = None,
         dialler: Dialler | None = None,
+        reuses_answers: bool = False,
     ) -> None:
-        """A fork gives the `header` that names its parent, and the `access` that it inherits."""
+        """A fork gives the `header` that names its parent, and the `access` that it inherits.
+
+        With `reuses_answers`, some answers come from a cassette, and their markers must not collide with new ones.
+        """
         settings = spec.settings
         header = header or Header(expires=None if settings.keep is None else time.time() + settings.keep)
         super().__init__(spec, redactor := settings.redactor(spec.environ), Report(spec.run_id or header.run_id))
+        if reuses_answers:
+            redactor.renumber_markers()
         self.location, self.inputs, self.keyer = location, Inputs.to_keep(spec), settings.keyer(redactor)
         self.dialler = dialler or dialler_for(settings.upstream_ca, spec.environ)
         self.upstream = Upstream(self.dialler)

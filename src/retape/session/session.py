@@ -44,6 +44,8 @@ class Session(ABC):
         """The environment variables that the agent gets in place of secrets."""
         self.error: RetapeError | None = None
         self.over = False
+        self.stop_agent: Callable[[], None] = lambda: None
+        """Kills the agent, if the front end has started it."""
         self.boundary_calls = BoundaryCalls()
         self._idle: Callable[[], bool | None] = lambda: None
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()

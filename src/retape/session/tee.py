@@ -192,7 +192,7 @@ class _EventTap:
     def _label(self, event: Event) -> None:
         event.source = self._exchange.source
         if (entry := self._exchange.entry) is not None:
-            event.delay = entry.delay
+            event.delay, event.accepted = entry.delay, entry.accepted
             if entry.role is Role.OPTIONAL and entry.within is None:
                 event.role = Role.OPTIONAL
 

@@ -44,7 +44,7 @@ class AnswerChange:
 
 def changed(event: Event, change: AnswerChange, redactor: Redactor) -> Event:
     _check_fits(event, change)
-    new = replace(event, source=Source.FIXTURE)
+    new = replace(event, source=Source.FIXTURE, accepted=False)
     if change.rewrites:
         new.response = redactor.response(_rewritten(event, change))
         if event.response is None or change.body is not None or event.messages:

@@ -22,13 +22,14 @@ _LISTED = 8
 
 
 def changed_steps(cassette: Cassette) -> list[int]:
-    return [entry.seq for entry in cassette.entries if entry.source is Source.FIXTURE]
+    return [entry.seq for entry in cassette.entries if entry.source is Source.FIXTURE and not entry.accepted]
 
 
 def consequences(matcher: Matcher) -> list[Divergence]:
     """All of a replay's divergences if the first came after a changed answer was served, and otherwise none."""
     found, entries = matcher.report.divergences, matcher.cassette.entries
-    served = [entry for entry in entries if entry.source is Source.FIXTURE and entry.seq in matcher.asked]
+    changed = matcher.asked.intersection(changed_steps(matcher.cassette))
+    served = [entry for entry in entries if entry.seq in changed]
     if not found or not served or matcher.cassette.header.parent is None or found[0].seq <= served[0].seq:
         return []
     # A request that was already on its way beside the changed one cannot have depended on its answer.
