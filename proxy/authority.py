@@ -52,6 +52,8 @@ class Authority:
         self.folder = folder
         self.certificate = folder / "ca.pem"
         self.key = folder / "ca.key"
+        self.clock_offset = 0.0
+        """Seconds by which the clients' clock is ahead of the real one. Leaves are valid by both."""
         self._public_roots = public_roots
         self._contexts: dict[tuple[str, str | None], ssl.SSLContext] = {}
 
@@ -103,12 +105,13 @@ class Authority:
 
     def _leaf(self, host: str) -> Path:
         """Leaves are kept on disk, since loading the library that makes them is most of a replay's start-up."""
-        name = hashlib.sha256(f"{host} {time.time() // _LEAF_PERIOD}".encode()).hexdigest()[:32]
-        path = self.folder / f"leaf-{name}.pem"
+        periods = int(self.clock_offset / _LEAF_PERIOD)
+        name = hashlib.sha256(f"{host} {time.time() // _LEAF_PERIOD}{f' {periods}' if periods else ''}".encode())
+        path = self.folder / f"leaf-{name.hexdigest()[:32]}.pem"
         if not path.exists():
             from retape.proxy.certificates import issue
 
-            _publish(path, issue(self, host))
+            _publish(path, issue(self, host, periods * _LEAF_PERIOD))
         return path
 
 

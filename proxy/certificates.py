@@ -47,8 +47,8 @@ def create_authority(authority: Authority) -> None:
             raise _broken(authority) from None
 
 
-def issue(authority: Authority, host: str) -> bytes:
-    """A key and certificate for `host`, in one PEM."""
+def issue(authority: Authority, host: str, clock_offset: float = 0) -> bytes:
+    """A key and certificate for `host`, in one PEM. It is valid by the real clock, and by one with this offset."""
     try:
         issuer = x509.load_pem_x509_certificate(authority.certificate.read_bytes())
         issuer_key = serialization.load_pem_private_key(authority.key.read_bytes(), None)
@@ -61,7 +61,7 @@ def issue(authority: Authority, host: str) -> bytes:
         alternative = x509.DNSName(host)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
-        _builder(_name(host[:64]), issuer.subject, key, _LEAF_DAYS)
+        _builder(_name(host[:64]), issuer.subject, key, _LEAF_DAYS, clock_offset)
         .add_extension(x509.SubjectAlternativeName([alternative]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage(signs_certificates=False), critical=True)
@@ -81,13 +81,14 @@ def _name(common_name: str) -> x509.Name:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int, clock_offset: float = 0
 ) -> x509.CertificateBuilder:
     now, span = datetime.datetime.now(datetime.UTC), datetime.timedelta(days)
+    then = now + datetime.timedelta(seconds=clock_offset)
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - span)
-        .not_valid_after(now + span)
+        .not_valid_before(min(now, then) - span)
+        .not_valid_after(max(now, then) + span)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
 

@@ -67,8 +67,25 @@ class Header:
     expires: float | None = None
     imported_from: str | None = None
     """The format that the run was imported from."""
+    zone: str | None = None
+    """The name of the time zone, such as Europe/Paris."""
+    hash_seed: int | None = None
+    """The PYTHONHASHSEED that the command had."""
     format: int = NEW_FORMAT
     """The cassette's format number. The file keeps it in the preamble, not in the header record."""
+
+
+@dataclass(frozen=True, slots=True)
+class CredentialFile:
+    """What a replay needs to stand in for a file of credentials. It holds no secret."""
+
+    kind: str
+    """`dotenv`, `aws` or `google`."""
+    name: str
+    """The path as users write it."""
+    sections: dict[str, dict[str, str]] = field(default_factory=dict)
+    used: bool = False
+    """Whether a request showed that the agent had read it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +98,11 @@ class Seal:
     """Connections that were passed through because they were not HTTP, as `tcp://host:port`."""
     refused: list[int] = field(default_factory=list)
     """Ports on localhost that the command found closed."""
+    files: bytes = b""
+    """The files that the command changed. `store.snapshot` reads them, when they are needed."""
+    snapshot: bool = False
+    """Whether `files` has contents, and not only paths."""
+    credentials: list[CredentialFile] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

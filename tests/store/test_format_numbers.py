@@ -61,11 +61,11 @@ from retape.store import cassette, events
 
 @dataclass(frozen=True)
 class Header(cassette.Header):
-    zone: str | None = None
+    region: str | None = None
 
 @dataclass(frozen=True)
 class Seal(cassette.Seal):
-    files: dict[str, list[int]] = field(default_factory=dict)
+    extras: dict[str, list[int]] = field(default_factory=dict)
 
 @dataclass
 class Event(events.Event):
@@ -80,15 +80,15 @@ from support.tapes import event, write
 
 old, new = sys.argv[1:]
 [before] = (opened := open_cassette(old)).events()
-assert (opened.header.zone, opened.seal.files, before.closer, before.paths) == (None, {}, None, [])
+assert (opened.header.region, opened.seal.extras, before.closer, before.paths) == (None, {}, None, [])
 
 written = [event(1), event(2, paths=["a"]), event(3, paths=["b"], closer=events.Sender.SERVER)]
-writer = CassetteWriter(new, Header(zone="UTC"))
+writer = CassetteWriter(new, Header(region="UTC"))
 writer.add(written[0]), writer.add(written[1])
 writer.begin(replace(written[2], closer=None)), writer.end(written[2])
-writer.seal(Seal(files={"a": [1]}))
+writer.seal(Seal(extras={"a": [1]}))
 opened = open_cassette(new)
-assert (opened.header.zone, opened.seal.files, list(opened.events())) == ("UTC", {"a": [1]}, written)
+assert (opened.header.region, opened.seal.extras, list(opened.events())) == ("UTC", {"a": [1]}, written)
 assert opened.entries[2].added["closer"] is events.Sender.SERVER
 
 with pytest.raises(CassetteError, match="damaged"):

@@ -45,7 +45,12 @@ def run_fields(cassette: Cassette) -> Object:
         "parent": header_.parent
         and {"runId": header_.parent.run_id, "digest": header_.parent.digest, "reason": header_.parent.reason},
         "invalidated": cassette.invalidated and cassette.invalidated.reason,
-        "seal": seal and {"exitCode" if name == "exit_code" else name: value for name, value in asdict(seal).items()},
+        "seal": seal
+        and {
+            "exitCode" if name == "exit_code" else name: value
+            for name, value in asdict(seal).items()
+            if name not in ("files", "snapshot", "credentials")
+        },
     }
 
 

@@ -19,6 +19,7 @@ from retape.proxy.exchange import Exchange
 from retape.proxy.protocols.grpc import PATIENCE, read_opening
 from retape.proxy.route import Address
 from retape.session.boundary_calls import JSON
+from retape.session.expiries import with_expiries_shifted
 from retape.session.handlers import Unanswered
 from retape.session.playback import Playback
 from retape.session.replay_plan import ReplayPlan
@@ -47,7 +48,7 @@ class FromCassette:
     ) -> None:
         """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
         settings = plan.settings
-        self.matcher = matcher = Matcher(plan.cassette, plan.keyer)
+        self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.now)
         self.misses = Misses(matcher)
         self.scheduler = Scheduler(
             on_event_loop(idle),
@@ -59,6 +60,7 @@ class FromCassette:
             pace=settings.pace,
         )
         self._redactor, self._pace = plan.redactor, settings.pace
+        self._clock, self._began = plan.clock, plan.cassette.header.time
         self._substitute, self._free_after_fixture = substitute, free_after_fixture
         self._translator = None
         if plan.cassette.header.imported_from == TRACE:
@@ -131,11 +133,14 @@ class FromCassette:
     async def _play(self, exchange: Exchange, request: Request, match: Match) -> None:
         playback, response = Playback(exchange, match.entry, self.scheduler), match.entry.response()
         bindings = self.matcher.bindings
+        self._clock.reach(match.entry.start + (response.at if response and not self._pace else 0))
         if response is None:
             await playback.play(None)
             return
         if bindings.renamed or bindings.rpc_ids:
             response = rebound(response, bindings, match.comparison.rpc_ids if match.comparison else {})
+        if self._clock.shifts_expiries:
+            response = with_expiries_shifted(response, self._began + match.entry.start, self._clock.now())
         if self._translator:
             response = self._translator.as_asked(request, match.entry, response)
         if restorer := self._redactor.restorer():

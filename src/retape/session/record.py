@@ -14,6 +14,7 @@ from retape.matching.report import Report
 from retape.proxy.dialling import Dialler, dialler_for
 from retape.proxy.exchange import Exchange
 from retape.proxy.upstream import Upstream
+from retape.session.clock import zone_name
 from retape.session.handlers import SkipBackground, Switch, Unanswered
 from retape.session.inputs import Inputs
 from retape.session.live import Live, LivePassthrough
@@ -45,7 +46,7 @@ class WritingSession(Session):
         With `reuses_answers`, some answers come from a cassette, and their markers must not collide with new ones.
         """
         settings = spec.settings
-        header = header or Header(expires=None if settings.keep is None else time.time() + settings.keep)
+        header = header or _new_header(spec)
         super().__init__(spec, redactor := settings.redactor(spec.environ), Report(spec.run_id or header.run_id))
         if reuses_answers:
             redactor.renumber_markers()
@@ -120,6 +121,15 @@ class _OwnPort:
 
 async def _is_direct(exchange: Exchange) -> bool:
     return exchange.direct
+
+
+def _new_header(spec: SessionSpec) -> Header:
+    keep, seed = spec.settings.keep, spec.environ.get("PYTHONHASHSEED", "")
+    return Header(
+        expires=None if keep is None else time.time() + keep,
+        zone=zone_name(spec.environ),
+        hash_seed=int(seed) if seed.isdecimal() and len(seed) <= 10 else None,
+    )
 
 
 @functools.lru_cache(16)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from retape.errors import CassetteError, SettingsError
 from retape.redaction.placeholders import is_safe_variable
 from retape.redaction.policy import RedactRule
+from retape.session.clock import AgentClock
 from retape.session.inputs import Inputs
 from retape.session.spec import SessionSpec
 from retape.settings.schema import Settings
@@ -28,6 +29,7 @@ class ReplayPlan:
         self.addresses = frozenset((origin.host, origin.port) for origin, _ in spoken)
         self.unrecorded = seal.unrecorded if seal else []
         self.refused = seal.refused if seal else []
+        self.clock = AgentClock(header, self.settings.clock)
         self.inputs = Inputs.to_compare(cassette, spec, {**spec.environ, **self.placeholders})
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from retape import terminal
 from retape.settings.schema import Settings
+from retape.store.snapshot import FileChange
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,8 @@ class Outcome:
     command: Sequence[str] = ()
     refused: Collection[int] = ()
     """The ports on localhost that the agent found closed."""
+    files: Sequence[FileChange] | None = None
+    """The files that the agent changed, not yet redacted. None if the front end cannot see them."""
 
 
 def keep_quiet(message: str) -> None:

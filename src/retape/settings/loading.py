@@ -18,7 +18,7 @@ from retape.errors import SettingsError
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
 from retape.redaction.policy import RedactRule
 from retape.settings.local import LocalTarget, anchored, read_target
-from retape.settings.schema import Isolate, Order, Settings
+from retape.settings.schema import Clock, Files, Isolate, Order, Settings
 from retape.tables import unknown_key
 from retape.textfile import read_text
 
@@ -107,6 +107,10 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "record_databases": _switch,
     "upstream_ca": _text,
     "forward_background": _switch,
+    "snapshot": _switch,
+    "files": _one_of(Files),
+    "writable": _texts,
+    "clock": _one_of(Clock),
     "pace": _number,
     "order": _one_of(Order),
     "order_wait": _number,
@@ -134,7 +138,7 @@ _RULES: dict[str, Callable[[object, str], object]] = {
     "background": BackgroundRule.read,
     "kinds": KindRule.read,
 }
-_PATHS = ("upstream_ca", "sign_key", "trust", "identity", "recipients", "input_files")
+_PATHS = ("upstream_ca", "sign_key", "trust", "identity", "recipients", "input_files", "writable")
 """In retape.toml these are relative to the file, so that they mean the same from any folder below it."""
 
 

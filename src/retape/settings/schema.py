@@ -28,6 +28,16 @@ class Order(StrEnum):
     ANY = "any"
 
 
+class Clock(StrEnum):
+    RECORDED = "recorded"
+    REAL = "real"
+
+
+class Files(StrEnum):
+    DISCARD = "discard"
+    REAL = "real"
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     file: Path | None = None
@@ -39,6 +49,13 @@ class Settings:
     record_databases: bool = False
     upstream_ca: str | None = None
     forward_background: bool = False
+
+    snapshot: bool = False
+    files: Files | None = None
+    """None leaves it to the cassette: one with a snapshot discards."""
+    writable: tuple[str, ...] = ()
+    clock: Clock | None = None
+    """None is the recorded clock, but for a cassette of format 1."""
 
     pace: float = 0.0
     order: Order = Order.STRICT
