@@ -48,6 +48,7 @@ def _variables(_context: object, _option: object, given: tuple[str, ...]) -> dic
 @click.option("--force", is_flag=True, help="Replace an existing case.")
 @options.timeout
 @options.isolate
+@options.local
 @options.trust
 @options.identity
 @options.sign_key
@@ -124,6 +125,7 @@ def _shard(_context: object, _option: object, given: str | None) -> tuple[int, i
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run part I of N. `retape merge` joins the reports.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, as in tcp://HOST:8786.")
 @options.isolate
+@options.local
 @options.trust
 @options.identity
 def test_command(

@@ -18,6 +18,7 @@ from retape.terminal import plural, printable, say
 @options.tape
 @click.option("--dry-run", is_flag=True, help="Print the rules, and leave retape.toml as it is.")
 @options.isolate
+@options.local
 @options.publish
 @options.trust
 @options.identity

@@ -12,8 +12,15 @@ tape = click.argument("tape", type=click.Path(readable=False))
 
 isolate = click.option(
     "--isolate",
-    type=click.Choice(["auto", "on", "off"]),
-    help="Run CMD in a network namespace of its own. auto, the default, does where the system allows.",
+    type=click.Choice(["auto", "on", "strict", "off"]),
+    help="Run CMD in a network namespace of its own. auto, the default, does where the system allows. "
+    "strict also blocks Unix sockets outside the run.",
+)
+local = click.option(
+    "--local",
+    metavar="TARGET",
+    multiple=True,
+    help="Let CMD reach a test's own service, unrecorded: a port on loopback, or a Unix socket.",
 )
 publish = click.option(
     "--publish",

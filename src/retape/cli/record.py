@@ -17,6 +17,7 @@ from retape.terminal import plural, say
 @options.force
 @options.upstream_ca
 @options.isolate
+@options.local
 @options.publish
 @options.labels
 @click.option(

@@ -16,6 +16,7 @@ from retape.terminal import say
 @click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
 @click.option("--save-result", is_flag=True, help="Append what this replay observed to TAPE, which must be a fork.")
 @options.isolate
+@options.local
 @options.publish
 @options.trust
 @options.identity

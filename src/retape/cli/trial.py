@@ -52,6 +52,7 @@ from retape.terminal import one_line, say
 @click.option("--force", is_flag=True, help="Replace the forks of an earlier trial.")
 @options.upstream_ca
 @options.isolate
+@options.local
 @options.fork_access
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1, type=click.UNPROCESSED)
 def command(

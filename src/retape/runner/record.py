@@ -14,7 +14,7 @@ from retape.session.spec import SessionSpec
 def record(location: str, command: Sequence[str], spec: SessionSpec, *, force: bool) -> tuple[RecordSession, Exited]:
     authority, settings = Authority.load(), spec.settings
     session = RecordSession(spec, location, force=force)
-    network = NetworkSpec(settings.isolate, settings.publish)
+    network = NetworkSpec(settings.isolate, settings.publish, local=settings.local)
     child = start(
         session, SandboxSpec(command, spec.environ, network, spec.cwd, Stdio(session.inputs.stdin)), authority
     )

@@ -51,7 +51,7 @@ def replay(
     sandbox = SandboxSpec(
         command,
         {**spec.environ, **plan.placeholders},
-        NetworkSpec(settings.isolate, settings.publish, plan.addresses, plan.refused),
+        NetworkSpec(settings.isolate, settings.publish, plan.addresses, plan.refused, settings.local),
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),
         timeout,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -16,9 +17,11 @@ from typing import TYPE_CHECKING
 from retape.errors import CommandError, RetapeError
 from retape.sandbox.addresses import PROXY_PORT
 from retape.sandbox.environment import client_variables
+from retape.sandbox.local_services import LocalServices
 from retape.sandbox.loopback import Loopback
+from retape.sandbox.outside import Outside
 from retape.sandbox.portable import PortableProcess
-from retape.sandbox.process import Command, NoIsolation, Process, Sockets
+from retape.sandbox.process import Command, NoIsolation, Process, Sockets, SocketWatch
 from retape.sandbox.signals import Forwarding
 from retape.sandbox.spec import SandboxSpec
 from retape.settings.schema import Isolate
@@ -41,9 +44,10 @@ _BACKLOG = 4096
 
 
 class IsolationError(RetapeError):
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, isolate: Isolate) -> None:
+        needs = "a network namespace and a seccomp listener" if isolate == Isolate.STRICT else "a network namespace"
         super().__init__(
-            f"--isolate on needs a network namespace, but {reason}. "
+            f"--isolate {isolate} needs {needs}, but {reason}. "
             "Run `retape doctor` for the fix, or accept a weaker guarantee with --isolate auto."
         )
         self.reason = reason
@@ -71,6 +75,9 @@ class Child:
         self._authority = authority
         self._signals = signals
         self._held = held
+        self._services = LocalServices(_local_ports(spec))
+        self._outside: Outside | None = None
+        held.callback(self._services.close)
 
     @property
     def refused(self) -> frozenset[int]:
@@ -85,14 +92,21 @@ class Child:
     def confine(self) -> None:
         """Take the network from Retape's own process, unless the command shares it."""
         if self._process.network:
+            self._services.keep_reachable()
             confine()
 
     async def run(self, session: ProxySession) -> int:
         """Serve the command until it and its descendants have ended. Gives the exit code as a shell does."""
         from retape.sandbox.serving import serving
 
+        network, process = self.spec.network, self._process
+        self._outside = outside = Outside(
+            session, network.replaying, network.local, strict=network.isolate == Isolate.STRICT
+        )
         with self._held:
-            async with serving(self._process, self._sockets, self._loopback, self._authority, session):
+            async with serving(
+                process, self._sockets, self._loopback, self._authority, session, outside, self._services
+            ):
                 status = await self._process.wait()
         return 128 - status if status < 0 else status
 
@@ -121,27 +135,31 @@ def launch(spec: SandboxSpec, authority: Authority, spare: Spare | None = None) 
                 held.enter_context(each) for port in set(network.publish) if isolated for each in _publish(port)
             ]
             proxy = None if isolated else held.enter_context(socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG))
-            url = f"http://127.0.0.1:{proxy.getsockname()[1] if proxy else PROXY_PORT}"
+            proxy_port = proxy.getsockname()[1] if proxy else PROXY_PORT
+            url = f"http://127.0.0.1:{proxy_port}"
+            replays, strict = network.replaying is not None, network.isolate == Isolate.STRICT
+            watch = SocketWatch(replays, strict and replays, proxy_port, _may_drop_setuid(network.isolate))
             clients = client_variables(url, authority, spec.environ, isolated=isolated)
             environment = {**spec.environ, **clients, "RETAPE_URL": url}
             own_group = spec.timeout is not None or not _has_terminal()
             described = Command(spec.argv, environment, spec.cwd, *spec.stdio, own_group)
             try:
-                process = _start(described, authority.certificate, isolated=isolated, spare=spare)
+                process = _start(described, authority.certificate, watch, isolated=isolated, spare=spare)
             except OSError as error:
                 raise _cannot_start(described, error) from None
             held.callback(process.close)
             signals.deliver_to(process.signal)
             proxy = process.network.proxy if process.network else proxy
             assert proxy is not None
-            loopback = Loopback(network.replaying, network.refused, reserved=network.publish if isolated else ())
+            reserved = network.publish if isolated else ()
+            loopback = Loopback(network.replaying, network.refused, reserved, _local_ports(spec))
             return Child(spec, process, Sockets(proxy, published), loopback, authority, signals, held.pop_all(), weaker)
 
     try:
         return start(isolated=network.isolate != Isolate.OFF)
     except NoIsolation as reason:
-        if network.isolate == Isolate.ON:
-            raise IsolationError(str(reason)) from None
+        if network.isolate != Isolate.AUTO:
+            raise IsolationError(str(reason), network.isolate) from None
         weaker = (
             f"no network namespace ({reason}), so the guarantee is weaker: "
             "a client that ignores the proxy variables can reach live hosts"
@@ -158,13 +176,22 @@ def confine() -> None:
         namespace.confine()
 
 
-def _start(command: Command, certificate: Path, *, isolated: bool, spare: Spare | None) -> Process:
+def _start(command: Command, certificate: Path, watch: SocketWatch, *, isolated: bool, spare: Spare | None) -> Process:
     """Raises NoIsolation, before the command has run, or the OSError that kept it from starting."""
     if sys.platform == "linux":
-        return supervised_process.SupervisedProcess(command, certificate, isolated=isolated, spare=spare)
+        return supervised_process.SupervisedProcess(command, certificate, watch, isolated=isolated, spare=spare)
     if isolated:
         raise NoIsolation("only Linux has them")
     return PortableProcess(command)
+
+
+def _may_drop_setuid(isolate: Isolate) -> bool:
+    """`--isolate off` is the way to keep `sudo` working."""
+    return isolate != Isolate.OFF or (sys.platform == "linux" and (os.geteuid() == 0 or not shutil.which("sudo")))
+
+
+def _local_ports(spec: SandboxSpec) -> list[int]:
+    return [target for target in spec.network.local if isinstance(target, int)]
 
 
 def _publish(port: int) -> list[socket.socket]:

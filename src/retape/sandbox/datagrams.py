@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -17,10 +19,20 @@ type Endpoint = tuple[str, int]
 type Reply = Callable[[bytes], None]
 
 _DNS_PORT = 53
+_MOST_FLOWS = 256
 
 
 class Datagrams:
-    def __init__(self, names: Names, session: ProxySession, recording: bool) -> None:
+    def __init__(
+        self,
+        names: Names,
+        session: ProxySession,
+        recording: bool,
+        local: Callable[[str, int], socket.socket | None] = lambda host, port: None,
+    ) -> None:
+        """`local` connects to a port that the `local` setting lists."""
+        self._local = local
+        self._local_flows: dict[tuple[Endpoint, Endpoint], socket.socket] = {}
         self._names = names
         self._session = session
         self._allowed: dict[Endpoint, bool] = {}
@@ -36,7 +48,10 @@ class Datagrams:
         question = parse_question(data) if port == _DNS_PORT else None
         if question is None:
             target = self._names.host(address), port
-            if self._allows(target) and self._forwarder:
+            if flow := self._local_flow(source, target, reply):
+                with contextlib.suppress(OSError):  # UDP promises no delivery.
+                    flow.send(data)
+            elif self._allows(target) and self._forwarder:
                 self._forwarder.send(data, source, target, reply)
         elif question.type in ADDRESS_TYPES:
             task = asyncio.create_task(self._resolve(question, reply))
@@ -54,6 +69,25 @@ class Datagrams:
             task.cancel()
         if self._forwarder:
             self._forwarder.close()
+        while self._local_flows:
+            self._close_oldest_flow()
+
+    def _local_flow(self, source: Endpoint, target: Endpoint, reply: Reply) -> socket.socket | None:
+        def read(flow: socket.socket) -> None:
+            with contextlib.suppress(OSError):
+                reply(flow.recv(1 << 16))
+
+        if (source, target) not in self._local_flows and (flow := self._local(*target)):
+            if len(self._local_flows) >= _MOST_FLOWS:
+                self._close_oldest_flow()
+            flow.setblocking(False)
+            asyncio.get_running_loop().add_reader(flow, read, flow)
+            self._local_flows[source, target] = flow
+        return self._local_flows.get((source, target))
+
+    def _close_oldest_flow(self) -> None:
+        with self._local_flows.pop(next(iter(self._local_flows))) as flow:
+            asyncio.get_running_loop().remove_reader(flow)
 
     def _allows(self, target: Endpoint) -> bool:
         if target not in self._allowed:

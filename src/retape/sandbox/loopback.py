@@ -17,10 +17,12 @@ class Loopback:
         replaying: frozenset[tuple[str, int]] | None,
         refused: Collection[int] = (),
         reserved: Collection[int] = (),
+        local: Collection[int] = (),
     ) -> None:
-        """`reserved` ports are the command's, though Retape listens on them on the host."""
+        """`reserved` ports are the command's, though Retape listens on them on the host. `local` is the setting."""
+        self._local = local
         self.recording = replaying is None
-        self._tools = {port for host, port in replaying or () if is_local(host)}
+        self._tools = {port for host, port in replaying or () if is_local(host) and port not in local}
         self._closed = {*refused, *reserved}
         self._own: set[int] = set()
         self._refusals: dict[int, str] = {}
@@ -30,6 +32,8 @@ class Loopback:
 
     def claims(self, host: str, port: int, host_listens: Callable[[], bool]) -> bool:
         """Whether Retape takes the connection. If not, it is to be refused."""
+        if port in self._local:
+            return host_listens()
         # A tool that goes down stays a tool, so that its failures are recorded. In replay, a server that the
         # cassette does not know is claimed too: a miss says more than a refusal.
         if port in self._tools or (port not in self._closed and port not in self._own and host_listens()):

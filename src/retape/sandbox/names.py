@@ -20,20 +20,23 @@ OPTIONAL_TYPES = frozenset({PTR, SVCB, HTTPS})
 
 _PUBLIC = IPv4Network("28.0.0.0/8"), IPv6Address("2e00:7265::")
 _PRIVATE = IPv4Network("198.19.0.0/16"), IPv6Address("fd72:6574:6170:1::")
+_LOOPBACK = IPv4Network("127.77.0.0/16"), IPv6Address("::ffff:127.77.0.0")
 _HEADER = struct.Struct(">HHHHHH")
 _RESPONSE, _NOT_A_QUERY, _RECURSION = 0x8080, 0xF800, 0x0100
 _TTL = 60
 
 
 class Names:
-    def __init__(self) -> None:
+    def __init__(self, *, on_loopback: bool = False) -> None:
+        """Outside a namespace the addresses are `on_loopback`, so that one which is not caught leads nowhere."""
+        self._blocks = (_LOOPBACK, _LOOPBACK) if on_loopback else (_PRIVATE, _PUBLIC)
         self._names = {OWN_V4: "127.0.0.1", OWN_V6: "::1"}
 
     def addresses(self, name: str, public: bool = True) -> tuple[str, str]:
         """The IPv4 and IPv6 address of `name`."""
         if is_local(name):
             return "127.0.0.1", "::1"
-        block, prefix = _PUBLIC if public else _PRIVATE
+        block, prefix = self._blocks[public]
         index = zlib.crc32(name.encode())
         while self._names.setdefault(v4 := str(block[index % block.num_addresses]), name) != name:
             index += 1

@@ -22,6 +22,7 @@ class PortableProcess:
     """A command on macOS or Windows. It has no supervisor, so Retape itself watches its descendants."""
 
     network = None
+    socket_calls = None
 
     def __init__(self, command: Command) -> None:
         program, *arguments = command.argv

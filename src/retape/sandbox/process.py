@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from retape.sandbox.spec import Stream
 
 if TYPE_CHECKING:
-    from retape.proxy.session import ProxySession
+    from retape.sandbox.channel import Channel
+    from retape.sandbox.datagrams import Datagrams
     from retape.sandbox.loopback import Loopback
     from retape.sandbox.names import Names
 
@@ -24,6 +25,17 @@ GRACE = 2.0
 
 class NoIsolation(Exception):
     """The system will not give a network namespace. The message is the reason, as a clause."""
+
+
+class SocketWatch(NamedTuple):
+    """Which of a command's socket calls to stop."""
+
+    replays: bool
+    """A recording needs only the connections to Unix sockets."""
+    strict: bool
+    proxy_port: int
+    drop_setuid: bool
+    """Whether the command may lose `sudo` for it, as it must outside a namespace."""
 
 
 class Command(NamedTuple):
@@ -64,13 +76,17 @@ class Network(Protocol):
     transparent: list[socket.socket]
     """Listening sockets. A connection's local address is where its client meant it to go."""
 
-    def steering(self, loopback: Loopback, names: Names, session: ProxySession) -> AbstractContextManager[None]:
+    def steering(self, loopback: Loopback, names: Names, datagrams: Datagrams) -> AbstractContextManager[None]:
         """Answer DNS, judge UDP and decide on connections to localhost, in the running event loop."""
 
 
 class Process(Protocol):
     @property
     def network(self) -> Network | None: ...
+
+    @property
+    def socket_calls(self) -> Channel | None:
+        """Where the command's `connect` and `sendto` calls are put to Retape. None if the system cannot stop them."""
 
     async def wait(self) -> int:
         """The status as `subprocess` gives it, once no descendant is left."""

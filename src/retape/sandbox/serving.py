@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import socket
-from collections.abc import AsyncIterator, Coroutine
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from retape.proxy.connection import Connection
 from retape.proxy.listener import Listener
+from retape.proxy.route import Address
 from retape.sandbox.addresses import is_local
+from retape.sandbox.channel import Answer
+from retape.sandbox.datagrams import Datagrams
+from retape.sandbox.local_services import LocalServices
 from retape.sandbox.loopback import Loopback
 from retape.sandbox.names import Names
+from retape.sandbox.outside import OTHER, Attempt, Outside, Way
+from retape.sandbox.peers import with_program
 from retape.sandbox.process import Process, Sockets
 
 if TYPE_CHECKING:
@@ -26,6 +35,8 @@ async def serving(
     loopback: Loopback,
     authority: Authority,
     session: ProxySession,
+    outside: Outside,
+    services: LocalServices,
 ) -> AsyncIterator[None]:
     names = Names()
 
@@ -33,14 +44,24 @@ async def serving(
         address, port, *_ = connection.getsockname()
         return names.host(address), port
 
-    servers = OwnServers(process, loopback, sockets.proxy.getsockname()[1])
+    def reach_local(transport: str, host: str, port: int) -> socket.socket | None:
+        kind = socket.SOCK_STREAM if transport == "tcp" else socket.SOCK_DGRAM
+        if sock := services.connect(kind, port) if is_local(host) and port in services.ports else None:
+            outside.leave_alone(Attempt(transport, host, port))
+        return sock
+
+    servers = OwnServers(process, loopback, sockets.proxy.getsockname()[1], partial(reach_local, "tcp"))
     listener = Listener(authority, session, local=servers.claim, rename=names.host if process.network else None)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(servers.close)
         stack.push_async_callback(listener.close)
         await listener.serve(sockets.proxy)
+        if channel := process.socket_calls:
+            answer = partial(_answer_call, outside, loopback.recording, partial(listener.take, session))
+            stack.enter_context(channel.answering(answer, session.fail))
         if network := process.network:
-            stack.enter_context(network.steering(loopback, names, session))
+            datagrams = Datagrams(names, session, loopback.recording, partial(reach_local, "udp"))
+            stack.enter_context(network.steering(loopback, names, datagrams))
             for listening in network.transparent:
                 await listener.serve(listening, destination=destination)
         for listening in sockets.published:
@@ -49,6 +70,32 @@ async def serving(
     for host, port in loopback.unexplained():
         session.passthrough.allows("tcp", host, port)
 
+
+def _answer_call(outside: Outside, recording: bool, take: Callable[[Connection, Address], None], *call: Any) -> Answer:
+    """Decide on one of the command's `connect` or `sendto` calls."""
+    attempt = Attempt(*call)
+    if attempt.is_unix:
+        way = outside.unix_way(with_program(attempt) if recording else attempt)
+    # A resolver connects a UDP socket to each address of a host, to rank them, and sends nothing.
+    elif attempt.server != OTHER or (attempt.transport == "udp" and attempt.connects and attempt.port in (80, 443)):
+        way = Way.DIRECT
+    else:
+        way = outside.leave_alone(attempt)
+    if way is not Way.TUNNEL:
+        return errno.ECONNREFUSED if way is Way.NOWHERE else None, []
+    near, far = socket.socketpair()
+    adopt_soon(near, lambda connection: take(connection, (attempt.host, 0)))
+    return None, [far]
+
+
+def adopt_soon(sock: socket.socket, opened: Callable[[Connection], None]) -> None:
+    """Make a connection of a connected socket, from code that cannot wait."""
+    loop = asyncio.get_running_loop()
+    _adopting.add(task := loop.create_task(loop.connect_accepted_socket(partial(Connection, opened), sock)))
+    task.add_done_callback(_adopting.discard)
+
+
+_adopting: set[asyncio.Task[Any]] = set()
 
 # A proxy has accepted a connection before it learns that the port is closed, and clients that wait for a
 # server expect a refusal, not a hang-up. Holding the connection for a while spares most of them that.
@@ -59,7 +106,11 @@ _DIAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 class OwnServers:
     """Joins connections to the servers that the command runs. These are not recorded."""
 
-    def __init__(self, process: Process, loopback: Loopback, proxy_port: int) -> None:
+    def __init__(
+        self, process: Process, loopback: Loopback, proxy_port: int, local: Callable[[str, int], socket.socket | None]
+    ) -> None:
+        """`local` connects to a port that the `local` setting lists."""
+        self._local = local
         self._process = process
         self._loopback = loopback
         self._proxy_port = proxy_port
@@ -72,7 +123,7 @@ class OwnServers:
         # On the host's network a tool's port cannot be the command's too, which saves the search.
         if self._process.network is None and self._loopback.is_tool(port):
             return None
-        if server := self._connect(port):
+        if server := self._connect(port) or self._local(host, port):
             return server
         if self._loopback.claims(host, port, lambda: self._host_listens(host, port)):
             return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from retape.settings.local import LocalTarget
 from retape.settings.schema import Isolate
 
 type Stream = int | IO[Any] | None
@@ -31,6 +32,7 @@ class NetworkSpec:
     """The hosts and ports that the cassette knows. None when recording."""
     refused: Collection[int] = ()
     """The ports on localhost that the recording found closed."""
+    local: Collection[LocalTarget] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,7 +46,7 @@ def try_candidate(plan: TrialPlan, subject: Subject, candidate: Candidate, locat
             case.command,
             # The model needs its real key. A tool's key that is not set gets a placeholder, as in replay.
             {**recorded.placeholders, **own},
-            NetworkSpec(settings.isolate, (), addresses, recorded.refused),
+            NetworkSpec(settings.isolate, (), addresses, recorded.refused, settings.local),
             case.folder,
             Stdio(*files),
             case.timeout or DEFAULT_TIMEOUT,

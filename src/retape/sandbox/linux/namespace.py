@@ -59,6 +59,17 @@ def map_ids(pid: int | str, uid: int, gid: int) -> None:
         (process / name).write_text(f"{own} {own} 1")
 
 
+def enter_bare() -> None:
+    """Move this single-threaded process to a network where every address is its own. Raises OSError."""
+    uid, gid = os.geteuid(), os.getegid()
+    if _is_privileged():
+        os.unshare(os.CLONE_NEWNET)
+    else:
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
+        map_ids("self", uid, gid)
+    _route_everything_here()
+
+
 def confine() -> None:
     uid, gid = os.geteuid(), os.getegid()
     with contextlib.suppress(OSError):

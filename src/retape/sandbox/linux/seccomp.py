@@ -265,6 +265,14 @@ def install(traps: Sequence[Trap], *, all_threads: bool = False, drop_setuid: bo
     return load()
 
 
+def installation(traps: Sequence[Trap]) -> dict[str, int | str] | None:
+    """What a process that cannot import this module needs to install the filter. None if this machine has none."""
+    if MACHINE not in _MACHINES or [int(part) for part in os.uname().release.split(".")[:2]] < [5, 9]:
+        return None
+    flags = {"flags": _NEW_LISTENER | _KEEP_SPECULATION, "all_threads": _ALL_THREADS, "killable": _WAIT_KILLABLE}
+    return {"machine": MACHINE, "call": _number("seccomp") or -1, "program": _compile(traps).hex(), **flags}
+
+
 class FilteredThread:
     """A thread under the filter, from which to start a command, while another thread serves the listener.
 

@@ -16,14 +16,15 @@ from typing import TYPE_CHECKING
 
 from retape.errors import RetapeError
 from retape.sandbox.addresses import CATCHER_V4, CATCHER_V6
+from retape.sandbox.channel import Channel
 from retape.sandbox.linux import namespace, netlink, supervisor, tree
 from retape.sandbox.linux.netlink import Listening, listeners
 from retape.sandbox.linux.supervisor import Launch
 from retape.sandbox.portable import Descendants
-from retape.sandbox.process import Command, NoIsolation
+from retape.sandbox.process import Command, NoIsolation, SocketWatch
 
 if TYPE_CHECKING:
-    from retape.proxy.session import ProxySession
+    from retape.sandbox.datagrams import Datagrams
     from retape.sandbox.loopback import Loopback
     from retape.sandbox.names import Names
 
@@ -74,10 +75,12 @@ class Spare:
 
 
 class SupervisedProcess:
-    def __init__(self, command: Command, certificate: Path, *, isolated: bool, spare: Spare | None = None) -> None:
+    def __init__(
+        self, command: Command, certificate: Path, watch: SocketWatch, *, isolated: bool, spare: Spare | None = None
+    ) -> None:
         self._sockets: dict[str, socket.socket] = {}
         self._host: socket.socket | None = None
-        launch = Launch(command, certificate if isolated else None)
+        launch = Launch(command, certificate if isolated else None, watch)
         fork = (spare and spare.take(launch)) or Fork(lambda: launch)
         self._supervisor, self._control, self._supply = fork.pid, fork.control, fork.supply
         try:
@@ -88,6 +91,7 @@ class SupervisedProcess:
         except BaseException:
             self.close()
             raise
+        self.socket_calls = Channel(self._sockets["calls"]) if "calls" in self._sockets else None
         self.network = _Network(self._sockets, self) if isolated else None
 
     async def wait(self) -> int:
@@ -186,11 +190,9 @@ class _Network:
         self._sockets = sockets
         self._process = process
 
-    def steering(self, loopback: Loopback, names: Names, session: ProxySession) -> AbstractContextManager[None]:
-        from retape.sandbox.datagrams import Datagrams
+    def steering(self, loopback: Loopback, names: Names, datagrams: Datagrams) -> AbstractContextManager[None]:
         from retape.sandbox.linux.steering import Steering
 
-        datagrams = Datagrams(names, session, loopback.recording)
         return Steering(self._sockets, self._process, loopback, names, datagrams).running()
 
 

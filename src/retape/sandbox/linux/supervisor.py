@@ -16,13 +16,16 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from retape.sandbox.channel import Channel
 from retape.sandbox.linux import libc, namespace, rules, seccomp, tree
-from retape.sandbox.process import GRACE, Command, NoIsolation
+from retape.sandbox.linux.socket_calls import SocketCalls
+from retape.sandbox.process import GRACE, Command, NoIsolation, SocketWatch
 from retape.sandbox.signals import FORWARDED, KEYBOARD
 
 _ECHO = 1.0
@@ -35,6 +38,7 @@ class Launch(NamedTuple):
     command: Command
     certificate: Path | None
     """The CA certificate to trust in the namespace. None asks for no namespace."""
+    watch: SocketWatch
 
 
 def main(task: Callable[[], Launch], control: socket.socket, supply: socket.socket) -> NoReturn:
@@ -57,6 +61,8 @@ class _Supervisor:
         """The command's system calls that a thread of this process answers."""
         self._kept = {control.fileno(), supply.fileno()}
         """The descriptors that stay open here once the command has started."""
+        self._tidied = threading.Event()
+        """Set once the other descriptors are closed. One that a handler opened earlier could be among them."""
         self._control = control
         self._supply = supply
         self._pid = 0
@@ -78,8 +84,9 @@ class _Supervisor:
             self._kept.add(sockets["rules"].fileno())
         with contextlib.suppress(OSError):  # Some emulators lack it.
             libc.adopt_orphans()
+        sockets["calls"] = self._watch_sockets()
         try:
-            child = self._spawn()
+            child = self._spawn(sockets)
         except (OSError, ValueError) as error:
             self._control.send(b"failed %d" % (getattr(error, "errno", None) or errno.EINVAL))
             return
@@ -93,15 +100,34 @@ class _Supervisor:
             started = " ".join(["started", str(child.pid), *shared])
             socket.send_fds(self._control, [started.encode()], list(shared.values()))
             self._close_inherited_files()
+            self._tidied.set()
             self._watch()
         finally:
             self._kill_all()
         self._control.send(b"exited %d" % (-signal.SIGKILL if self._status is None else self._status))
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        if not self._traps:
+    def _watch_sockets(self) -> socket.socket:
+        """Add the rows for socket calls. Returns the end of the channel on which Retape answers them."""
+        watch, (ours, theirs) = self._launch.watch, Channel.pair()
+        self._held += [ours, theirs]
+        self._kept.add(ours.end.fileno())
+        internet = watch.replays and self._launch.certificate is None
+        calls = SocketCalls(
+            ours, os.getpid(), self._tidied.wait, internet=internet, own_ports=[watch.proxy_port], strict=watch.strict
+        )
+        self._traps += calls.traps(datagrams=watch.replays)
+        return theirs.end
+
+    def _spawn(self, sockets: dict[str, socket.socket]) -> subprocess.Popen[bytes]:
+        """Where the kernel refuses a filter, the command runs without, and `sockets` loses the channel for it."""
+        try:
+            filtered = seccomp.FilteredThread(self._traps, drop_setuid=self._launch.watch.drop_setuid)
+        except OSError as error:
+            if self._launch.watch.strict:
+                raise NoIsolation(f"the kernel will not let Retape stop system calls: {error.strerror}") from None
+            del sockets["calls"]
             return self._command.spawn()
-        with seccomp.FilteredThread(self._traps) as filtered:
+        with filtered:
             self._kept.add(filtered.listener.fileno())
             return filtered.run(self._command.spawn)
 

@@ -1,0 +1,123 @@
+"""Finds out who is bound to an address on this machine, without connecting: that would be a call to a live server."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from retape.sandbox.outside import NOBODY, OTHER, OWN, Attempt
+
+if sys.platform == "linux":
+    from retape.sandbox.linux import netlink, tree
+
+
+def with_server(attempt: Attempt, root: int, caller: int | None = None) -> Attempt:
+    """Fill in `server`. The run is the process `root` and its descendants."""
+    if sys.platform == "linux":
+        return attempt._replace(server=_from_proc(attempt, root, caller or root))
+    return attempt._replace(server=from_psutil(attempt, root))
+
+
+def with_program(attempt: Attempt) -> Attempt:
+    """Fill in `program`, if the server is a database whose process may be looked at."""
+    if sys.platform == "linux" and attempt.server == OTHER and attempt.transport in ("tcp", "unix"):
+        with contextlib.suppress(OSError):
+            return attempt._replace(program=_program(attempt))
+    return attempt
+
+
+def from_psutil(attempt: Attempt, root: int) -> str:
+    import psutil
+
+    def is_bound(each: Any) -> bool:
+        if attempt.is_unix:
+            return bool(each.laddr) and os.path.realpath(str(each.laddr)) == os.path.realpath(attempt.host)
+        return each.laddr[1:] == (attempt.port,) and each.status in (psutil.CONN_LISTEN, psutil.CONN_NONE)
+
+    kind = "unix" if attempt.is_unix else attempt.transport
+    with contextlib.suppress(psutil.Error):
+        for process in (top := psutil.Process(root), *top.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                if any(map(is_bound, process.net_connections(kind))):  # type: ignore[arg-type]
+                    return OWN
+    if attempt.is_unix:
+        return OTHER if _is_served(attempt.host) else NOBODY
+    try:
+        return OTHER if any(map(is_bound, psutil.net_connections(kind))) else NOBODY  # type: ignore[arg-type]
+    except psutil.AccessDenied:  # macOS tells only root.
+        return OTHER
+
+
+def _is_served(path: str) -> bool:
+    """A datagram socket cannot connect to a stream's, but is told so only if the file is not a stale one."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(path) in (0, errno.EPROTOTYPE, errno.EPERM, errno.EACCES)
+
+
+if sys.platform == "linux":
+
+    def _from_proc(attempt: Attempt, root: int, caller: int) -> str:
+        if attempt.is_unix and not attempt.host.startswith("@") and not _is_served_for(caller, attempt.host):
+            return NOBODY
+        try:
+            sockets = {f"socket:[{inode}]" for inode in _bound(attempt, caller)}
+        except OSError:  # Sandboxes such as gVisor have no socket diagnostics.
+            return from_psutil(attempt, root)
+        if not sockets:
+            # A socket file may be served from another network namespace.
+            return OTHER if attempt.host.startswith("/") else NOBODY
+        return OWN if any(_holds(pid, sockets) for pid in (root, *tree.descendants(root))) else OTHER
+
+    def _is_served_for(caller: int, path: str) -> bool:
+        try:
+            file = os.open(f"/proc/{caller}/root{path}" if not os.path.exists(path) else path, os.O_PATH)
+        except OSError:
+            return False
+        try:
+            return _is_served(f"/proc/self/fd/{file}")
+        finally:
+            os.close(file)
+
+    def _bound(attempt: Attempt, caller: int) -> list[int]:
+        """The inodes of the sockets that have this address, in the caller's network namespace."""
+        if attempt.transport == "tcp":
+            with netlink.connect(netlink.SOCK_DIAG) as diagnostics:
+                return [each.inode for each in netlink.listeners(diagnostics, attempt.port)]
+        if attempt.transport == "udp":
+            rows = [row.split() for table in ("udp", "udp6") for row in _table(caller, table)]
+            return [int(row[9]) for row in rows if int(row[1].rpartition(":")[2], 16) == attempt.port]
+        rows = [row.split(maxsplit=7) for row in _table(caller, "unix")]
+        return [int(row[6]) for row in rows if len(row) == 8 and _is_same_socket(row[7], attempt.host)]
+
+    def _is_same_socket(bound: str, wanted: str) -> bool:
+        if bound.startswith("@") or wanted.startswith("@"):
+            return bound.rstrip("@") == wanted
+        if not bound.startswith("/"):  # The kernel lists the path as its server spelled it.
+            return os.path.basename(bound) == os.path.basename(wanted)
+        return bound == wanted or os.path.realpath(bound) == os.path.realpath(wanted)
+
+    def _table(caller: int, name: str) -> list[str]:
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/{caller}/net/{name}", "rb") as file:
+            return os.fsdecode(file.read()).split("\n")[1:-1]
+        return []
+
+    def _holds(pid: int | str, sockets: Collection[str]) -> bool:
+        with contextlib.suppress(OSError):
+            for name in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    if os.readlink(f"/proc/{pid}/fd/{name}") in sockets:
+                        return True
+        return False
+
+    def _program(attempt: Attempt) -> str:
+        sockets = {f"socket:[{inode}]" for inode in _bound(attempt, os.getpid())}
+        for pid in filter(str.isdigit, os.listdir("/proc") if sockets else ()):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", errors="replace") as file:
+                if attempt._replace(port=0, program=(name := file.read().strip())).is_database and _holds(pid, sockets):
+                    return name
+        return ""
