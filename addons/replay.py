@@ -1,6 +1,6 @@
 """The replaying addon for a stock mitmdump: mitmdump -s replay.py --set cassette=run.tape"""
 
-from retape.addons.hosted import Hosted
+from retape.addons.adapter import Addon
 from retape.errors import DIVERGED
 from retape.matching.wording import summary
 from retape.session.replay import ReplaySession
@@ -10,13 +10,13 @@ from retape.store.reader import open_for_replay
 from retape.terminal import say
 
 
-class Replay(Hosted[ReplaySession]):
-    def _open(self, cassette: str, spec: SessionSpec) -> ReplaySession:
-        return ReplaySession(ReplayPlan(open_for_replay(cassette, spec.settings.access), spec))
-
-    def _finish(self, session: ReplaySession) -> int:
-        say(summary(session.report))
-        return DIVERGED if session.report.divergences else 0
+def _open(spec: SessionSpec, cassette: str) -> ReplaySession:
+    return ReplaySession(ReplayPlan(open_for_replay(cassette, spec.settings.access), spec))
 
 
-addons = [Replay()]
+def _finish(session: ReplaySession) -> int:
+    say(summary(session.report))
+    return DIVERGED if session.report.divergences else 0
+
+
+addons = [Addon("replay", _open, _finish)]

@@ -14,6 +14,8 @@ from typing import Protocol, cast
 from retape.proxy.inbox import Inbox, Signal
 
 _RECORD_SIZE = 16 << 10
+_PROBE_DELAYS = (0.02, 0.1, 0.4, 1.5)
+"""The pauses between looks for the reset that answers a probe. Over loopback it is there at once."""
 _LINGER_NOT = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
 
 
@@ -51,6 +53,9 @@ class _Tls:
 class Connection(asyncio.Protocol):
     """What arrives waits in `inbox`, or goes straight to the receiver that is attached."""
 
+    http_server: Callable[..., Receiver] | None = None
+    """Makes the HTTP server in place of Retape's own, from a `Port` and whether the client speaks HTTP/2."""
+
     def __init__(self, opened: Callable[[Connection], None] | None = None) -> None:
         self.inbox = Inbox(self.throttle)
         self.was_reset = False
@@ -61,7 +66,7 @@ class Connection(asyncio.Protocol):
         self._opened = opened
         self._receiver: Receiver | None = None
         self._tls: list[_Tls] = []  # outermost first: two, through a corporate proxy that itself speaks TLS
-        self._congested = False
+        self._congested = self._got_fin = self._probed = False
         self._changed = Signal()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -79,10 +84,8 @@ class Connection(asyncio.Protocol):
         self._deliver(data)
 
     def eof_received(self) -> bool:
-        if not self.inbox.closed:
-            self.inbox.close()
-            if self._receiver is not None:
-                self._receiver.peer_closed()
+        self._got_fin = True
+        self._end_input()
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -180,6 +183,35 @@ class Connection(asyncio.Protocol):
             self.write(b"")
         self.transport.close()
 
+    def close_if_gone(self) -> None:
+        """For a peer that has stopped sending: close, unless it is still reading.
+
+        Only a write tells the two apart, as a closed socket answers it with a reset. One byte of urgent data is
+        a write that an open socket's reader never sees. A peer that ends TLS but not TCP waits for the close.
+        """
+        if not self._probed:
+            self._probed = True
+            if self._got_fin:
+                self._probe()
+            else:
+                asyncio.get_running_loop().call_later(_PROBE_DELAYS[0], self._probe)
+
+    def _probe(self) -> None:
+        if not self._got_fin:
+            self.close()
+            return
+        with contextlib.suppress(OSError), self.socket.dup() as sock:
+            sock.send(b"\0", socket.MSG_OOB)
+        self._look_for_reset(_PROBE_DELAYS)
+
+    def _look_for_reset(self, delays: tuple[float, ...]) -> None:
+        if self.transport.is_closing():
+            return
+        if self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.transport.abort()
+        elif delays:
+            asyncio.get_running_loop().call_later(delays[0], self._look_for_reset, delays[1:])
+
     def reset(self) -> None:
         with contextlib.suppress(OSError):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_NOT)
@@ -197,7 +229,13 @@ class Connection(asyncio.Protocol):
         elif data:
             self._receiver.data_received(data)
         if self._tls and self._tls[-1].ended:
-            self.eof_received()
+            self._end_input()
+
+    def _end_input(self) -> None:
+        if not self.inbox.closed:
+            self.inbox.close()
+            if self._receiver is not None:
+                self._receiver.peer_closed()
 
 
 async def adopt(sock: socket.socket) -> Connection:

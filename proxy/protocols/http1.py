@@ -23,7 +23,7 @@ _BARE_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 async def serve(connection: Connection, port: Port) -> None:
-    connection.attach(Http1Server(connection, port))
+    connection.attach(connection.http_server(port, False) if connection.http_server else Http1Server(connection, port))
 
 
 class RequestReader(Protocol):
@@ -113,14 +113,18 @@ def _open_exchange(connection: Connection, port: Port, method: str, target: str,
     return exchange
 
 
-def _hang_up(exchange: Http1Exchange | None, connection: Connection) -> None:
-    """The client has closed its side."""
-    if exchange is not None and exchange.upgraded:
+def _peer_closed(exchange: Http1Exchange | None, connection: Connection) -> None:
+    """The client has stopped sending. After a whole request, it may still be waiting for the answer."""
+    if exchange is None:
+        connection.close()
+    elif exchange.upgraded:
         exchange.inbox.close()
-        return
-    if exchange is not None:
+    elif exchange.inbox.closed and not exchange.ended and not connection.lost:
+        connection.when_lost.append(lambda _: exchange.hang_up())
+        connection.close_if_gone()
+    else:
         exchange.hang_up()
-    connection.close()
+        connection.close()
 
 
 class Http1Server:
@@ -140,7 +144,7 @@ class Http1Server:
         self._advance()
 
     def peer_closed(self) -> None:
-        _hang_up(self._exchange, self._connection)
+        _peer_closed(self._exchange, self._connection)
 
     def answered(self, exchange: Http1Exchange) -> None:
         if not exchange.inbox.exhausted:
@@ -155,7 +159,7 @@ class Http1Server:
     def _advance(self) -> None:
         if self._advancing:
             return
-        self._advancing = True
+        self._advancing, before = True, self._exchange
         try:
             while not self._released and self._step():
                 pass
@@ -166,6 +170,8 @@ class Http1Server:
             self._port.break_off(self._connection, error)
         finally:
             self._advancing = False
+        if self._connection.inbox.closed and not self._released and self._exchange is not before:
+            self.peer_closed()
 
     def _step(self) -> bool:
         exchange = self._exchange
@@ -308,7 +314,7 @@ class LenientHttp1Server:
                 self._exchange.run(self._port.handle)
 
     def peer_closed(self) -> None:
-        _hang_up(self._exchange, self._connection)
+        _peer_closed(self._exchange, self._connection)
 
     def answered(self, exchange: Http1Exchange) -> None:
         self._connection.close()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
+from collections.abc import Callable
 
 import h2.config
 import h2.connection
@@ -47,7 +48,7 @@ _AS_GIVEN = h2.config.H2Configuration(
 
 
 async def serve(connection: Connection, port: Port) -> None:
-    connection.attach(Http2Server(connection, port))
+    connection.attach(connection.http_server(port, True) if connection.http_server else Http2Server(connection, port))
 
 
 class Http2Exchange(Exchange):
@@ -91,18 +92,7 @@ class Http2Exchange(Exchange):
         self._server.flush()
 
     def fail(self, ending: Ending, detail: str) -> None:
-        """Only this stream fails: which others share its connection differs from run to run."""
-        if detail.startswith(STREAM_RESET):
-            name = detail.removeprefix(STREAM_RESET)
-            self.abort(reset=True, code=ErrorCodes.__members__.get(name, ErrorCodes.INTERNAL_ERROR))
-        elif self.is_grpc:
-            # What a gRPC client makes of a failed connection, and what its retry policy looks for.
-            status = [("grpc-status", _GRPC_UNAVAILABLE), ("grpc-message", f"the connection failed ({ending})")]
-            if not self.started:
-                self.start(200, "", [("content-type", "application/grpc")], None)
-            self.end(trailers=status)
-        else:
-            self.abort(reset=True)
+        fail_stream(self, ending, detail, lambda code: self.abort(reset=True, code=code))
 
     def hang_up(self) -> None:
         self._forget()
@@ -143,7 +133,7 @@ class Http2Exchange(Exchange):
             self._head = []
             # gRPC tells an error from an empty answer by whether the head itself ends the stream.
             ends = self.ended and not unsent and not self._trailers
-            connection.send_headers(stream_id, [(b":status", status.encode()), *_fields(headers)], ends)
+            connection.send_headers(stream_id, [(b":status", status.encode()), *http2_fields(headers)], ends)
             if ends:
                 self._forget()
                 return
@@ -157,7 +147,7 @@ class Http2Exchange(Exchange):
         if self.ended and not unsent:
             self._forget()
             if self._trailers:
-                connection.send_headers(stream_id, _fields(self._trailers), end_stream=True)
+                connection.send_headers(stream_id, http2_fields(self._trailers), end_stream=True)
             else:
                 connection.end_stream(stream_id)
 
@@ -231,16 +221,11 @@ class Http2Server:
                 self.peer_closed()
 
     def _open(self, event: events.RequestReceived) -> None:
-        """The rest of Retape sees the request as HTTP/1 would have spelled it."""
         fields = text_headers(event.headers)
         pseudo = {name: value for name, value in fields if name.startswith(":")}
-        headers = without(fields, *pseudo)
+        headers = as_http1(without(fields, *pseudo), pseudo.get(":authority"))
         if ":method" not in pseudo or ":path" not in pseudo:
             raise ValueError("it has no method or no path")
-        if crumbs := [value for name, value in headers if name == "cookie"]:
-            headers = [*without(headers, "cookie"), ("cookie", "; ".join(crumbs))]
-        if ":authority" in pseudo:
-            headers = [("host", pseudo[":authority"]), *without(headers, "host")]
         exchange = Http2Exchange(self, event.stream_id, pseudo[":method"], pseudo[":path"], headers)
         self.exchanges[event.stream_id] = exchange
         if event.stream_ended:
@@ -252,6 +237,27 @@ class Http2Server:
             exchange.run(self.port.handle)
 
 
+def as_http1(headers: Headers, authority: str | None) -> Headers:
+    """A request's headers as HTTP/1 would have spelled them, which is how the rest of Retape sees them."""
+    if crumbs := [value for name, value in headers if name == "cookie"]:
+        headers = [*without(headers, "cookie"), ("cookie", "; ".join(crumbs))]
+    return [("host", authority), *without(headers, "host")] if authority else headers
+
+
+def fail_stream(exchange: Exchange, ending: Ending, detail: str, reset: Callable[[ErrorCodes], None]) -> None:
+    """Show a failure on this stream only: which others share its connection differs from run to run."""
+    if detail.startswith(STREAM_RESET):
+        reset(ErrorCodes.__members__.get(detail.removeprefix(STREAM_RESET), ErrorCodes.INTERNAL_ERROR))
+    elif exchange.is_grpc:
+        # What a gRPC client makes of a failed connection, and what its retry policy looks for.
+        status = [("grpc-status", _GRPC_UNAVAILABLE), ("grpc-message", f"the connection failed ({ending})")]
+        if not exchange.started:
+            exchange.start(200, "", [("content-type", "application/grpc")], None)
+        exchange.end(trailers=status)
+    else:
+        reset(ErrorCodes.INTERNAL_ERROR)
+
+
 def widen(connection: h2.connection.H2Connection) -> None:
     """Give a connection that has not started yet Retape's limits."""
     settings = connection.local_settings
@@ -261,5 +267,5 @@ def widen(connection: h2.connection.H2Connection) -> None:
     settings.acknowledge()
 
 
-def _fields(headers: Headers) -> list[tuple[bytes, bytes]]:
+def http2_fields(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [(name.lower(), value.strip()) for name, value in wire_headers(headers)]
