@@ -71,6 +71,8 @@ class Header:
     """The name of the time zone, such as Europe/Paris."""
     hash_seed: int | None = None
     """The PYTHONHASHSEED that the command had."""
+    places: dict[str, str] = field(default_factory=dict)
+    """The run's folders, user and machine, which a replay elsewhere binds to its own."""
     format: int = NEW_FORMAT
     """The cassette's format number. The file keeps it in the preamble, not in the header record."""
 

@@ -12,6 +12,7 @@ import pytest
 
 from retape.analysis.diff import Field, diff_stories
 from retape.analysis.story import read_story
+from retape.matching.clock import Now
 from retape.matching.keys import Keyer
 from retape.matching.matcher import Matcher
 from retape.matching.rules import IgnoreRule
@@ -96,7 +97,7 @@ def same(runs):
     def verdict(a, b, tables=(), began=(BEGAN, BEGAN + DAY)):
         rules = [IgnoreRule.read(table, "a test") for table in tables]
         ours, theirs = runs(a, b, began)
-        matcher = Matcher(ours, Keyer(rules), clock=lambda: began[1])
+        matcher = Matcher(ours, Keyer(rules), lambda: Now(began[1], began[1], time.localtime().tm_gmtoff))
         for each in b:
             if match := matcher.find(matcher.read(each["request"])):
                 matcher.take(match)

@@ -89,7 +89,7 @@ def test_a_moment_that_is_not_now_on_either_side_counts(spell, zone):
         ("depart 2026-12-26", "depart 2027-01-27"),
         ("depart 2026-12-24", "depart 2027-01-25"),
         ("2026-12-25T09:00:00", "2027-01-26T09:00:00"),
-        ("2026-12-25T08:17:31+00:00", "2027-01-27T00:48:09+00:00"),
+        ("2026-12-25T08:17:31+00:00", "2027-01-27T01:48:09+00:00"),
         ("deliver on Friday", "deliver on Tuesday"),
         ("the December 2026 invoices", "the January 2027 invoices"),
         ("2026-12-25", "2027-01-26T23:48:09"),
@@ -123,3 +123,47 @@ def test_no_text_breaks_the_reading_of_moments_and_none_is_now_in_another_decade
     later = datetime(2041, 6, 5, 15, 43, tzinfo=UTC)
     assert tolerates(text, text, later, later)
     assert tolerates(text, text.replace(one, other), later, later) == (text == text.replace(one, other))
+
+
+def naive(moment):
+    return moment.replace(tzinfo=None).isoformat()
+
+
+HOUR = timedelta(hours=1)
+
+
+@pytest.mark.parametrize("name", ["iso", "iso without zone", "epoch", "epoch milliseconds", "http", "ctime"])
+@pytest.mark.parametrize("span", [HOUR / 120, HOUR, -HOUR * 24 * 7, HOUR * 24 * 90])
+def test_a_deadline_passes_only_as_far_from_the_present_as_it_was(name, span, zone):
+    spell = SPELLINGS[name]
+    assert tolerates(spell(THEN + span), spell(NOW + span))
+    for other in (-span, span * 2, span + timedelta(seconds=15), span - HOUR * 11, timedelta()):
+        assert not tolerates(spell(THEN + span), spell(NOW + other))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (naive(THEN + HOUR), naive(NOW - 10 * HOUR)),
+        (naive(THEN), naive(NOW + 5.5 * HOUR)),
+        (naive(THEN), naive(NOW - timedelta(seconds=45))),
+        (f"It is now {THEN:%H:%M}", f"It is now {NOW + 3 * HOUR:%H:%M}"),
+        (int(THEN.timestamp()), int(NOW.timestamp() * 1000)),
+        (THEN.isoformat(), NOW.astimezone(ZoneInfo("Asia/Tokyo")).isoformat()),
+        (THEN.isoformat(), naive(NOW)),
+        (THEN.isoformat(), NOW.ctime()),
+        (f"{THEN:%Y-%m-%d}", f"{NOW:%d.%m.%Y}"),
+        ("Today is Friday", "Today is Wednesday"),
+    ],
+)
+def test_another_unit_spelling_or_zone_counts_except_in_format_1(old, new, zone):
+    assert not tolerates(old, new)
+    loose = Replay(post({"value": old}), then=THEN.timestamp(), now=NOW.timestamp(), format_=1)
+    assert loose.ask(post({"value": new})) == 1
+
+
+@pytest.mark.parametrize("seconds", [1, 60, 3600, 86400])
+def test_a_fixed_time_counts_even_if_it_moves_just_as_the_present_has(seconds, zone):
+    then, moved = THEN.replace(minute=0, second=0), timedelta(seconds=seconds)
+    for fixed in (datetime(2026, 12, 25, 9, 30), datetime(2026, 12, 28, 16, 41, 27)):
+        assert not tolerates(fixed.isoformat(), (fixed + moved).isoformat(), then, then + moved)

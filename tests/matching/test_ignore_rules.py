@@ -158,3 +158,41 @@ def test_nothing_else_is_ignored_by_default(name):
 def test_a_bad_rule_is_refused_with_its_fix(rule, table, complaint):
     with pytest.raises(SettingsError, match=complaint):
         rule.read(table, "retape.toml")
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        lambda id_: Request.at("DELETE", f"https://api.test/sheets/calc_{id_}"),
+        lambda id_: Request.at("DELETE", f"https://api.test/sheets/lc_{id_}"),
+        lambda id_: post({"sheet": f"calc_{id_}"}),
+        lambda id_: post({"file": f"copyd_ai_{id_.replace('-', '')}"}),
+        lambda id_: post({"clientRequestToken": f"order {id_}"}),
+    ],
+)
+def test_built_in_rules_match_whole_tokens(request_):
+    assert Replay(request_(A)).ask(request_(X)) is None
+    assert Replay(request_(A), format_=1).ask(request_(X)) == 1
+
+
+def test_a_value_that_a_rule_excepts_still_counts():
+    rule = {"json": "id", "except": [B, "7"]}
+    assert Replay(post({"id": A}), ignore=[rule]).ask(post({"id": X})) == 1
+    for old, new in ((B, X), (A, B), (7, 8)):
+        assert Replay(post({"id": old}), ignore=[rule]).ask(post({"id": new})) is None
+
+
+@pytest.mark.parametrize(
+    ("url", "body", "background"),
+    [
+        ("https://shop.test/api/v1/traces", b'{"order": 7}', False),
+        ("https://shop.test/api/v1/traces", b"\n\x05order\x10\x07", False),
+        ("https://shop.test/v1/traces/ingest", b'{"data": [{"lot": 7}]}', False),
+        ("https://shop.test:4318/v1/orders", b"{}", False),
+        ("https://otel.test/api/v1/traces", b'{"resourceSpans": []}', True),
+        ("https://otel.test:4318/v1/logs", b"\n\x1b\n\x19\n\x17\n\x0cservice.name\x12\x07\n\x05agent", True),
+        ("https://proxy.test/v1/traces/ingest", b'{"data":[{"object":"trace.span"}]}', True),
+    ],
+)
+def test_only_real_telemetry_is_background(url, body, background):
+    assert Replay().matcher.keyer.is_optional(Request.at("POST", url, [], body)) == background

@@ -44,3 +44,16 @@ def test_a_background_rule_applies_to_a_cassette_made_before_it(retape, origin):
     retape.replay(agent, expect=123)
     retape.write("retape.toml", SETTINGS)
     retape.replay(agent, env={"TRACES": "0"})
+
+
+def test_an_order_sent_to_an_address_like_opentelemetrys_is_sent_and_recorded(retape, origin):
+    agent = retape.agent(f"""
+        import urllib.request
+        for body in b'{{"order": 7}}', b'{{"resourceSpans": []}}':
+            print(urllib.request.urlopen("{origin.url}/api/v1/traces", body).read())
+    """)
+    recorded = retape.record(agent)
+    assert [request.body for request in origin.requests] == [b'{"order": 7}']
+    assert [event.request.body.read() for event in retape.events()] == [b'{"order": 7}']
+    replayed = retape.replay(agent)
+    assert (replayed.stdout, replayed.report["matched"], replayed.report["background"]) == (recorded.stdout, 1, 1)

@@ -63,7 +63,7 @@ def test_a_call_that_never_comes_holds_nothing_up_for_good(wire, origin):
 def test_swapped_steps_are_out_of_order_unless_order_is_relaxed(wire, origin):
     wire.record(in_turn(origin.url, "/check", "/pay"))
     swapped = in_turn(origin.url, "/pay", "/check")
-    assert wire.replay(swapped, order_wait=0.1, diverges=True) == [400, 200]
+    assert wire.replay(swapped, order_wait=0.1, diverges=True) == [200, 200]
     assert [(each.seq, each.reason) for each in wire.report.divergences] == [(1, "out_of_order")]
     assert wire.replay(swapped, order=Order.ANY, order_wait=600) == [200, 200]
 

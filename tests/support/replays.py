@@ -4,11 +4,13 @@ import json
 import time
 from types import SimpleNamespace
 
+from retape.matching.clock import Now
 from retape.matching.keys import Keyer
 from retape.matching.matcher import Matcher
-from retape.matching.rules import IgnoreRule
+from retape.matching.misses import Misses
+from retape.matching.rules import IgnoreRule, OptionalRule
 from retape.store.cassette import Cassette, Header
-from retape.store.events import Request, Role
+from retape.store.events import Request, Response, Role, Source
 
 
 def post(body, url="https://api.test/v1/run", headers=()):
@@ -16,19 +18,30 @@ def post(body, url="https://api.test/v1/run", headers=()):
 
 
 class Replay:
-    """`Replay(recorded, ...).ask(request)` gives the number of the event that answers, or None for a miss."""
+    """`Replay(recorded, ...).ask(request)` gives the number of the event that answers, or None for a miss.
 
-    def __init__(self, *recorded, ignore=(), then=None, now=None, utc_offset=0, **options):
-        keyer = Keyer([IgnoreRule.read(table, "a test's rule") for table in ignore], **options)
+    The events follow each other within the first second, unless they are `at_once`. `places` is old and new.
+    """
+
+    def __init__(
+        self, *recorded, ignore=(), optional=(), then=None, now=None, utc_offset=0, answer_headers=(), at_once=False,
+        places=({}, {}), **options,
+    ):  # fmt: skip
+        rules = [OptionalRule.read(table, "a test's rule") for table in optional]
+        keyer = Keyer([IgnoreRule.read(table, "a test's rule") for table in ignore], optional=rules, **options)
         entries = [
             SimpleNamespace(
-                seq=seq, keys=keyer.keys(request), role=Role.STEP, within=None, start=1.0, end=2.0,
-                request=lambda request=request: request,
+                seq=seq, keys=keyer.keys(request), role=Role.STEP, within=None, source=Source.CASSETTE,
+                start=seq / 1000, end=1.0 if at_once else (seq + 0.5) / 1000, origin=request.origin,
+                request=lambda request=request: request, response=lambda: Response(200, list(answer_headers)),
+                **keyer.identify(request)._asdict(),
             )
             for seq, request in enumerate(recorded, 1)
         ]  # fmt: skip
-        header = Header(time=then or time.time(), utc_offset=utc_offset, normalisation=keyer.name)
-        self.matcher = Matcher(Cassette("test", header, entries, None, [], ""), keyer, lambda: now or time.time())
+        header = Header(time=then or time.time(), utc_offset=utc_offset, normalisation=keyer.name, places=places[0])
+        clock = now and (lambda: Now(now, now, time.localtime().tm_gmtoff))
+        self.matcher = Matcher(Cassette("test", header, entries, None, [], ""), keyer, clock, places[1])
+        self.misses = Misses(self.matcher)
 
     def ask(self, request):
         self.match = self.matcher.find(self.matcher.read(request))
@@ -36,3 +49,11 @@ class Replay:
             return None
         self.matcher.take(self.match)
         return self.match.entry.seq
+
+    def miss(self, request):
+        assert self.ask(request) is None
+        return self.misses.miss(request, self.matcher.read(request))
+
+    @property
+    def tolerated(self):
+        return [each.to_json() for each in self.matcher.report.tolerated]

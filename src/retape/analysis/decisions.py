@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -16,9 +16,14 @@ from retape.dialects.identify import MCP_PREFIX
 from retape.jsontext.canonical import History, canonical, plain
 from retape.jsontext.values import Fraction, Object, parse_exact, parse_if_json
 from retape.matching.clock import Now, both_now
+from retape.matching.headers import HeaderPolicy, varied_by
 from retape.matching.noise import Masker, Noise, Slot, Slots, Steps
 from retape.matching.normalise import normalise
-from retape.matching.rules import IgnoreRule
+from retape.matching.repeats import optional_rule
+from retape.matching.rules import IgnoreRule, OptionalRule
+from retape.matching.standards import Standard
+from retape.matching.unpacking import may_hold_container
+from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Request, Role
 
@@ -42,7 +47,7 @@ class Decision:
     name: str
     """The tool, or the operation with its noise blanked."""
     content: Object
-    """What is compared: `arguments`, `query`, `body`, `messages`, `retrieved` or `answer`."""
+    """What is compared: `arguments`, `query`, `headers`, `body`, `messages`, `retrieved` or `answer`."""
     step: Step = field(repr=False)
     outcome: Any = None
     """What came back. It is no decision, but may explain the next one."""
@@ -78,8 +83,18 @@ class Masked(NamedTuple):
 class RunNoise:
     """Finds the noise in the steps of one run."""
 
-    def __init__(self, story: Story, rules: Sequence[IgnoreRule] = ()) -> None:
-        self.story = story
+    def __init__(
+        self,
+        story: Story,
+        standard: Standard,
+        rules: Sequence[IgnoreRule] = (),
+        optional: Sequence[OptionalRule] = (),
+        match_headers: Sequence[str] = (),
+    ) -> None:
+        self.story, self.standard, self.optional = story, standard, optional
+        self.headers = HeaderPolicy(
+            standard.counted_headers, match_headers, compares_others=standard.compares_other_headers
+        )
         self._rules = rules
         self._masker = Masker(History())
         self._whole_run = self.now(story.duration)
@@ -99,14 +114,14 @@ class RunNoise:
         whole = next((rule for rule in rules if rule.covers_all and step.entry.kind is not Kind.MODEL), None)
         mask, slots = self._masker.mask_part, masked.slots
         for name, value in comparable(content).items():
-            if whole and name != "operation":
+            if whole and name not in ("operation", "headers"):
                 slots[(name,), None] = Slot(value, whole)
             elif name in ("tool", "retrieved"):
                 masked.shape[name] = value
             elif name == "messages":
                 masked.shape[name] = [mask(each, (name, at), "body", rules, slots) for at, each in enumerate(value)]
             else:
-                part = {"operation": "path", "query": "query"}.get(name, "body")
+                part = {"operation": "path", "query": "query", "headers": "headers"}.get(name, "body")
                 prefixes = _argument_prefixes(step.entry) if name == "arguments" else [()]
                 masked.shape[name] = mask(value, (name,), part, rules, slots, prefixes)
         return masked
@@ -165,8 +180,8 @@ def decisions_of(run: RunNoise) -> list[Decision]:
                 for use in step.uses
             )
             cause = step.seq if step.uses else None
-        elif _is_act(step):
-            decisions.append(_request(step, run.operation(step), cause))
+        elif _is_act(step) and not optional_rule(step.entry, run.optional):
+            decisions.append(_request(run, step, cause))
         if answer and answer[0] == step.seq:
             decisions.append(Decision(Act.ANSWER, "final answer", {"answer": parse_if_json(answer[1])}, step))
     return decisions
@@ -179,16 +194,31 @@ def _is_act(step: Step) -> bool:
     return entry.kind in (Kind.TOOL, Kind.STATE, Kind.RETRIEVAL) and entry.role is Role.STEP
 
 
-def _request(step: Step, name: str, cause: int | None) -> Decision:
-    content = step.arguments
-    if isinstance(content.get("body"), str) and (request := step.entry.request()).body.size <= ARGUMENTS_LIMIT:
-        form = normalise(request, (), parse_exact)
-        if form["format"] in ("multipart", "lines"):
-            content = content | {"body": plain(form["body"])}
+def _request(run: RunNoise, step: Step, cause: int | None) -> Decision:
+    name, content, request, unpacks = run.operation(step), step.arguments, step.entry.request(), run.standard.unpacks
+    if "body" in content and request.body.size <= ARGUMENTS_LIMIT:
+        packed = unpacks and may_hold_container(request.body.read())
+        if packed or isinstance(content["body"], str):
+            form = normalise(request, (), parse_exact, unpacks=unpacks)
+            if packed or form["format"] in ("multipart", "lines", "unpacked"):
+                content = content | {"body": plain(form["body"])}
+    if run.standard.compares_other_headers and (headers := _argument_headers(run, step.entry, request)):
+        content = content | {"headers": headers}
     if step.entry.kind is not Kind.RETRIEVAL:
         return Decision(Act.REQUEST, name, content, step, [step.status or step.entry.ending.value, step.result], cause)
     found = step.result if step.retrieved is None else step.retrieved
     return Decision(Act.RETRIEVAL, name, content | {"retrieved": found}, step, None, cause)
+
+
+def _argument_headers(run: RunNoise, entry: Entry, request: Request) -> Object:
+    """The headers that count, less those that only say how the rest was sent."""
+    counted = normalise(replace(request, body=Body()), run.headers, parse_exact, unpacks=True)["headers"]
+    counted.pop("host", None)
+    if ";" not in counted.get("content-type", ";"):
+        del counted["content-type"]
+    others = run.headers.others(request.headers)
+    varied = varied_by(entry.response()) if others else ()
+    return {**counted, **{name: value for name, value in others.items() if name in varied}}
 
 
 def _argument_prefixes(entry: Entry) -> list[Steps]:

@@ -18,9 +18,12 @@ from retape.jsontext.canonical import canonical
 from retape.jsontext.paths import spell
 from retape.jsontext.values import Object, obj
 from retape.matching.differences import differences
+from retape.matching.keys import built_in_ignore, built_in_optional, tool_output_rules
 from retape.matching.noise import Steps
+from retape.matching.places import Places
 from retape.matching.report import ABSENT
-from retape.matching.rules import BUILT_IN_IGNORE, IgnoreRule
+from retape.matching.rules import IgnoreRule, OptionalRule
+from retape.matching.standards import standard_for
 from retape.matching.tolerance import Bindings, Excuse
 from retape.store.events import Kind
 
@@ -81,12 +84,25 @@ class Diff:
         return all(pair.decision.act is Act.ANSWER for pair in self.differences)
 
 
-def diff_stories(a: Story, b: Story, rules: Sequence[IgnoreRule] = (), *, answers: bool = True) -> Diff:
-    """`rules` add to those that the runs were recorded under. `answers=False` leaves the final answer out."""
-    rules = [*rules, *_recorded_rules(a), *_recorded_rules(b), *_shipped_rules()]
-    runs = RunNoise(a, rules), RunNoise(b, rules)
+def diff_stories(
+    a: Story,
+    b: Story,
+    rules: Sequence[IgnoreRule] = (),
+    *,
+    answers: bool = True,
+    optional: Sequence[OptionalRule] = (),
+    match_headers: Sequence[str] = (),
+) -> Diff:
+    """`rules` add to those that the runs were recorded under. `answers=False` leaves the final answer out.
+
+    B is judged as a replay against A would be, and so by the standard of A's format.
+    """
+    format_, places = a.cassette.format, Places(a.cassette.header.places, b.cassette.header.places)
+    rules = [*rules, *_recorded_rules(a), *_recorded_rules(b), *_shipped_rules(format_), *places.rules()]
+    standard, optional = standard_for(format_), [*optional, *built_in_optional(format_)]
+    runs = RunNoise(a, standard, rules, optional, match_headers), RunNoise(b, standard, rules, optional, match_headers)
     ours, theirs = ([each for each in decisions_of(run) if answers or each.act is not Act.ANSWER] for run in runs)
-    pairs, bindings = _compare(ours, theirs, runs, Bindings())
+    pairs, bindings = _compare(ours, theirs, runs, Bindings(standard))
     if bindings.bound and any(pair.change is not Change.SAME for pair in pairs):
         # Steps that differ only in an id can be told apart once it is known which id stands for which.
         pairs, _ = _compare(ours, theirs, runs, bindings)
@@ -102,7 +118,7 @@ def _compare(
     run_a, run_b = runs
     keys_a = [run_a.key(each.step, each.compared, run_b, known.bound) for each in a]
     keys_b = [run_b.key(each.step, _with_ids_of_a(each, known), run_a, known.bound) for each in b]
-    pairs, bindings = _align(a, b, keys_a, keys_b), Bindings()
+    pairs, bindings = _align(a, b, keys_a, keys_b), Bindings(run_a.standard)
     for pair in pairs:
         if pair.a is None or pair.b is None:
             continue
@@ -152,9 +168,9 @@ def _recorded_rules(story: Story) -> list[IgnoreRule]:
     return [IgnoreRule.read(table, f"a rule in {story.cassette.name}") for table in tables]
 
 
-def _shipped_rules() -> list[IgnoreRule]:
+def _shipped_rules(format_: int) -> list[IgnoreRule]:
     """Those for a model's requests are left out: no decision holds what they name."""
-    return [IgnoreRule.read(table, "Retape's own rules") for table in BUILT_IN_IGNORE if "path" not in table]
+    return [rule for rule in (*built_in_ignore(format_), *tool_output_rules(format_)) if rule.scope.path is None]
 
 
 def _align(a: list[Decision], b: list[Decision], keys_a: list[bytes], keys_b: list[bytes]) -> list[Pair]:

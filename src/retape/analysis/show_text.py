@@ -16,6 +16,7 @@ from retape.dialects.plain import as_text, message_value
 from retape.dialects.reading import read_turns
 from retape.dialects.turn import Prompt
 from retape.jsontext.values import compact
+from retape.matching.standards import standard_for
 from retape.store.body import WHOLE_LIMIT, Body
 from retape.store.events import Event, Headers, Kind, Role, media_type
 from retape.terminal import one_line, plural
@@ -181,7 +182,7 @@ def print_stable(story: Story, screen: Screen) -> None:
     """The story without step numbers, times, ids or costs, so that a line differs only if the run does."""
     in_git = ("command", "models", "labels", "unsealed", "not recorded")
     screen.fields(fact for fact in narrative.facts(story) if fact[0] in in_git)
-    narrator, noise = Narrator(story), RunNoise(story)
+    narrator, noise = Narrator(story), RunNoise(story, standard_for(story.cassette.format))
     for step in story.steps:
         told = narrator.tell(step)
         entry = step.entry

@@ -145,7 +145,14 @@ def diff_command(
     """
     settings = load_settings({"identity": identity})
     ours, theirs = (read_story(open_cassette(tape, settings.access)) for tape in (a, b))
-    diff = diff_stories(ours, theirs, settings.ignore, answers=not ignore_answer)
+    diff = diff_stories(
+        ours,
+        theirs,
+        settings.ignore,
+        answers=not ignore_answer,
+        optional=settings.optional,
+        match_headers=settings.match_headers,
+    )
     if html is not None:
         for story in (ours, theirs):
             check_plaintext(story.cassette, plaintext, html)

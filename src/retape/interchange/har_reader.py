@@ -165,6 +165,7 @@ def read_own(run: Fields, entries: Iterable[Fields], format_: str) -> ImportedRu
         time=seconds(run.number("time"), run.path),
         utc_offset=max(min(run.get("utcOffset", int, 0), _DAY - 1), 1 - _DAY),
         rules={"redact": [rule.values for rule in run.children("redact")]},
+        places=run.texts("places"),
         commit=run.optional("commit", str),
         labels=run.texts("labels"),
         secret_variables=run.texts("secretVariables"),

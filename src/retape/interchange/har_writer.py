@@ -37,6 +37,7 @@ def run_fields(cassette: Cassette) -> Object:
         "events": len(cassette.entries),
         "time": header_.time,
         "utcOffset": header_.utc_offset,
+        "places": header_.places,
         "commit": header_.commit,
         "labels": header_.labels,
         "redact": header_.rules.get("redact", []),

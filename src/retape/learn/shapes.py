@@ -13,7 +13,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from retape.matching.clock import find_moments
-from retape.matching.rules import UUID
+from retape.matching.standards import UUID
 
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _WORD = re.compile(r"[\w+/=.:@~-]+|\s+|.", re.ASCII | re.DOTALL)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import itertools
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -51,6 +52,15 @@ _BEFORE, _AFTER = 60, 10
 _ZONES = range(-12 * 3600, 14 * 3600 + 1, 900)
 _DAY_SECONDS = 86400
 
+_SLACK = 2
+"""The same, for the tight clock."""
+_EARLY_READING = 15
+"""By how much two readings from before their runs began, as by a module that a test imports, may differ in age."""
+_FRESH = 15
+"""A deadline is computed within this many seconds of the start of the run, or of the request that holds it."""
+_ROUND_SPANS = ((120, 5), (3600, 60), (3 * 3600, 300), (_DAY_SECONDS, 900), (7 * _DAY_SECONDS, 3600), (math.inf, 86400))
+"""The spans that programs add to the present: up to each limit, the multiples of a unit."""
+
 
 class Now(NamedTuple):
     """From the start of a run to one of its requests, in seconds since the epoch."""
@@ -62,10 +72,14 @@ class Now(NamedTuple):
 
 class _Moment(NamedTuple):
     readings: list[float]
-    """As if in UTC. Two where day and month could be either way round; none for a time with no date."""
+    """As if in UTC. Two where day and month could be either way round; none for a time with no date.
+
+    One that is no date is NaN.
+    """
     time_of_day: int
     precision: int
     offset: int | None
+    zone: str = ""
 
 
 @functools.cache
@@ -108,7 +122,10 @@ def announces_now(before: str) -> bool:
 
 
 def both_now(recorded: str, then: Now, received: str, now: Now, *, announced: bool) -> bool:
-    """Whether `recorded` was the present in its run, and `received` is the present in this one."""
+    """Whether `recorded` was the present in its run, and `received` is the present in this one.
+
+    This is the loose clock of format 1, which accepts any unit and nearly any zone.
+    """
     if any(parts := [re.fullmatch(_PART_OF_DATE, text) for text in (recorded, received)]):
         return announced and all(parts) and _fits_today(recorded, then) and _fits_today(received, now)
     old, new = _read(recorded), _read(received)
@@ -124,10 +141,81 @@ def both_now(recorded: str, then: Now, received: str, now: Now, *, announced: bo
     )
 
 
-def _fits_today(part: str, run: Now) -> bool:
-    """Whether part of a date, such as a weekday, is today in some time zone."""
+def equally_far(recorded: str, then: Now, received: str, now: Now, *, announced: bool) -> bool:
+    """Whether two moments have one spelling, and each lies as far from the present of its run. The tight clock."""
+    zones = [(0, 0), (then.utc_offset, now.utc_offset)]
+    if _spelling(recorded) != _spelling(received):
+        return False
+    if re.fullmatch(_PART_OF_DATE, recorded):
+        return announced and any(_fits_today(recorded, then, a) and _fits_today(received, now, b) for a, b in zones)
+    old, new = _read(recorded), _read(received)
+    # A zone that the agent names itself is the same in both runs, but for summer time.
+    if old.offset and new.offset and abs(old.offset - new.offset) in (0, 3600):
+        zones = [(old.offset, new.offset)]
+    if old.zone != new.zone and old.offset == new.offset and (old.offset is not None or zones[1][0] == zones[1][1]):
+        return False
+    if old.precision == _DAY_SECONDS:
+        # Tomorrow in both runs cannot be told from a fixed date that is off by the days between them.
+        return any(_is_now(old, then, a, _SLACK, _SLACK) and _is_now(new, now, b, _SLACK, _SLACK) for a, b in zones)
+    return any(
+        _as_far(reading - a, then, other - b, now, old.precision)
+        for a, b in zones
+        if old.offset in (None, a) and new.offset in (None, b)
+        for reading, other in _readings(old, then.first + a, new, now.first + b)
+    )
+
+
+def _spelling(text: str) -> str:
+    """What stays the same when one piece of code spells another moment."""
+    if EPOCH.fullmatch(text):
+        return re.sub(r"\d", "0", re.sub(r"\.\d+", ".", text))
+    if text.startswith("datetime"):
+        return "datetime"
+    text = re.sub(rf"({_TIME.removesuffix(f'{_ZONE}?')}){_ZONE}", r"\1 zone", text)
+    for pattern, mark in ((_WEEKDAY, "w"), (_MONTH, "m"), (r"\d+(?:st|nd|rd|th)?", "0"), ("[AP]M", "AM"), ("pm", "am")):
+        text = re.sub(pattern, mark, text)
+    return " ".join(text.split())
+
+
+def _readings(old: _Moment, then: float, new: _Moment, now: float) -> Iterator[tuple[float, float]]:
+    if old.readings:
+        return (pair for pair in zip(old.readings, new.readings, strict=False) if not math.isnan(sum(pair)))
+    old_days, new_days = (
+        [(local // _DAY_SECONDS + day) * _DAY_SECONDS + moment.time_of_day for day in (-1, 0, 1)]
+        for moment, local in ((old, then), (new, now))
+    )
+    return itertools.product(old_days, new_days)
+
+
+def _as_far(old: float, then: Now, new: float, now: Now, precision: int) -> bool:
+    """`old` and `new` are in seconds since the epoch."""
+
+    def spans(first: Now, second: Now) -> tuple[float, float]:
+        """The least and the greatest distance from the present that fit both."""
+        least = max(old - first.last, new - second.last) - _SLACK
+        return least, min(old - first.first, new - second.first) + precision + _SLACK
+
+    least, most = spans(then, now)
+    ages = then.first - old, now.first - new
+    if least <= 0 <= most or (0 < min(ages) <= max(ages) <= _BEFORE and abs(ages[0] - ages[1]) <= _EARLY_READING):
+        return True
+    if old % 300 == 0:  # a time such as 9:30 was chosen, not computed
+        return False
+    at_start = [run._replace(last=min(run.last, run.first + _FRESH)) for run in (then, now)]
+    at_request = [run._replace(first=max(run.first, run.last - _FRESH)) for run in (then, now)]
+    return _holds_round_span(*spans(*at_start)) or _holds_round_span(*spans(*at_request))
+
+
+def _holds_round_span(least: float, most: float) -> bool:
+    unit = next(unit for limit, unit in _ROUND_SPANS if min(abs(least), abs(most)) <= limit)
+    return math.ceil(least / unit) * unit <= most
+
+
+def _fits_today(part: str, run: Now, zone: int | None = None) -> bool:
+    """Whether part of a date, such as a weekday, is today in `zone`, or else in some zone."""
     words = {word[:3].lower() for word in re.findall(r"[A-Z][a-z]+", part)} | set(map(int, re.findall(r"\d+", part)))
-    days = (time.gmtime(moment) for moment in (run.first + _ZONES[0], run.first, run.last, run.last + _ZONES[-1]))
+    west, own, east = (_ZONES[0], 0, _ZONES[-1]) if zone is None else (zone - _SLACK, zone, zone)
+    days = map(time.gmtime, (run.first + west, run.first + own, run.last + own, run.last + east))
     return any(words <= {_WEEKDAYS[day.tm_wday], _MONTHS[day.tm_mon - 1], day.tm_mday, day.tm_year} for day in days)
 
 
@@ -139,8 +227,8 @@ def _zones(moment: _Moment, run: Now, announced: bool) -> range | tuple[int, ...
     return _ZONES if announced or ragged else (0, run.utc_offset)
 
 
-def _is_now(moment: _Moment, run: Now, zone: int) -> bool:
-    first, last = run.first - _BEFORE + zone, run.last + _AFTER + zone
+def _is_now(moment: _Moment, run: Now, zone: int, before: int = _BEFORE, after: int = _AFTER) -> bool:
+    first, last = run.first - before + zone, run.last + after + zone
     midnights = (first // _DAY_SECONDS * _DAY_SECONDS, last // _DAY_SECONDS * _DAY_SECONDS)
     readings = moment.readings or [midnight + moment.time_of_day for midnight in midnights]
     return any(first - moment.precision < reading <= last for reading in readings)
@@ -159,7 +247,7 @@ def _read(text: str) -> _Moment:
     seconds = hour * 3600 + int(clock[2]) * 60 + int(clock[3] or 0)
     date = f"{text[: clock.start()]} {text[clock.end() :]}".strip()
     readings = [midnight + seconds for midnight in _midnights(date)] if date else []
-    return _Moment(readings, seconds, 1 if clock[3] else 60, _offset(clock[5] or ""))
+    return _Moment(readings, seconds, 1 if clock[3] else 60, _offset(clock[5] or ""), clock[5] or "")
 
 
 def _midnights(text: str) -> list[float]:
@@ -173,9 +261,11 @@ def _midnights(text: str) -> list[float]:
         dates = [(first, second[0])] if numbers[0] == year else [(first, second[0]), (second[0], first)]
     midnights = []
     for month, day in dates:
-        with contextlib.suppress(ValueError):
+        try:
             midnights.append(datetime(year, month, day, tzinfo=UTC).timestamp())
-    return midnights or [0.0]
+        except ValueError:
+            midnights.append(math.nan)
+    return midnights
 
 
 def _offset(zone: str) -> int | None:

@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.jsontext.canonical import History, canonical
+from retape.matching.headers import HeaderPolicy, Weight
 from retape.matching.housekeeping import local_answer
 from retape.matching.noise import Masker, Noise, Slots, may_hold_noise
-from retape.matching.normalise import COUNTED_HEADERS, VERSION, Form, normalise
-from retape.matching.rules import BUILT_IN_BACKGROUND, BUILT_IN_IGNORE, BackgroundRule, IgnoreRule, KindRule
+from retape.matching.normalise import VERSION, Form, normalise
+from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
+from retape.matching.standards import standard_for
 from retape.redaction.placeholders import without_credentials
 from retape.store.events import Event, Keys, Origin, Request, Response, Role
+from retape.store.framing import NEW_FORMAT
 
 if TYPE_CHECKING:
     from retape.dialects.identify import Identity
@@ -29,16 +32,30 @@ class Reading(NamedTuple):
     form: Form
     slots: Slots
     keys: Keys
+    other_headers: dict[str, str]
+    """Those that are compared, but are no part of the keys."""
+    text: bytes
+    """The form as canonical JSON."""
 
 
 @functools.cache
-def _built_in_ignore() -> tuple[IgnoreRule, ...]:
-    return tuple(IgnoreRule.read(table, "a built-in rule") for table in BUILT_IN_IGNORE)
+def built_in_ignore(format_: int) -> tuple[IgnoreRule, ...]:
+    return tuple(IgnoreRule.read(table, "a built-in rule") for table in standard_for(format_).ignore)
 
 
 @functools.cache
-def _built_in_background() -> tuple[BackgroundRule, ...]:
-    return tuple(BackgroundRule.read(table, "a built-in rule") for table in BUILT_IN_BACKGROUND)
+def tool_output_rules(format_: int) -> tuple[IgnoreRule, ...]:
+    return tuple(IgnoreRule.read(table, "a built-in rule") for table in standard_for(format_).tool_output)
+
+
+@functools.cache
+def built_in_optional(format_: int) -> tuple[OptionalRule, ...]:
+    return tuple(OptionalRule.read(table, "a built-in rule") for table in standard_for(format_).optional)
+
+
+@functools.cache
+def _built_in_background(format_: int) -> tuple[BackgroundRule, ...]:
+    return tuple(BackgroundRule.read(table, "a built-in rule") for table in standard_for(format_).background)
 
 
 class Keyer:
@@ -51,30 +68,46 @@ class Keyer:
         kinds: Sequence[KindRule] = (),
         match_headers: Sequence[str] = (),
         markers: re.Pattern[str] | None = None,
+        optional: Sequence[OptionalRule] = (),
+        format_: int = NEW_FORMAT,
     ) -> None:
         """`markers` finds the redaction markers that are numbered as the agent sends them; they bind like ids."""
+        self.format, self.standard = format_, (standard := standard_for(format_))
         self._ignore = list(ignore)
         if markers is not None:
             table = {"pattern": f"({markers.pattern})", "reason": "redaction marker"}
             self._ignore.append(IgnoreRule.read(table, "the redaction policy"))
-        self._background = [*background, *_built_in_background()]
-        self._kinds = kinds
-        self._counted = COUNTED_HEADERS | {name.lower() for name in match_headers}
+        self._own_background, self._kinds, self._optional = background, kinds, optional
+        self._background = [*background, *_built_in_background(format_)]
+        self.headers = HeaderPolicy(
+            standard.counted_headers, match_headers, compares_others=standard.compares_other_headers
+        )
         self._history = History()
         self._masker = Masker(self._history)
         self._search_again = functools.lru_cache(512)(self._search)
         self.background_at = functools.lru_cache(256)(self._background_at)
         self._background_by_origin: dict[Origin, list[BackgroundRule]] = {}
-        tables = [*(rule.table for rule in self._ignore), *BUILT_IN_IGNORE, *(rule.table for rule in self._background)]
+        tables = [*(rule.table for rule in self._ignore), *standard.ignore, *(rule.table for rule in self._background)]
         meaning = [[pair for pair in sorted(table.items()) if pair[0] != "reason"] for table in tables]
         assigned = [(rule.scope.host, rule.scope.path, rule.scope.method, str(rule.kind)) for rule in kinds]
-        digest = hashlib.sha256(ascii((meaning, assigned, sorted(self._counted))).encode())
+        counted = sorted({*standard.counted_headers, *self.headers.named})
+        digest = hashlib.sha256(ascii((meaning, assigned, counted)).encode())
         self.name = f"{VERSION}:{digest.hexdigest()[:16]}"
         """Equal for two keyers only if they give every request the same keys."""
 
+    @property
+    def optional(self) -> list[OptionalRule]:
+        return [*self._optional, *built_in_optional(self.format)]
+
+    def widened(self, rules: Sequence[IgnoreRule]) -> Keyer:
+        """This keyer with more ignore rules."""
+        named, ignore = [*self.headers.named], [*self._ignore, *rules]
+        return Keyer(ignore, self._own_background, self._kinds, named, None, self._optional, self.format)
+
     def raw(self, request: Request) -> bytes:
-        counted = [pair for pair in request.headers if pair[0].lower() in self._counted]
-        digest = hashlib.sha256(ascii((request.method, *request.origin, request.target, counted)).encode())
+        weight = self.headers.weight
+        compared = [pair for pair in request.headers if weight(pair[0]) is not Weight.NOISE]
+        digest = hashlib.sha256(ascii((request.method, *request.origin, request.target, compared)).encode())
         request.body.feed(digest.update)
         return digest.digest()[:16]
 
@@ -83,7 +116,8 @@ class Keyer:
         normal = _digest(text)
         shape = _digest(canonical(masked)) if slots else normal
         binds = any(slot.noise not in (Noise.CLOCK, Noise.PRESENT) for slot in slots.values())
-        return Reading(form, slots, Keys(normal, self.raw(request) if raw is None else raw, shape, binds))
+        keys = Keys(normal, self.raw(request) if raw is None else raw, shape, binds)
+        return Reading(form, slots, keys, self.headers.others(request.headers), text)
 
     def slots(self, request: Request) -> Slots:
         return self._masked(request)[3]
@@ -102,8 +136,8 @@ class Keyer:
         return any(rule.scope.host and rule.scope.covers_origin(origin) for rule in self._background)
 
     def is_optional(self, request: Request) -> bool:
-        rule = self.background_at(request.method, request.origin, request.target)
-        return rule is not None or local_answer(request) is not None
+        rules = self.background_at(request.method, request.origin, request.target)
+        return any(rule.covers_content(request) for rule in rules) or local_answer(request) is not None
 
     def event(
         self, seq: int, request: Request, response: Response | None, start: float, end: float, **rest: Any
@@ -113,16 +147,17 @@ class Keyer:
         rest = {"model": model, "role": Role.OPTIONAL if self.is_optional(request) else Role.STEP, **rest}
         return Event(seq, kind, operation, request, response, self.keys(request), start, end, **rest)
 
-    def _background_at(self, method: str, origin: Origin, target: str) -> BackgroundRule | None:
+    def _background_at(self, method: str, origin: Origin, target: str) -> list[BackgroundRule]:
+        """The rules for this address. One with a pattern applies only if it also covers the content."""
         rules = self._background_by_origin.get(origin)
         if rules is None:
             rules = [rule for rule in self._background if rule.scope.covers_origin(origin)]
             self._background_by_origin[origin] = rules = rules if origin.scheme != "retape" else []
         request = Request(method, origin, target)
-        return next((rule for rule in rules if rule.scope.covers(request)), None)
+        return [rule for rule in rules if rule.scope.covers(request)]
 
     def _masked(self, request: Request) -> tuple[Form, bytes, Form, Slots]:
-        form = normalise(request, self._counted, self._history.parse)
+        form = normalise(request, self.headers, self._history.parse, unpacks=self.standard.unpacks)
         text = canonical(form)
         # Block by block, since the blocks of a chat's history have been searched before.
         blocks = [text[at : at + _BLOCK + self._overlap] for at in range(0, len(text), _BLOCK)]
@@ -138,7 +173,7 @@ class Keyer:
 
     @functools.cached_property
     def _rules(self) -> tuple[IgnoreRule, ...]:
-        return (*self._ignore, *_built_in_ignore())
+        return (*self._ignore, *built_in_ignore(self.format))
 
     @functools.cached_property
     def _needles(self) -> set[bytes]:

@@ -1,20 +1,26 @@
-"""Finding the event that answers a request. Each event answers once, and lookup is by hash."""
+"""Finding the event that answers a request. Lookup is by hash, and each event answers once unless it is optional."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from retape.jsontext.canonical import plain
-from retape.matching.clock import Now
-from retape.matching.keys import Keyer, Reading
-from retape.matching.noise import Slots
-from retape.matching.report import Difference, Divergence, Report, Tolerated
-from retape.matching.tolerance import Bindings, Comparison
+from retape.matching.clock import Now, find_moments
+from retape.matching.headers import differing, varied_by
+from retape.matching.keys import Keyer, Reading, tool_output_rules
+from retape.matching.noise import Slots, may_hold_tool_result
+from retape.matching.places import Places
+from retape.matching.repeats import Repeats
+from retape.matching.report import ABSENT, Difference, Divergence, Report, Tolerated
+from retape.matching.tolerance import Bindings, Comparison, Excuse
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
-from retape.store.events import Keys, Request, Role
+from retape.store.events import Keys, Request, Response, Role
+
+_TIES = 64
+"""Among how many equal requests the one with the nearest headers is sought, if none has the same."""
 
 
 @dataclass(slots=True)
@@ -25,29 +31,41 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, cassette: Cassette, keyer: Keyer, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        cassette: Cassette,
+        keyer: Keyer,
+        present: Callable[[], Now] | None = None,
+        places: Mapping[str, str] | None = None,
+    ) -> None:
+        """`present` and `places` are what the agent sees in this replay: by default the real clock, and no move."""
         self.cassette, self.keyer = cassette, keyer
         self.report = Report(cassette.header.run_id, len(cassette.entries))
-        self.bindings = Bindings()
-        self._clock, self._began = clock, clock()
+        self.bindings = Bindings(keyer.standard)
+        self.asked: set[int] = set()
+        self.asked_shapes: set[bytes] = set()
+        self.on_take: Callable[[Entry], None] = lambda _: None
+        self.repeats = Repeats(
+            (each for each in cassette.entries if each.role is not Role.KEPT), keyer.optional, self.asked
+        )
+        began = time.time()
+        self._present = present or (lambda: Now(began, time.time(), time.localtime().tm_gmtoff))
+        self._places = Places(cassette.header.places, places or {})
+        self._has_reserve = bool(self._places.pairs or keyer.standard.tool_output)
         self._tolerated: set[tuple[object, ...]] = set()
         self._slots: dict[int, Slots] = {}
+        self._other_headers: dict[int, dict[str, str]] = {}
         self._rekeyed: dict[int, Keys] = {}
-        entries = [entry for entry in cassette.entries if entry.role is not Role.KEPT]
+        entries = self.repeats.entries
         self.steps = [entry for entry in entries if entry.role is Role.STEP]
         if cassette.header.normalisation != keyer.name:
-            self._rekey(entries)
-        self._by_raw: dict[bytes, list[Entry]] = {}
-        self._waiting: dict[bytes, list[Entry]] = {}
-        for entry in entries:
-            keys = self.keys(entry)
-            waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
-            waiting.append(entry)
+            background = self._rekey(entries)
+            self.steps = [entry for entry in self.steps if entry.seq not in background]
+        self._index(entries)
         self.maybe_nested = [entry for entry in entries if entry.role is Role.OPTIONAL and entry.within is not None]
-        self.asked: set[int] = set()
 
     def keys(self, entry: Entry) -> Keys:
-        return self._rekeyed[entry.seq] if self._rekeyed else entry.keys
+        return self._rekeyed.get(entry.seq, entry.keys) if self._rekeyed else entry.keys
 
     def find_verbatim(self, raw: bytes) -> Match | None:
         """A request spelled exactly as a redacted one needs neither redacting nor normalising."""
@@ -55,47 +73,73 @@ class Matcher:
         if not waiting or self.bindings.renamed:
             return None
         keys = self.keys(entry := waiting[0])
-        return Match(entry) if keys.raw == raw and not keys.binds and entry.within is None else None
+        is_plain = not keys.binds and entry.within is None and keys.shape not in self._repeating
+        return Match(entry) if keys.raw == raw and is_plain else None
 
     def read(self, request: Request) -> Reading:
-        """For a redacted request."""
-        return self.keyer.read(self.bindings.as_recorded(request), raw=b"")
+        """For a redacted request. It may replace `keyer`, after which earlier readings do not hold."""
+        reading = self.keyer.read(request := self.bindings.as_recorded(request), raw=b"")
+        may_need_reserve = self._has_reserve and not self._waiting.get(reading.keys.shape)
+        if may_need_reserve and (self._places.are_named_in(reading.text) or may_hold_tool_result(reading.text)):
+            self._use_reserve()
+            return self.keyer.read(request, raw=b"")
+        return reading
 
     def find(self, reading: Reading, is_early: Callable[[Entry], object] = lambda _: False) -> Match | None:
         """`is_early` tells whether an event is out of order if it is asked for now."""
         nested = None
-        for entry in self._waiting.get(reading.keys.shape, ()):
-            if self.keys(entry).normal == reading.keys.normal and not reading.keys.binds:
-                match = Match(entry)
-            elif (comparison := self.compare(self._recorded_slots(entry), entry.start, reading.slots)).holds:
-                match = Match(entry, comparison)
-            else:
-                continue
+        for entry in self._candidates(reading):
+            comparison = None
+            if self.keys(entry).normal != reading.keys.normal or reading.keys.binds:
+                comparison = self.compare(self._recorded_slots(entry), entry.start, reading.slots)
+                if not comparison.holds:
+                    continue
+            if changed := self._changed_headers(entry, reading):
+                if self.varied_headers(entry, reading):
+                    continue
+                comparison = comparison or Comparison()
+                comparison.excuses += map(_uncounted, changed)
+            match = Match(entry, comparison)
             # A call made inside a boundary is not made again, and must not answer for a later, equal one.
             if entry.within not in self.asked:
                 return nested if nested and is_early(entry) else match
             nested = nested or match
         return nested
 
+    def varied_headers(self, entry: Entry, reading: Reading) -> list[Difference]:
+        """The differences in the headers that count for this event because its answer's `Vary` names them."""
+        changed = self._changed_headers(entry, reading)
+        names = varied_by(entry.response()) if changed else ()
+        return [each for each in changed if each.steps[1] in names]
+
     def was_recorded(self, reading: Reading) -> bool:
         """Whether the cassette held such a request, even if its answers are used up."""
-        return reading.keys.shape in self._waiting
+        return reading.keys.shape in self._waiting or reading.keys.shape in self.asked_shapes
 
     def take(self, match: Match) -> None:
         entry = match.entry
-        self._waiting[self.keys(entry).shape].remove(entry)
-        self._slots.pop(entry.seq, None)
+        self.asked_shapes.add(shape := self.keys(entry).shape)
+        if entry.seq not in self.repeats.rules:
+            self._waiting[shape].remove(entry)
+            self._slots.pop(entry.seq, None)
+            self._other_headers.pop(entry.seq, None)
+        self.repeats.took(entry)
+        self.report.matched += entry.seq not in self.asked
         self.asked.add(entry.seq)
-        self.report.matched += 1
+        self.on_take(entry)
         if match.comparison is not None:
             self.accept(entry, match.comparison)
+
+    def notice_answer(self, response: Response) -> None:
+        """Bind the folders that a recorded answer names, as a tool's may before any request has."""
+        for old, new in self._places.folders_in(response):
+            self.bindings.move(old, new)
 
     def compare(self, recorded: Slots, moment: float, received: Slots) -> Comparison:
         """`moment` is when the recorded request was made, in seconds after its run began."""
         header = self.cassette.header
         then = Now(header.time, header.time + moment, header.utc_offset)
-        now = Now(self._began, self._clock(), time.localtime().tm_gmtoff)
-        return self.bindings.compare(recorded, then, received, now)
+        return self.bindings.compare(recorded, then, received, self._present())
 
     def accept(self, entry: Entry, comparison: Comparison) -> None:
         self.bindings.commit(comparison)
@@ -121,12 +165,61 @@ class Matcher:
             self._slots[entry.seq] = self.keyer.slots(entry.request())
         return self._slots[entry.seq]
 
-    def _rekey(self, entries: list[Entry]) -> None:
-        """The rules are not those of the recording, so its keys do not hold."""
-        optional = set()
+    def _candidates(self, reading: Reading) -> list[Entry]:
+        """The events with this request's shape, the likeliest first."""
+        entries = self._waiting.get(reading.keys.shape, [])
+        if reading.keys.shape in self._repeating:
+            entries = self.repeats.in_turn(entries)
+        if len(entries) < 2 or not self._distance(entries[0], reading):
+            return entries
+        same = [entry for entry in entries if self._recorded_headers(entry) == reading.other_headers]
+        return [*same, *sorted(entries[:_TIES], key=lambda entry: self._distance(entry, reading)), *entries[_TIES:]]
+
+    def _distance(self, entry: Entry, reading: Reading) -> int:
+        """How many other headers differ. One that holds the time says nothing about which event is meant."""
+        return sum(not find_moments(str(each.received)) for each in self._changed_headers(entry, reading))
+
+    def _changed_headers(self, entry: Entry, reading: Reading) -> list[Difference]:
+        if not self.keyer.standard.compares_other_headers:
+            return []
+        old, new = self._recorded_headers(entry), reading.other_headers
+        pairs = {name: (old.get(name, ABSENT), new.get(name, ABSENT)) for name in differing(old, new)}
+        return [Difference(("headers", name), *pair, whole=pair) for name, pair in pairs.items()]
+
+    def _recorded_headers(self, entry: Entry) -> dict[str, str]:
+        if entry.seq not in self._other_headers:
+            self._other_headers[entry.seq] = self.keyer.headers.others(entry.request().headers)
+        return self._other_headers[entry.seq]
+
+    def _use_reserve(self) -> None:
+        """Bring in the rules for places and tools' output. Recordings, and replays that match, never pay for them."""
+        self._has_reserve = False
+        self.keyer = self.keyer.widened([*self._places.rules(), *tool_output_rules(self.keyer.format)])
+        left = sorted((entry for entries in self._waiting.values() for entry in entries), key=lambda entry: entry.seq)
+        self._slots.clear()
+        self._rekey(left)
+        self._index(left)
+
+    def _rekey(self, entries: list[Entry]) -> set[int]:
+        """Derive keys under rules that are not those of the recording. Returns the events that are now background."""
+        background = set()
         for entry in entries:
             request = entry.request()
             self._rekeyed[entry.seq] = self.keyer.keys(request)
             if self.keyer.is_optional(request):
-                optional.add(entry.seq)
-        self.steps = [entry for entry in self.steps if entry.seq not in optional]
+                background.add(entry.seq)
+        return background
+
+    def _index(self, entries: list[Entry]) -> None:
+        self._by_raw: dict[bytes, list[Entry]] = {}
+        self._waiting: dict[bytes, list[Entry]] = {}
+        for entry in entries:
+            keys = self.keys(entry)
+            waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
+            waiting.append(entry)
+        self._repeating = {self.keys(entry).shape for entry in entries if entry.seq in self.repeats.rules}
+
+
+def _uncounted(header: Difference) -> Excuse:
+    rule = f'a header that does not count, unless match_headers = ["{header.steps[1]}"]'
+    return Excuse(header.steps, True, header.expected, header.received, rule)

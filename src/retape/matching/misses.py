@@ -6,10 +6,11 @@ import itertools
 import math
 from dataclasses import replace
 
+from retape.matching.causes import cause_of_absence, cause_of_change, is_login
 from retape.matching.differences import differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Matcher
-from retape.matching.report import ABSENT, Difference, Divergence, Reason
+from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason
 from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Message, MessageType, Request, Source
@@ -23,6 +24,9 @@ class Misses:
         self._matcher = matcher
         self._known: dict[object, Divergence] = {}
         self._explained: set[int] = set()
+        self._skipped: dict[int, tuple[Divergence, Entry]] = {}
+        """The steps that were passed over, each with its divergence and the event that overtook it."""
+        matcher.on_take = self._came_late
 
     def miss(self, request: Request, reading: Reading) -> Divergence:
         """For a redacted request with no answer. An SDK's retries of it are the same divergence."""
@@ -34,10 +38,19 @@ class Misses:
     def out_of_order(self, early: Entry, awaited: Entry) -> Divergence:
         self._matcher.report.blocked += 1
         self._explained |= {early.seq, awaited.seq}
-        found = [Difference(("seq",), awaited.seq, early.seq)]
-        if early.operation != awaited.operation:
-            found.append(Difference(("operation",), awaited.operation, early.operation))
-        return self._matcher.diverge(_at(awaited, Reason.OUT_OF_ORDER, found))
+        return self._matcher.diverge(_overtaken(early, awaited))
+
+    def skipped(self, early: Entry, awaited: Entry) -> None:
+        """`early` is served although `awaited` has not come. If that comes after all, it was out of order."""
+        if awaited.seq not in self._skipped:
+            cause = cause_of_absence(self._matcher, awaited) or Cause.SKIPPED
+            self._skipped[awaited.seq] = self._matcher.diverge(_at(awaited, Reason.UNCONSUMED, [], cause)), early
+
+    def _came_late(self, entry: Entry) -> None:
+        if entry.seq in self._skipped:
+            divergence, early = self._skipped.pop(entry.seq)
+            divergences = self._matcher.report.divergences
+            divergences[:] = [_overtaken(early, entry) if each is divergence else each for each in divergences]
 
     def blocked(self, address: str) -> Divergence:
         self._matcher.report.blocked += 1
@@ -62,7 +75,8 @@ class Misses:
             return matcher.diverge(_at(entry, reason, differences(was, came, steps=steps)))
         if received.data == recorded.data and received.type is recorded.type and not matcher.bindings.renamed:
             return None
-        expected, got = matcher.keyer.read(old, raw=b""), matcher.read(new)
+        got = matcher.read(new)
+        expected = matcher.keyer.read(old, raw=b"")
         comparison = matcher.compare(expected.slots, entry.start + recorded.at, got.slots)
         comparison.excuses = [each._replace(steps=(*steps, *each.steps[1:])) for each in comparison.excuses]
         if received.type is not recorded.type:
@@ -76,7 +90,11 @@ class Misses:
         return matcher.diverge(_at(entry, Reason.CHANGED, found))
 
     def add_unconsumed(self) -> None:
-        self._matcher.report.divergences += [_at(entry, Reason.UNCONSUMED, []) for entry in self._unasked()]
+        matcher, report = self._matcher, self._matcher.report
+        left = [entry for entry in self._unasked() if entry.seq not in self._skipped]
+        report.divergences += [_at(entry, Reason.UNCONSUMED, [], cause_of_absence(matcher, entry)) for entry in left]
+        report.tolerated = [each for each in report.tolerated if each.difference.steps != ("calls",)]
+        report.tolerated += matcher.repeats.tolerated()
 
     def _unasked(self, among: list[Entry] | None = None) -> list[Entry]:
         entries, asked = self._matcher.steps if among is None else among, self._matcher.asked
@@ -87,7 +105,8 @@ class Misses:
 
     def _explain(self, request: Request, reading: Reading) -> Divergence:
         kind, operation, _ = self._matcher.keyer.identify(request)
-        unasked = self._unasked()
+        unasked = [entry for entry in self._unasked() if entry.seq not in self._skipped or entry.operation == operation]
+        optional = [each for each in self._matcher.repeats.entries if each.seq in self._matcher.repeats.rules]
         # The nearest event is sought among those that could come now, and then among those like it.
         horizon = min((entry.end for entry in unasked), default=math.inf)
         due = [entry for entry in unasked if entry.start <= horizon]
@@ -95,26 +114,37 @@ class Misses:
         overlapping = [entry for entry in self._unasked(self._matcher.maybe_nested) if entry.start <= horizon]
         same = [entry for entry in due + overlapping if entry.operation == operation]
         later = (entry for entry in unasked if entry.operation == operation)
+        same = same or [entry for entry in optional if entry.operation == operation]
         related = (entry for entry in due if _related(entry, request, kind))
         repeats = self._matcher.was_recorded(reading)
         candidates = same or ([] if repeats else [*related] or [*itertools.islice(later, _CANDIDATES)])
         if not candidates:
             found = [Difference(("operation",), due[0].operation if due else ABSENT, operation)]
-            return Divergence(self._next_seq(), kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found)
+            cause = Cause.LOGIN if is_login(operation) else Cause.REPEATED if repeats else None
+            return Divergence(self._next_seq(), kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found, cause)
         compared = [(self._differences(entry, reading), entry) for entry in candidates[:_CANDIDATES]]
         found, nearest = min(compared, key=lambda pair: len(pair[0]))
         self._explained.add(nearest.seq)
-        return _at(nearest, Reason.CHANGED, found)
+        self._came_late(nearest)
+        recorded = self._matcher.keyer.read(nearest.request(), raw=b"").form
+        return _at(nearest, Reason.CHANGED, found, cause_of_change(self._matcher, nearest, recorded, found))
 
     def _differences(self, entry: Entry, reading: Reading) -> list[Difference]:
         recorded = self._matcher.keyer.read(entry.request(), raw=b"")
         excuses = self._matcher.compare(recorded.slots, entry.start, reading.slots).excuses
-        found = differences(recorded.form, reading.form, excuses)
+        found = differences(recorded.form, reading.form, excuses) + self._matcher.varied_headers(entry, reading)
         return [each for each in found if each.steps != ("format",)] or found
 
 
-def _at(entry: Entry, reason: Reason, found: list[Difference]) -> Divergence:
-    return Divergence(entry.seq, entry.kind, entry.operation, entry.source, reason, found)
+def _at(entry: Entry, reason: Reason, found: list[Difference], cause: Cause | None = None) -> Divergence:
+    return Divergence(entry.seq, entry.kind, entry.operation, entry.source, reason, found, cause)
+
+
+def _overtaken(early: Entry, awaited: Entry) -> Divergence:
+    found = [Difference(("seq",), awaited.seq, early.seq)]
+    if early.operation != awaited.operation:
+        found.append(Difference(("operation",), awaited.operation, early.operation))
+    return _at(awaited, Reason.OUT_OF_ORDER, found)
 
 
 def _related(entry: Entry, request: Request, kind: Kind) -> bool:

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 from retape.jsontext.canonical import History, canonical
 from retape.jsontext.paths import JsonPath, Position, Step
-from retape.jsontext.values import Fraction, Verbatim, parse_embedded
+from retape.jsontext.values import Fraction, Verbatim, parse_embedded, string
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
 from retape.matching.normalise import Form
 from retape.matching.rules import IgnoreRule
+from retape.matching.unpacking import BASE64, text_in_base64
 
 
 class Noise(Enum):
@@ -45,6 +46,12 @@ type _Patterns = tuple[IgnoreRule, ...]
 
 _GONE = Verbatim("<ignored>")
 _RPC_IDS = (("id",), ("params", "_meta", "progressToken"), ("params", "requestId"))
+_RESULT_TYPES = re.compile(r"(?:mcp_)?tool[_-]result|function_result|\w+_call_output")
+_RESULT_MEMBERS = frozenset(("functionResponse", "function_response", "toolResult"))
+_RESULT_OPENINGS = ("<returncode>", "<tool_response>", "<tool_result>", "Observation:", "OBSERVATION:")
+"""How agents that have no tool calls begin the user message that holds a tool's output."""
+_RESULT_HINTS = (b'"role":"tool"', b'"role":"function"', b"result", b"Result", b"_output", b"esponse",
+                 *(each.encode() for each in _RESULT_OPENINGS))  # fmt: skip
 _REMEMBER_FROM = 200
 _MEMORY = 16 << 20
 _ENTRY_SIZE = 400
@@ -59,6 +66,8 @@ class Masker:
         self._known: dict[tuple[str, tuple[int, ...]], tuple[str, list[Slot]]] = {}
         self._known_items: dict[tuple[Steps, bytes, tuple[int, ...]], tuple[Verbatim, Slots]] = {}
         self._known_size = 0
+        self._in_results: _Patterns = ()
+        """The rules that join the patterns inside a tool result, in the part that is being masked."""
 
     def mask(self, form: Form, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
         slots: Slots = {}
@@ -85,7 +94,8 @@ class Masker:
 
         A rule's path reaches `value` through one of `prefixes`.
         """
-        patterns = tuple(rule for rule in rules if rule.pattern and rule.field is None)
+        patterns = tuple(rule for rule in rules if rule.pattern and rule.field is None and not rule.in_tool_results)
+        self._in_results = tuple(rule for rule in rules if rule.in_tool_results and part == "body")
         active = [(rule, _start(rule.field, prefixes)) for rule in rules if rule.field and rule.part == part]
         value = _without_rpc_ids(value, steps, slots) if part == "body" else value
         return self._walk(value, steps, active, patterns, slots)
@@ -98,6 +108,8 @@ class Masker:
                     return _GONE
                 patterns += (rule,)
         if type(value) is dict:
+            if self._in_results and self._in_results[0] not in patterns and is_tool_result(value):
+                patterns += self._in_results
             members = {
                 name: self._walk(member, (*steps, name), active and _descend(active, name), patterns, slots)
                 for name, member in value.items()
@@ -124,7 +136,8 @@ class Masker:
         if type(item) is not dict:
             return self._walk(item, steps, active, patterns, slots)
         text = self._history.canonical(item)
-        key = (steps, text, (*map(id, patterns), 0, *[id(rule) for rule, _ in active]) if patterns or active else ())
+        rules = (*patterns, *self._in_results)
+        key = (steps, text, (*map(id, rules), 0, *[id(rule) for rule, _ in active]) if rules or active else ())
         if (known := self._known_items.get(key)) is None:
             self._make_room(len(text) * 2 + _ENTRY_SIZE)
             found: Slots = {}
@@ -142,9 +155,11 @@ class Masker:
     def _walk_embedded(
         self, text: str, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots
     ) -> Verbatim | None:
-        """Follow JSON paths into the JSON that a string holds. None if they match nothing there."""
+        """Follow JSON paths into the JSON or base64 that a string holds. None if they match nothing there."""
         inner = [(rule, position) for rule, position in active if rule not in patterns]
         document = parse_embedded(text) if inner and len(steps) < 50 else None
+        if document is None and any(rule.field and BASE64 in rule.field.names for rule, _ in inner):
+            document = {BASE64: decoded} if (decoded := text_in_base64(text)) else None
         if document is None:
             return None
         found: Slots = {}
@@ -171,6 +186,20 @@ class Masker:
 def may_hold_noise(text: bytes) -> bool:
     """Whether canonical text might hold noise that needs no rule. A quick check."""
     return b'"jsonrpc"' in text or may_hold_moment(text)
+
+
+def may_hold_tool_result(text: bytes) -> bool:
+    return any(hint in text for hint in _RESULT_HINTS)
+
+
+def is_tool_result(message: dict[str, Any]) -> bool:
+    """Whether an object in a model's request is what a tool gave back, in any provider's format."""
+    role, type_ = message.get("role"), message.get("type")
+    if role in ("tool", "function") or (type(type_) is str and _RESULT_TYPES.fullmatch(type_)):
+        return True
+    content = message.get("content") if role == "user" else None
+    text = string(content, 0, "text") if type(content) is list else content
+    return text.startswith(_RESULT_OPENINGS) if type(text) is str else not _RESULT_MEMBERS.isdisjoint(message)
 
 
 def _start(path: JsonPath, prefixes: Sequence[Steps]) -> Position:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 from urllib.parse import unquote
 
 from retape.jsontext.values import Verbatim, parse_exact
+from retape.matching.unpacking import may_hold_container, mime, opened, with_required_sorted, with_strings_opened
 from retape.redaction.placeholders import without_credentials
 from retape.store.body import Body
 from retape.store.events import DEFAULT_PORTS, Request, header
@@ -17,27 +18,26 @@ from retape.store.events import DEFAULT_PORTS, Request, header
 VERSION = 1
 """Goes up whenever a request would get other keys. Replay then derives an old cassette's keys anew."""
 
-COUNTED_HEADERS = frozenset(
-    ("anthropic-beta", "anthropic-version", "content-type", "host", "openai-beta", "range", "x-amz-target")
-)
-
 type Form = dict[str, Any]
 type Parse = Callable[[str], Any]
 
 _SHOWN_BYTES = 64 << 10
+_ARGUMENTS_OF_TYPE = ("action", "version")
+"""Parameters of a media type that count: SOAP 1.2 names its operation there."""
 _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _PARAMETER = re.compile(r'(\w+\*?)=(?:"((?:[^"\\]|\\.)*)"|([^;\s]*))')
 
 
-def normalise(request: Request, counted: Collection[str], parse: Parse) -> Form:
+def normalise(request: Request, counted: Container[str], parse: Parse, *, unpacks: bool = False) -> Form:
+    """`unpacks` is that of the cassette's `Standard`."""
     path, _, query = _unicode(request.target).partition("?")
-    format_, body = _body(request.body, header(request.headers, "content-type") or "", parse)
+    format_, body = _body(request.body, header(request.headers, "content-type") or "", parse, unpacks)
     return {
         "method": request.method,
         "origin": str(request.origin),
         "path": _path(path),
         "query": _fields(query),
-        "headers": _headers(request, counted),
+        "headers": _headers(request, counted, unpacks),
         "format": format_,
         "body": body,
     }
@@ -73,14 +73,17 @@ def _fields(text: str) -> dict[str, Any]:
     return _grouped((_unquote(name), _unquote(value) if equals else None) for name, equals, value in pairs)
 
 
-def _headers(request: Request, counted: Collection[str]) -> dict[str, str]:
+def _headers(request: Request, counted: Container[str], unpacks: bool) -> dict[str, str]:
     headers: dict[str, str] = {}
     for name, value in request.headers:
         if (name := name.lower()) in counted:
             value = ",".join([item.strip() for item in value.split(",")])
             headers[name] = f"{headers[name]},{value}" if name in headers else value
     if "content-type" in headers:
-        headers["content-type"] = headers["content-type"].partition(";")[0].strip().lower()
+        media, _, parameters = headers["content-type"].partition(";")
+        named = {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(parameters) if unpacks}
+        arguments = "".join(f"; {name}={named[name]}" for name in _ARGUMENTS_OF_TYPE if name in named)
+        headers["content-type"] = media.strip().lower() + arguments
     # Host counts only where it names something other than the origin, as for a virtual host behind an IP.
     origin, host = request.origin, headers.get("host", "").lower()
     if not host.isascii() or host.removesuffix(f":{DEFAULT_PORTS[origin.scheme]}") == origin.authority:
@@ -88,7 +91,7 @@ def _headers(request: Request, counted: Collection[str]) -> dict[str, str]:
     return headers
 
 
-def _body(body: Body, content_type: str, parse: Parse) -> tuple[str, Any]:
+def _body(body: Body, content_type: str, parse: Parse, unpacks: bool) -> tuple[str, Any]:
     media = content_type.partition(";")[0].strip().lower()
     found = _BOUNDARY.search(content_type) if media.startswith("multipart/") else None
     boundary = f"--{found[1] or found[2]}".encode("latin-1", "replace") if found else None
@@ -99,10 +102,18 @@ def _body(body: Body, content_type: str, parse: Parse) -> tuple[str, Any]:
     data = body.read()
     if boundary is not None:
         with contextlib.suppress(ValueError):
-            return "multipart", _grouped(_parts(data, boundary))
+            return "multipart", _grouped(_parts(data, boundary, unpacks))
+        if unpacks:  # Google's batches end their lines as mail does
+            with contextlib.suppress(ValueError):
+                return "multipart", _mime(content_type, data)
+    if unpacks and (tree := opened(data, _member)) is not None:
+        return "unpacked", tree
     format_, content = content_of(data, parse)
+    if unpacks and format_ == "json":
+        content = with_strings_opened(content, _member) if may_hold_container(data) else content
+        return format_, with_required_sorted(content) if type(content) is dict else content
     if format_ == "text" and media == "application/x-www-form-urlencoded" and content.lstrip()[:1] not in "{[<":
-        return "form", _fields(content)
+        return "form", with_strings_opened(_fields(content), _member) if unpacks else _fields(content)
     if format_ == "text" and media.endswith(("ndjson", "jsonl", "jsonlines")):
         with contextlib.suppress(ValueError):
             return "lines", [parse(line) for line in content.split("\n") if line.strip()]
@@ -121,6 +132,16 @@ def content_of(data: bytes, parse: Parse = parse_exact) -> tuple[str, Any]:
         with contextlib.suppress(ValueError):
             return "json", parse(text)
     return "text", text
+
+
+def _member(data: bytes) -> Any:
+    """A file in a container is its bytes, whatever they spell."""
+    format_, value = content_of(data, str)
+    return {format_: value} if format_ == "bytes" else value
+
+
+def _mime(content_type: str, data: bytes) -> dict[str, Any]:
+    return mime(f"content-type: {content_type}\r\n\r\n".encode(errors="surrogateescape") + data, _member)
 
 
 def _summary(digest: Any) -> Verbatim:
@@ -143,7 +164,7 @@ def _digest_large(body: Body, boundary: bytes | None) -> Verbatim:
     return _summary(digest)
 
 
-def _parts(data: bytes, boundary: bytes) -> Iterable[tuple[str, Any]]:
+def _parts(data: bytes, boundary: bytes, unpacks: bool) -> Iterable[tuple[str, Any]]:
     preamble, *parts, end = (b"\r\n" + data).split(b"\r\n" + boundary)
     if preamble.strip() or end.strip() != b"--":
         raise ValueError("not multipart")
@@ -155,6 +176,13 @@ def _parts(data: bytes, boundary: bytes) -> Iterable[tuple[str, Any]]:
         disposition = _PARAMETER.findall(str(fields.pop("content-disposition", "")))
         fields |= {name.lower(): quoted or bare for name, quoted, bare in disposition}
         name = fields.pop("name", "")
+        if unpacks and str(fields.get("content-type")).lower().startswith("multipart/"):
+            nested = _mime(str(fields.pop("content-type")), content)
+            yield str(name), {**fields, "multipart": nested}
+            continue
+        if unpacks and (tree := opened(content, _member)) is not None:
+            yield str(name), {**fields, "unpacked": tree}
+            continue
         format_, value = content_of(content)
         if format_ == "json" and ("filename" in fields or not fields):
             format_, value = "text", content.decode()  # an uploaded file is its bytes, whatever they spell

@@ -19,7 +19,7 @@ _IN_NOTIFICATION = ((2, "progressToken"), (3, "io.modelcontextprotocol/subscript
 
 def rebound(response: Response, bindings: Bindings, rpc_ids: dict[Any, Any]) -> Response:
     """`rpc_ids` are the JSON-RPC ids, old to new, that apply to this answer."""
-    if bindings.renamed:
+    if bindings.in_answers:
         response = bindings.rewriter.response(response)
     if response.body.is_large or _unchanged(rpc_ids):
         return response
@@ -28,7 +28,7 @@ def rebound(response: Response, bindings: Bindings, rpc_ids: dict[Any, Any]) -> 
 
 def rebound_messages(messages: list[Message], bindings: Bindings) -> list[Message]:
     """For a run of a server's messages, across which an id may be split."""
-    if bindings.renamed:
+    if bindings.in_answers:
         messages = bindings.rewriter.messages(messages)
     if _unchanged(bindings.rpc_ids):
         return messages

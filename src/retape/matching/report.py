@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, Literal, NotRequired, TypedDict
 
 from retape.jsontext.paths import Step, spell
@@ -59,6 +59,19 @@ class Reason(StrEnum):
     BLOCKED = "blocked"
 
 
+class Cause(Enum):
+    """What a divergence looks like, if that suggests a remedy. `wording` has the advice for each."""
+
+    SKIPPED = auto()
+    REPEATED = auto()
+    LOGIN = auto()
+    RACE = auto()
+    REORDERED = auto()
+    CLOCK = auto()
+    FOLDER = auto()
+    TOOL_OUTPUT = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Difference:
     steps: tuple[Step, ...]
@@ -88,6 +101,7 @@ class Divergence:
     source: Source
     reason: Reason
     differences: list[Difference] = field(default_factory=list)
+    cause: Cause | None = field(default=None, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return {

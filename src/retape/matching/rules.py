@@ -1,17 +1,20 @@
-"""The ignore, background and kind rules of retape.toml, and the built-in ones in the same form."""
+"""The ignore, optional, background and kind rules of retape.toml. `standards` has the built-in ones, in this form."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 from retape.jsontext.paths import JsonPath, spell
+from retape.store.entry import Entry
 from retape.store.events import Kind, Origin, Request
 from retape.tables import Table
 
 SCOPE_KEYS = ("host", "path", "method")
+TOOL_RESULT = "tool_result"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,12 +66,19 @@ class IgnoreRule:
     needle: bytes
     """Every request that the rule touches holds this."""
     bind: bool
+    binds_any: bool
+    """Whether a value is bound even if it does not look like an id."""
+    in_tool_results: bool
+    exceptions: frozenset[str]
+    """Values that count although the rule finds them."""
+    pairs: Mapping[tuple[str, str], str] | None
+    """The only changes that are tolerated, old and new, each with its name for the report."""
     table: dict[str, Any]
 
     @classmethod
-    def read(cls, values: object, where: str) -> IgnoreRule:
-        table = Table(values, where, (*SCOPE_KEYS, *_PARTS, "kind", "pattern", "bind", "reason"))
-        if not table.values.keys() - {"reason", "bind"}:
+    def read(cls, values: object, where: str, pairs: Mapping[tuple[str, str], str] | None = None) -> IgnoreRule:
+        table = Table(values, where, (*SCOPE_KEYS, *_PARTS, "kind", "pattern", "within", "except", "bind", "reason"))
+        if not table.values.keys() - {"reason", "bind", "except"}:
             raise table.error("it would ignore everything. Add 'json', 'query', 'header' or 'pattern'.")
         named = [key for key in _PARTS if key in table.values]
         if len(named) > 1:
@@ -78,7 +88,13 @@ class IgnoreRule:
         field = JsonPath(spell([name])) if name else table.json_path("json")
         if named and field is None:
             raise table.error(f"'{named[0]}' is empty. Give a name.")
+        within, exceptions = table.get("within", str), table.get("except", list) or []
+        if within is not None and (within != TOOL_RESULT or pattern is None or named):
+            raise table.error(f"'within' must be '{TOOL_RESULT}', with a 'pattern' and no 'json', 'query' or 'header'.")
+        if not all(type(value) is str for value in exceptions):
+            raise table.error("'except' must be a list of strings. Put numbers in quotes.")
         table.get("reason", str)
+        binds_any = table.values.get("bind") == "always"
         return cls(
             scope=Scope.from_table(table),
             kind=table.choice("kind", Kind),
@@ -86,7 +102,11 @@ class IgnoreRule:
             field=field,
             pattern=pattern,
             needle=_needle(field, pattern),
-            bind=table.get("bind", bool) is not False,
+            bind=binds_any or table.get("bind", bool) is not False,
+            binds_any=binds_any,
+            in_tool_results=within is not None,
+            exceptions=frozenset(exceptions),
+            pairs=pairs,
             table=table.values,
         )
 
@@ -97,16 +117,63 @@ class IgnoreRule:
 
     @property
     def name(self) -> str:
-        return self.table.get("reason") or ", ".join(f"{key} = {value}" for key, value in self.table.items())
+        return _name(self.table)
+
+
+def _name(table: dict[str, Any]) -> str:
+    return table.get("reason") or ", ".join(f"{key} = {value}" for key, value in table.items())
 
 
 def _needle(field: JsonPath | None, pattern: re.Pattern[str] | None) -> bytes:
     # A rule for a whole field also covers a request that lacks it, which then has nothing to mask.
-    if field:
+    if field and field.names:
         words: list[str] = re.findall(r"[\w-]+", " ".join(field.names), re.ASCII)
         return max(words, key=len, default="").encode()
     found = re.match(r"[\w-]+(?![*?{])", pattern.pattern, re.ASCII) if pattern and "|" not in pattern.pattern else None
     return found[0].encode() if found else b""
+
+
+def _holds(request: Request, pattern: re.Pattern[str] | None) -> bool:
+    """Whether the pattern is found in the body, or else in the query."""
+    if pattern is None:
+        return True
+    if request.body.is_large:
+        return False
+    return any(pattern.search(text) for text in (request.body.read().decode(errors="replace"), request.query))
+
+
+@dataclass(frozen=True, slots=True)
+class OptionalRule:
+    """Recorded calls that may come any number of times, or never."""
+
+    scope: Scope
+    scheme: str | None
+    kind: Kind | None
+    pattern: re.Pattern[str] | None
+    table: dict[str, Any]
+
+    @classmethod
+    def read(cls, values: object, where: str) -> OptionalRule:
+        table = Table(values, where, (*SCOPE_KEYS, "scheme", "kind", "pattern", "reason"))
+        if not table.values.keys() - {"method", "reason"}:
+            raise table.error("it would cover every request. Add 'host' or 'path'.")
+        table.get("reason", str)
+        scheme, kind = table.get("scheme", str), table.choice("kind", Kind)
+        return cls(Scope.from_table(table), scheme, kind, table.pattern("pattern"), table.values)
+
+    @property
+    def name(self) -> str:
+        return f"optional: {_name(self.table)}"
+
+    def covers(self, entry: Entry) -> bool:
+        """Unpacks the request only if what the entry itself says does not rule it out."""
+        scope, origin = self.scope, entry.origin
+        if self.kind not in (None, entry.kind) or self.scheme not in (None, origin.scheme):
+            return False
+        _, spelled_as_url, path = entry.operation.partition(f" {origin.authority}/")
+        if not scope.covers_origin(origin) or (spelled_as_url and not fnmatchcase(f"/{path}", scope.path or "*")):
+            return False
+        return scope.covers(request := entry.request()) and _holds(request, self.pattern)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,17 +183,24 @@ class BackgroundRule:
     scope: Scope
     status: int
     body: str
+    pattern: re.Pattern[str] | None
+    """What the request must hold, where its address alone could be that of a real call."""
     table: dict[str, Any]
 
     @classmethod
     def read(cls, values: object, where: str) -> BackgroundRule:
-        table = Table(values, where, (*SCOPE_KEYS, "status", "body", "reason"))
+        table = Table(values, where, (*SCOPE_KEYS, "pattern", "status", "body", "reason"))
         if not table.values.keys() & {"host", "path"}:
             raise table.error("it would cover every request. Add 'host' or 'path'.")
         status, body = table.get("status", int) or 200, table.get("body", str)
         if not 200 <= status <= 599:
             raise table.error(f"'status' is {status}. Use a number from 200 to 599.")
-        return cls(Scope.from_table(table), status, "{}" if body is None else body, table.values)
+        return cls(
+            Scope.from_table(table), status, "{}" if body is None else body, table.pattern("pattern"), table.values
+        )
+
+    def covers_content(self, request: Request) -> bool:
+        return _holds(request, self.pattern)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,37 +215,3 @@ class KindRule:
         if kind is None:
             raise table.error(f"'kind' is missing. Use one of: {', '.join(Kind)}.")
         return cls(Scope.from_table(table), kind)
-
-
-UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-
-BUILT_IN_IGNORE: list[dict[str, Any]] = [
-    {"json": "prompt_cache_key", "pattern": r"^agents-sdk:\w+:([\w-]+)$", "reason": "OpenAI Agents SDK cache key"},
-    {"pattern": "pyd_ai_[0-9a-f]{32}", "reason": "pydantic-ai tool call id"},
-    {"pattern": f"lc_(?:run--)?({UUID})", "reason": "LangChain message id"},
-    {"json": '*._meta["io.modelcontextprotocol/clientInfo"].version', "bind": False, "reason": "MCP client version"},
-    {"json": "params.clientInfo.version", "bind": False, "reason": "MCP client version"},
-    {"path": "/mcp/initialize", "json": "arguments.clientInfo.version", "bind": False, "reason": "MCP client version"},
-    {"json": "*._meta.traceparent", "bind": False, "reason": "MCP trace context"},
-    {"json": "clientRequestToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
-    {"json": "ClientRequestToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
-    {"host": "*.amazonaws.com", "json": "clientToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
-    {"host": "*.amazonaws.com", "json": "ClientToken", "pattern": UUID, "reason": "AWS SDK idempotency token"},
-]
-
-BUILT_IN_BACKGROUND: list[dict[str, Any]] = [
-    {"method": "POST", "path": "/v1/traces/ingest", "reason": "OpenAI Agents SDK traces"},
-    {"method": "POST", "path": "*/v1/traces", "body": "", "reason": "OpenTelemetry export"},
-    {"method": "POST", "host": "*:4318", "path": "/v1/*", "body": "", "reason": "OpenTelemetry export"},
-    {"host": "*api.smith.langchain.com", "path": "/runs/multipart", "reason": "LangSmith traces"},
-    {"host": "*api.smith.langchain.com", "path": "/runs/batch", "reason": "LangSmith traces"},
-    {"host": "*api.smith.langchain.com", "path": "/info", "reason": "LangSmith traces"},
-    {"host": "logfire-*.pydantic.dev", "path": "/v1/metrics", "body": "", "reason": "Logfire traces"},
-    {"host": "logfire-*.pydantic.dev", "path": "/v1/logs", "body": "", "reason": "Logfire traces"},
-    {"host": "*.langfuse.com", "path": "/api/public/ingestion", "reason": "Langfuse traces"},
-    {"host": "*.i.posthog.com", "method": "POST", "path": "/batch*", "reason": "PostHog analytics"},
-    {"host": "*.ingest*.sentry.io", "method": "POST", "reason": "Sentry reports"},
-    # A 404 makes these fall back on the copy that they were installed with.
-    {"host": "raw.githubusercontent.com", "path": "/BerriAI/litellm/*.json", "status": 404, "reason": "LiteLLM data"},
-    {"host": "raw.githubusercontent.com", "path": "/pydantic/genai-prices/*.json", "status": 404, "reason": "prices"},
-]

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.jsontext.canonical import canonical
-from retape.matching.clock import Now, both_now, find_moments
+from retape.matching.clock import Now, both_now, equally_far, find_moments
 from retape.matching.noise import Noise, Slot, Slots, Steps
+from retape.matching.places import is_distinctive
 from retape.matching.rules import IgnoreRule
+from retape.matching.standards import Standard
 from retape.store.body import Body
 from retape.store.events import Request
 
@@ -24,8 +26,13 @@ if TYPE_CHECKING:
 # Shorter values turn up by chance in other text, where rebinding would corrupt them.
 _ID = re.compile(r"[\w.:@+=~-]{8,}", re.ASCII)
 _WORDS_OR_MEASURE = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_]+|-?\d+\.\d[\w-]*")
+_IN_WORD = re.compile(r"(?<=[\w.])(?<!\\[nrt])")
+_GOES_ON = re.compile(r"\w|\.\d")
 _STALE = "retape-stale-id"
 _LONG = 20_000
+_SHORTEST_BOUND = 4
+_ABBREVIATIONS = range(7, 13)
+"""The lengths to which git shortens a hash."""
 
 
 class Excuse(NamedTuple):
@@ -47,12 +54,21 @@ class Comparison:
     ids: dict[str, str] = field(default_factory=dict)
     """Old to new: what this match would bind."""
     rpc_ids: dict[Any, Any] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    """Old to new: the folders and names that this match shows to be in use."""
 
 
 class Bindings:
     """The ids that stand for recorded ones in this run."""
 
-    def __init__(self) -> None:
+    def __init__(self, standard: Standard) -> None:
+        self._same_moment = equally_far if standard.tight_clock else both_now
+        self._moments: set[tuple[str, str, bool]] = set()
+        """The pairs that have been tolerated. A chat's history brings them back in every turn."""
+        self.places: dict[str, str] = {}
+        """Old to new, for answers only. In requests a rule finds them, since they may be ordinary words."""
+        self.in_answers: dict[str, str] = {}
+        """`renamed` and `places` together."""
         self.renamed: dict[str, str] = {}
         """Old to new, where they differ."""
         self.rpc_ids: dict[Any, Any] = {}
@@ -64,16 +80,33 @@ class Bindings:
     def rewriter(self) -> Rewriter:
         from retape.redaction.rewrite import Rewriter
 
-        return Rewriter(self.renamed)
+        return Rewriter(self.in_answers)
 
     def commit(self, comparison: Comparison) -> None:
         self.rpc_ids |= comparison.rpc_ids
-        for old, new in comparison.ids.items():
+        for old, new in comparison.places.items():
+            self.move(old, new)
+        # Part of a new id may be one that is bound already, as the short form of a hash is.
+        ids = {old: self.as_sent(new) if old != new else new for old, new in comparison.ids.items()}
+        for old, new in ids.items():
             self.bound.add(old)
             if old != new:
-                self.renamed[old], self._back[new] = new, old
-                # The agent cannot know the old value. If it sends it anyway, that is a difference.
-                self._back.setdefault(old, f"{_STALE}-{len(self._back)}")
+                self._rename(old, new)
+                if len(old) == len(new) == 40 and re.fullmatch("[0-9a-f]+", old + new):
+                    for size in _ABBREVIATIONS if old[:7] != new[:7] else ():
+                        self._rename(old[:size], new[:size])
+
+    def move(self, old: str, new: str) -> None:
+        """From now on, answers name the new place."""
+        if is_distinctive(old):
+            self.places[old] = self.in_answers[old] = new
+
+    def _rename(self, old: str, new: str) -> None:
+        self.renamed[old] = self.in_answers[old] = new
+        self._back[new] = old
+        # The agent cannot know the old value. If it sends it anyway, that is a difference, unless it is by chance.
+        if _ID.match(old) or not old.isdecimal():
+            self._back.setdefault(old, f"{_STALE}-{len(self._back)}")
 
     def as_recorded(self, request: Request) -> Request:
         """`request` with each bound id as the recording had it."""
@@ -108,8 +141,7 @@ class Bindings:
                 if tolerated and (expected == got if type(expected) is str else canonical(expected) == canonical(got)):
                     continue
             if tolerated:
-                name = noise.name if isinstance(noise, IgnoreRule) else noise.value.partition(",")[0]
-                comparison.excuses.append(Excuse(steps, whole, expected, got, name))
+                comparison.excuses.append(Excuse(steps, whole, expected, got, _rule_name(noise, expected, got)))
             else:
                 comparison.holds = False
         return comparison
@@ -121,12 +153,24 @@ class Bindings:
             comparison.rpc_ids[old.value] = new.value
             return True
         if isinstance(old.noise, Noise):
-            announced = old.noise is Noise.PRESENT
-            return old.value == new.value or both_now(old.value, then, new.value, now, announced=announced)
-        if not (old.noise.bind and _is_id(old.value) and _is_id(new.value)):
+            if old.value == new.value or (pair := (old.value, new.value, old.noise is Noise.PRESENT)) in self._moments:
+                return True
+            if tolerated := self._same_moment(old.value, then, new.value, now, announced=pair[2]):
+                self._moments.add(pair)
+            return tolerated
+        rule = old.noise
+        if rule.pairs is not None:
+            if (old.value, new.value) in rule.pairs:
+                comparison.places[old.value] = new.value
+                return True
+            return bool(old.value == new.value)
+        if rule.exceptions and not rule.exceptions.isdisjoint(map(_as_text, (old.value, new.value))):
+            return bool(old.value == new.value)
+        if not (rule.bind and _is_id(old.value, rule) and _is_id(new.value, rule)):
             return True
         if old.value in self.bound or new.value in self.bound or new.value.startswith(_STALE):
-            return bool(old.value == new.value)
+            # An id inside base64 or an archive has not been put back.
+            return new.value in (old.value, self.renamed.get(old.value))
         if old.value in comparison.ids:
             return bool(comparison.ids[old.value] == new.value)
         if new.value in comparison.ids.values():
@@ -135,8 +179,20 @@ class Bindings:
         return True
 
 
-def _is_id(value: object) -> bool:
+def _rule_name(noise: Noise | IgnoreRule, old: Any, new: Any) -> str:
+    if isinstance(noise, Noise):
+        return noise.value.partition(",")[0]
+    return noise.pairs.get((old, new), noise.name) if noise.pairs else noise.name
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else canonical(value).decode(errors="replace")
+
+
+def _is_id(value: object, rule: IgnoreRule) -> bool:
     """Whether a value can be bound. Words, moments and measurements cannot: two may be equal only by chance."""
+    if rule.binds_any:
+        return isinstance(value, str) and value.isascii() and len(value) >= _SHORTEST_BOUND
     return (
         isinstance(value, str)
         and _ID.fullmatch(value) is not None
@@ -167,4 +223,11 @@ def _places(text: str, ids: list[str]) -> list[tuple[int, int, str]]:
 
     finder = BytesAhoCorasick([each.encode() for each in ids], MatchKind.LeftmostLongest)
     found = finder.find_matches_as_indexes(text.encode("latin-1", "replace"))
-    return [(start, end, ids[index]) for index, start, end in found]
+    return [(start, end, ids[index]) for index, start, end in found if not _splits_number(text, start, end)]
+
+
+def _splits_number(text: str, start: int, end: int) -> bool:
+    """A short number, such as a process id, stands only for itself."""
+    if end - start >= 8 or not text[start:end].isdecimal():
+        return False
+    return _IN_WORD.match(text, start) is not None or _GOES_ON.match(text, end) is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from retape.matching.report import ABSENT, Difference, Divergence, Reason, Report
+from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason, Report
 from retape.terminal import one_line, plural
 
 _SHOWN_DIFFERENCES = 8
@@ -18,6 +18,37 @@ _REASONS = {
     Reason.OUT_OF_ORDER: "a later step was asked for before this one",
     Reason.UNCONSUMED: "it was recorded, but never asked for",
     Reason.BLOCKED: "this is not HTTP, so it cannot be replayed and was blocked",
+}
+_SKIPPED = "skipped: the agent went on without this step, and its next request was answered"
+
+_ADVICE = {
+    Cause.SKIPPED: "If it is a side call, such as telemetry, this writes an [[optional]] rule for it: {learn}",
+    Cause.REPEATED: (
+        "This call came another number of times than when recorded. If it polls, this writes an [[optional]] rule "
+        "for it: {learn}"
+    ),
+    Cause.LOGIN: (
+        "This looks like a login, which is made only when no token is cached. If it may be left out, add an "
+        "[[optional]] rule for it; under pytest, log in from a fixture with a wider scope, which has its own cassette."
+    ),
+    Cause.RACE: (
+        "The same values came in another order, after equal requests that were made at once: their callers race for "
+        "the answers. Give each request its number in a header, such as x-sample: 1, or sort the answers before "
+        "using them. Then record again."
+    ),
+    Cause.REORDERED: (
+        "The same values came in another order. If the agent lists results as they finish, give the answers their "
+        "recorded time: RETAPE_PACE=1, or {replay}"
+    ),
+    Cause.CLOCK: (
+        "Only a time differs, and the two are not equally far from the present. If the agent computes it from the "
+        "clock, let it read that with retape.now(); if it is a file's or another machine's: {learn}"
+    ),
+    Cause.FOLDER: (
+        "Only a folder differs, and it is not one that the recording knew as its working folder, HOME or temporary "
+        "folder. Use the same path, or if it is new in every run: {learn}"
+    ),
+    Cause.TOOL_OUTPUT: "Only numbers or ids in a tool's output differ. If they are new in every run: {learn}",
 }
 
 
@@ -33,7 +64,9 @@ def describe(divergence: Divergence, events: int) -> str:
     place = f"step {divergence.seq} of {events}" if divergence.seq <= events else f"step {divergence.seq}, past the end"
     source = "" if divergence.reason in (Reason.UNEXPECTED, Reason.BLOCKED) else f" (from {divergence.source})"
     lines = [f"diverged at {place}: {divergence.kind} {one_line(divergence.operation)}{source}"]
-    if divergence.reason is not Reason.CHANGED:
+    if divergence.cause is Cause.SKIPPED:
+        lines.append(_SKIPPED)
+    elif divergence.reason is not Reason.CHANGED:
         lines.append(f"{divergence.reason}: {_REASONS[divergence.reason]}")
     lines += [_line(difference) for difference in divergence.differences[:_SHOWN_DIFFERENCES]]
     if (more := len(divergence.differences) - _SHOWN_DIFFERENCES) > 0:
@@ -52,11 +85,14 @@ def counts(report: Report) -> str:
     return ", ".join(parts)
 
 
-def summary(report: Report) -> str:
-    """The first divergence, if there is one, and the counts."""
+def summary(report: Report, run: str = "TAPE -- CMD...") -> str:
+    """The first divergence, if there is one, the counts, and the advice for its cause. `run` ends each command."""
     if not report.divergences:
         return f"replayed: {counts(report)}"
-    return f"{describe(report.divergences[0], report.events)}\n  {counts(report)}"
+    lines = [describe(first := report.divergences[0], report.events), counts(report)]
+    if first.cause is not None:
+        lines.append(_ADVICE[first.cause].format(learn=f"retape learn {run}", replay=f"retape replay --pace 1 {run}"))
+    return "\n  ".join(lines)
 
 
 def _line(difference: Difference) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from retape.matching.report import Divergence, Reason
+from retape.matching.report import Cause, Divergence, Reason
 from retape.matching.wording import summary
 from retape.runner.replay import Replayed
 from retape.terminal import one_line
@@ -17,15 +17,15 @@ def verdict(replayed: Replayed, command: Sequence[str]) -> str:
         return summary(report)
     run = one_line(f"{shlex.quote(session.location)} -- {_spelled(session.redactor.command(command))}")
     first = report.divergences[0]
-    lines = [summary(report)]
-    if first.reason is Reason.UNCONSUMED and replayed.command_exit_code:
+    lines = [summary(report, run)]
+    if first.reason is Reason.UNCONSUMED and first.cause is not Cause.SKIPPED and replayed.command_exit_code:
         lines.append(f"The command exited {replayed.command_exit_code} before it got there.")
     if first.reason is Reason.BLOCKED:
         lines.append("To replay it, put the code that makes this connection in a @retape.boundary function.")
     else:
         if first.reason is Reason.OUT_OF_ORDER:
             lines.append("If the order does not matter: pass --order any")
-        if _looks_generated(first):
+        if first.cause is None and _looks_generated(first):
             lines.append(f"If this value is new in every run: retape learn {run}")
         lines.append(f"If this change is intended: retape record --force {run}")
     return "\n  ".join(lines)

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
+from retape.matching.clock import Now
 from retape.settings.schema import Clock
 from retape.store.cassette import Header
 
@@ -32,10 +33,16 @@ class AgentClock:
         """Seconds to add to the real time."""
         self.refused = ""
         """Why the agent sees the real time though the recorded one was wanted, as a clause."""
+        self._began = time.time()
         self._move: Callable[[float], None] | None = None
 
     def now(self) -> float:
         return time.time() + self.offset
+
+    def present(self) -> Now:
+        """The times that the agent can have read so far, for the matcher."""
+        began = self._header.time if self.kind is Clock.RECORDED else self._began
+        return Now(began, self.now(), self.utc_offset)
 
     def take_zone(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The variable that puts the agent in the recorded zone, if it is in another. The caller must set it."""

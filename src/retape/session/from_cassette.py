@@ -48,7 +48,7 @@ class FromCassette:
     ) -> None:
         """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
         settings = plan.settings
-        self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.now)
+        self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.present, plan.places)
         self.misses = Misses(matcher)
         self.scheduler = Scheduler(
             on_event_loop(idle),
@@ -121,7 +121,10 @@ class FromCassette:
             if (awaited := missing_before(match.entry)) is None:
                 return match
             if not await decided(self.scheduler.admit(match.entry)):
-                return self._unanswered(partial(self.misses.out_of_order, match.entry, awaited))
+                if not matcher.keyer.standard.serves_past_skip:
+                    return self._unanswered(partial(self.misses.out_of_order, match.entry, awaited))
+                self.misses.skipped(match.entry, awaited)
+                self.scheduler.relax()
 
     def _unanswered(self, diverge: Callable[[], Divergence]) -> Unanswered:
         def report() -> str:
@@ -137,7 +140,8 @@ class FromCassette:
         if response is None:
             await playback.play(None)
             return
-        if bindings.renamed or bindings.rpc_ids:
+        self.matcher.notice_answer(response)
+        if bindings.in_answers or bindings.rpc_ids:
             response = rebound(response, bindings, match.comparison.rpc_ids if match.comparison else {})
         if self._clock.shifts_expiries:
             response = with_expiries_shifted(response, self._began + match.entry.start, self._clock.now())

@@ -65,7 +65,11 @@ class SkipBackground:
     forward: Handler | None = None
 
     async def handle(self, exchange: Exchange) -> Unanswered | None:
-        rule = self.keyer.background_at(exchange.method, exchange.origin, exchange.target)
+        rules = self.keyer.background_at(exchange.method, exchange.origin, exchange.target)
+        rule = rules[0] if rules else None
+        if rule is not None and rule.pattern is not None:
+            request = exchange.request() if exchange.is_grpc else await exchange.read_request()
+            rule = next((each for each in rules if each.covers_content(request)), None)
         if rule is None:
             return await self.handler.handle(exchange)
         self.report.background += 1

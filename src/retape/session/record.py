@@ -22,6 +22,7 @@ from retape.session.recorder import Recorder
 from retape.session.session import Session
 from retape.session.spec import Outcome, SessionSpec
 from retape.session.tee import Tee
+from retape.session.whereabouts import places_to_keep
 from retape.store.access import Access
 from retape.store.cassette import Header, Seal
 from retape.store.writer import CassetteWriter
@@ -50,7 +51,7 @@ class WritingSession(Session):
         super().__init__(spec, redactor := settings.redactor(spec.environ), Report(spec.run_id or header.run_id))
         if reuses_answers:
             redactor.renumber_markers()
-        self.location, self.inputs, self.keyer = location, Inputs.to_keep(spec), settings.keyer(redactor)
+        self.location, self.inputs, self.keyer = location, Inputs.to_keep(spec), settings.keyer(redactor, header.format)
         self.dialler = dialler or dialler_for(settings.upstream_ca, spec.environ)
         self.upstream = Upstream(self.dialler)
         self.unrecorded: set[str] = set()
@@ -60,6 +61,7 @@ class WritingSession(Session):
             run_id=self.report.run_id,
             normalisation=self.keyer.name,
             rules=settings.rule_tables,
+            places=places_to_keep(spec) if header.format > 1 else {},
             commit=_git_commit(spec.cwd),
             labels={name: redactor.text(value) for name, value in settings.labels.items()},
             secret_variables={**header.secret_variables, **redactor.variables},

@@ -10,6 +10,7 @@ from retape.redaction.policy import RedactRule
 from retape.session.clock import AgentClock
 from retape.session.inputs import Inputs
 from retape.session.spec import SessionSpec
+from retape.session.whereabouts import places_of
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette
 
@@ -20,7 +21,7 @@ class ReplayPlan:
         self.cassette, self.spec = cassette, spec
         self.settings = as_recorded(cassette, spec.settings)
         self.redactor = self.settings.redactor(spec.environ)
-        self.keyer = self.settings.keyer(self.redactor)
+        self.keyer = self.settings.keyer(self.redactor, cassette.format)
         recorded = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
         self.placeholders = {**self.redactor.variables, **recorded}
         """The agent gets these in place of secrets, so it needs no key and holds none."""
@@ -30,6 +31,8 @@ class ReplayPlan:
         self.unrecorded = seal.unrecorded if seal else []
         self.refused = seal.refused if seal else []
         self.clock = AgentClock(header, self.settings.clock)
+        self.places = places_of(spec) if header.places else {}
+        """The folders and names that the agent sees. A front end that gives it others must change them here."""
         self.inputs = Inputs.to_compare(cassette, spec, {**spec.environ, **self.placeholders})
 
 

@@ -125,7 +125,7 @@ class Scheduler:
 
     def ended(self, entry: Entry) -> None:
         self._ended.add(entry.seq)
-        self.landed(entry.end)
+        self.landed(max(entry.end, self._landed_moment))  # an optional event may be an old one, served again
         self.moved()
 
     def landed(self, moment: float) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from retape.errors import SettingsError
-from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
+from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.redaction.policy import RedactRule
 from retape.settings.local import LocalTarget, anchored, read_target
 from retape.settings.schema import Clock, Files, Isolate, Order, Settings
@@ -135,6 +135,7 @@ FILE_NAME = "retape.toml"
 _RULES: dict[str, Callable[[object, str], object]] = {
     "ignore": IgnoreRule.read,
     "redact": RedactRule.read,
+    "optional": OptionalRule.read,
     "background": BackgroundRule.read,
     "kinds": KindRule.read,
 }

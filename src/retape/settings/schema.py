@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from retape.matching.keys import Keyer
-from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule
+from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.redaction.policy import RedactRule
 from retape.redaction.redactor import Redactor
 from retape.settings.local import LocalTarget
 from retape.store.access import Access
+from retape.store.framing import NEW_FORMAT
 
 
 class Isolate(StrEnum):
@@ -79,6 +80,7 @@ class Settings:
 
     ignore: tuple[IgnoreRule, ...] = ()
     redact: tuple[RedactRule, ...] = ()
+    optional: tuple[OptionalRule, ...] = ()
     background: tuple[BackgroundRule, ...] = ()
     kinds: tuple[KindRule, ...] = ()
 
@@ -99,5 +101,7 @@ class Settings:
             plain_variables=self.plain_variables,
         )
 
-    def keyer(self, redactor: Redactor) -> Keyer:
-        return Keyer(self.ignore, self.background, self.kinds, self.match_headers, redactor.own_markers)
+    def keyer(self, redactor: Redactor, format_: int = NEW_FORMAT) -> Keyer:
+        return Keyer(
+            self.ignore, self.background, self.kinds, self.match_headers, redactor.own_markers, self.optional, format_
+        )

@@ -12,8 +12,8 @@ from retape.jsontext.editor import edit_json, leaves
 from retape.jsontext.framing import SSE, split_stream
 from retape.jsontext.paths import Steps
 from retape.jsontext.values import parse_body, parse_if_json
+from retape.matching.headers import varied_by
 from retape.matching.keys import Keyer
-from retape.matching.normalise import COUNTED_HEADERS
 from retape.store.body import Body, Chunk
 from retape.store.cassette import Cassette
 from retape.store.events import Event, Kind, Role, media_type
@@ -51,7 +51,7 @@ def stripped(
     cassette: Cassette, output: str, fields: Collection[str], keyer: Keyer, match_headers: Collection[str]
 ) -> Iterator[Event]:
     used = _used_text(cassette) + output
-    counted = COUNTED_HEADERS | {"accept-encoding", *(name.lower() for name in match_headers)}
+    named = {"accept-encoding", *(name.lower() for name in match_headers)}
     models = [entry for entry in cassette.entries if entry.kind is Kind.MODEL and entry.role is not Role.KEPT]
     kept = [entry for entry in cassette.entries if entry.role is not Role.KEPT]
     numbers = {entry.seq: number for number, entry in enumerate(kept, 1)}
@@ -61,7 +61,9 @@ def stripped(
 
     for entry in kept:
         event = entry.event()
-        request = replace(event.request, headers=[pair for pair in event.request.headers if pair[0].lower() in counted])
+        needed = named | (varied_by(event.response) & keyer.headers.others(event.request.headers).keys())
+        headers = [pair for pair in event.request.headers if pair[0] in keyer.headers or pair[0].lower() in needed]
+        request = replace(event.request, headers=headers)
         # Only their prompts tell apart the calls that were made side by side.
         overlaps = (each is not entry and each.start < entry.end and entry.start < each.end for each in models)
         if entry.kind is Kind.MODEL and request.origin.scheme != "retape" and not any(overlaps):

@@ -126,7 +126,7 @@ def redact(
     named, settings = settings.secret_variables, inherited_settings(parent, settings)
     redactor = settings.redactor(environ)
     redactor.renumber_markers()
-    keyer = settings.keyer(redactor)
+    keyer = settings.keyer(redactor, parent.format)
     # The header comes first in the file, but its text must not use up the first numbers.
     aside = settings.redactor(environ)
     variables = {name: placeholder for name, placeholder in redactor.variables.items() if name in named}
@@ -135,6 +135,7 @@ def redact(
         normalisation=keyer.name,
         rules=settings.rule_tables,
         labels={name: aside.text(value) for name, value in parent.header.labels.items()},
+        places={label: name for label, name in parent.header.places.items() if aside.text(name) == name},
         secret_variables=variables | parent.header.secret_variables,
     )
     changed = 0

@@ -44,7 +44,11 @@ def run_trial(plan: TrialPlan, progress: Callable[[str, Json], None]) -> Json:
         tried = try_candidate(plan, subject, candidate, location, budget)
         fork = open_cassette(tried.location, replace(subject.access, trust=()))
         recorded, story = stories[subject.case.name], read_story(fork)
-        run = _score(subject, tried, diff_stories(recorded, story, subject.settings.ignore))
+        settings = subject.settings
+        diff = diff_stories(
+            recorded, story, settings.ignore, optional=settings.optional, match_headers=settings.match_headers
+        )
+        run = _score(subject, tried, diff)
         data = {"candidate": candidate.name, "variables": tried.variables} | run | {"stdout": "", "stderr": ""}
         add_mark(
             tried.location,

@@ -1,0 +1,216 @@
+"""What counts and what is tolerated with no settings, for each cassette format. One engine reads these tables.
+
+A cassette is matched by the standard of its own format, so the first one must never change.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from retape.matching.headers import ARGUMENT_HEADERS, COUNTED_HEADERS
+
+type Tables = tuple[dict[str, Any], ...]
+
+UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+class Standard(NamedTuple):
+    counted_headers: tuple[str, ...]
+    """Regular expressions for the names."""
+    ignore: Tables
+    background: Tables
+    optional: Tables = ()
+    tool_output: Tables = ()
+    """Ignore rules that come into force only once a request has missed without them."""
+    compares_other_headers: bool = False
+    tight_clock: bool = False
+    unpacks: bool = False
+    """Whether mail, archives and nested multipart bodies are compared by their content."""
+    serves_past_skip: bool = False
+    """Whether a request is answered although a step before it never came."""
+    waits_for_local_work: bool = False
+
+
+_MCP: Tables = (
+    {"json": '*._meta["io.modelcontextprotocol/clientInfo"].version', "bind": False, "reason": "MCP client version"},
+    {"json": "params.clientInfo.version", "bind": False, "reason": "MCP client version"},
+    {"path": "/mcp/initialize", "json": "arguments.clientInfo.version", "bind": False, "reason": "MCP client version"},
+    {"json": "*._meta.traceparent", "bind": False, "reason": "MCP trace context"},
+)
+_CACHE_KEY = {
+    "json": "prompt_cache_key",
+    "pattern": r"^agents-sdk:\w+:([\w-]+)$",
+    "reason": "OpenAI Agents SDK cache key",
+}
+_HOSTED_TELEMETRY: Tables = (
+    {"host": "*api.smith.langchain.com", "path": "/runs/multipart", "reason": "LangSmith traces"},
+    {"host": "*api.smith.langchain.com", "path": "/runs/batch", "reason": "LangSmith traces"},
+    {"host": "*api.smith.langchain.com", "path": "/info", "reason": "LangSmith traces"},
+    {"host": "logfire-*.pydantic.dev", "path": "/v1/metrics", "body": "", "reason": "Logfire traces"},
+    {"host": "logfire-*.pydantic.dev", "path": "/v1/logs", "body": "", "reason": "Logfire traces"},
+    {"host": "*.langfuse.com", "path": "/api/public/ingestion", "reason": "Langfuse traces"},
+    {"host": "*.i.posthog.com", "method": "POST", "path": "/batch*", "reason": "PostHog analytics"},
+    {"host": "*.ingest*.sentry.io", "method": "POST", "reason": "Sentry reports"},
+)
+
+
+def _aws_tokens(pattern: str) -> Tables:
+    rule = {"pattern": pattern, "reason": "AWS SDK idempotency token"}
+    return (
+        *({"json": name, **rule} for name in ("clientRequestToken", "ClientRequestToken")),
+        *({"host": "*.amazonaws.com", "json": name, **rule} for name in ("clientToken", "ClientToken")),
+    )
+
+
+def _data_file(path: str, reason: str) -> dict[str, Any]:
+    """A 404 makes the library fall back on the copy that it was installed with."""
+    return {"host": "raw.githubusercontent.com", "path": path, "status": 404, "reason": reason}
+
+
+_FORMAT_1 = Standard(
+    counted_headers=tuple(sorted(COUNTED_HEADERS)),
+    ignore=(
+        _CACHE_KEY,
+        {"pattern": "pyd_ai_[0-9a-f]{32}", "reason": "pydantic-ai tool call id"},
+        {"pattern": f"lc_(?:run--)?({UUID})", "reason": "LangChain message id"},
+        *_MCP,
+        *_aws_tokens(UUID),
+    ),
+    background=(
+        {"method": "POST", "path": "/v1/traces/ingest", "reason": "OpenAI Agents SDK traces"},
+        {"method": "POST", "path": "*/v1/traces", "body": "", "reason": "OpenTelemetry export"},
+        {"method": "POST", "host": "*:4318", "path": "/v1/*", "body": "", "reason": "OpenTelemetry export"},
+        *_HOSTED_TELEMETRY,
+        _data_file("/BerriAI/litellm/*.json", "LiteLLM data"),
+        _data_file("/pydantic/genai-prices/*.json", "prices"),
+    ),
+)
+
+# A pattern begins with a literal, by which requests are searched quickly, and only then looks behind itself.
+_SIGNED_URL = {"bind": False, "reason": "signature of a presigned URL"}
+_SIGNED_URLS: Tables = (
+    {"query": "Signature", "pattern": r"^[A-Za-z0-9+/]{27}=$", **_SIGNED_URL},
+    {"pattern": r"Signature=(?<=[?&]Signature=)((?:[A-Za-z0-9/]|%2[BF]){27})%3D", **_SIGNED_URL},
+    {"query": "X-Amz-Signature", **_SIGNED_URL},
+    {"query": "X-Goog-Signature", **_SIGNED_URL},
+    {"pattern": r"X-Amz-Signature=([0-9a-f]{64})\b", **_SIGNED_URL},
+    {"pattern": r"X-Goog-Signature=([0-9a-f]{64,})\b", **_SIGNED_URL},
+    {"query": "X-Amz-Credential", "pattern": r"/(20\d{6})/", **_SIGNED_URL},
+    {"query": "X-Goog-Credential", "pattern": r"/(20\d{6})/", **_SIGNED_URL},
+    {"pattern": r"X-Amz-Credential=[\w.-]+(?:/|%2F)(20\d{6})(?:/|%2F)", **_SIGNED_URL},
+    {"pattern": r"X-Goog-Credential=[\w.%@-]+?(?:/|%2F)(20\d{6})(?:/|%2F)", **_SIGNED_URL},
+)
+
+_OTLP = {
+    "method": "POST",
+    "pattern": r'(?s)\A\s*\{\s*"resource_?(?i:spans|metrics|logs)"|\A\n.*?\n.(?:service\.name|telemetry\.sdk\.\w+)\x12',
+    "body": "",
+    "reason": "OpenTelemetry export",
+}
+_AGENT_TRACES = {"method": "POST", "path": "/v1/traces/ingest", "reason": "OpenAI Agents SDK traces"}
+
+_LINE = r"""(?:^|(?<=\\n)|(?<=[">]))"""
+"""The start of a line, also of one in JSON text or right after a tag."""
+_ELAPSED = r"(\d+(?:\.\d+)? ?[mµun]s|(?:\d+m ?)?\d+\.\d+ ?(?:seconds|secs?|s))\b"
+_ENDED = (
+    "passed|failed|errors?|skipped|warnings?|deselected|xfailed|xpassed|tests?|ran|finished|done|completed|built"
+    r"|compiled|packages?|target\(s\)|succeeded|successfully|exited -?\d+"
+)
+_COMMIT = r"([0-9a-f]{40}|[0-9a-f]{7,12})"
+_HEX_ONLY = r"(?=\d*[a-f])(?=[a-f]*\d)"
+"""Where nothing else says that it is a hash, it must not be a number or a word."""
+
+
+def _in_tool_output(reason: str, bind: bool | str, *patterns: str) -> Tables:
+    return tuple({"within": "tool_result", "pattern": each, "bind": bind, "reason": reason} for each in patterns)
+
+
+_TOOL_OUTPUT = (
+    *_in_tool_output(
+        "elapsed time in a tool's output",
+        False,
+        rf"(?i)\b(?:(?:{_ENDED}) in|took|elapsed(?: time)?|wall time|execution time|duration:)[ :=]+{_ELAPSED}",
+        rf"(?m){_LINE}(?:real|user|sys|Time:|(?:ok|FAIL) *(?:\t|\\t)[\w./-]+)(?:\t|\\t| +){_ELAPSED}",
+        r"(?:--- (?:PASS|FAIL|SKIP): |[✓✔✕✖√] )[^\n\\]{1,200}? \((\d+(?:\.\d+)? ?m?s)\)",
+        r'(?:"exit_code": ?-?\d+, ?"duration_seconds":|"(?:elapsed|wall_time)\w*":|\bduration_ms:?) ?(\d+(?:\.\d+)?)\b',
+    ),
+    *_in_tool_output(
+        "process id in a tool's output",
+        "always",
+        r"\b(?:p?pid|P?PID|[Pp]rocess (?:id|ID)|running with session ID)[ :=]{1,3}(\d{1,7})\b(?!\.\d)",
+    ),
+    *_in_tool_output(
+        "temporary name in a tool's output",
+        "always",
+        r"(?<=[/\\])(tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10})\b",
+        r"\bChunk ID: ([0-9a-f]{6})\b",
+    ),
+    *_in_tool_output("memory address in a tool's output", False, r" at 0x([0-9a-fA-F]{8,16})>"),
+    *_in_tool_output(
+        "commit hash in a tool's output",
+        "always",
+        rf"\[(?:[\w./-]+|detached HEAD) (?:\(root-commit\) )?{_COMMIT}\] ",
+        rf"(?m)(?:{_LINE}commit|HEAD is now at|HEAD detached at|Updating) {_COMMIT}\b",
+        rf"Updating [0-9a-f]{{7,40}}\.\.{_COMMIT}\b",
+        rf"(?m){_LINE}(?:\* )?{_HEX_ONLY}{_COMMIT} (?![ *])",
+        rf"(?m){_LINE}{_HEX_ONLY}([0-9a-f]{{40}})(?:\n|\\n|\Z)",
+    ),
+)
+
+_FORMAT_2 = Standard(
+    counted_headers=(*_FORMAT_1.counted_headers, *ARGUMENT_HEADERS),
+    ignore=(
+        _CACHE_KEY,
+        {"json": "$", "pattern": r"pyd_ai_(?<![\w-]pyd_ai_)[0-9a-f]{32}\b", "reason": "pydantic-ai tool call id"},
+        {"json": "$", "pattern": rf"lc_(?<![\w/-]lc_)(?:run--)?({UUID})\b", "reason": "LangChain message id"},
+        *_MCP,
+        *_aws_tokens(f"^{UUID}$"),
+        *_SIGNED_URLS,
+        {
+            "json": "..content-id",
+            "pattern": rf"^<({UUID}) ?\+",
+            "reason": "Google batch id",
+        },
+        {
+            "json": "..headers.message-id",
+            "pattern": r"^<(\d{10,}\.\d+\.\d+)[.@]",
+            "reason": "message id that Python's email package made",
+        },
+        {
+            # pytest cuts a test's name to 30 characters, and numbers the folders whose names are then equal.
+            "pattern": r"pytest-of-[\w.@-]+[/\\]+pytest-\d+[/\\]+(?:popen-gw\d+[/\\]+)?(?:\w{30}\d+\b)?",
+            "bind": "always",
+            "reason": "pytest's tmp_path",
+        },
+    ),
+    background=(
+        {**_AGENT_TRACES, "host": "api.openai.com"},
+        {**_AGENT_TRACES, "pattern": r'\A\{\s*"data":\s*\[\s*\{\s*"object":\s*"trace(?:\.span)?"'},
+        {**_OTLP, "path": "*/v1/traces"},
+        {**_OTLP, "path": "*/v1/metrics"},
+        {**_OTLP, "path": "*/v1/logs"},
+        *_HOSTED_TELEMETRY,
+        _data_file("/BerriAI/litellm/main/model_prices_and_context_window.json", "LiteLLM data"),
+        _data_file("/BerriAI/litellm/main/litellm/*.json", "LiteLLM data"),
+        _data_file("/pydantic/genai-prices/*/prices/*.json", "prices"),
+    ),
+    optional=(
+        {
+            "kind": "tool",
+            "method": "POST",
+            "path": "*/token",
+            "pattern": r"grant_type\W+(?:client_credentials|refresh_token|urn\S{1,60}jwt-bearer)",
+            "reason": "OAuth token, which clients cache",
+        },
+    ),
+    tool_output=_TOOL_OUTPUT,
+    compares_other_headers=True,
+    tight_clock=True,
+    unpacks=True,
+    serves_past_skip=True,
+    waits_for_local_work=True,
+)
+
+
+def standard_for(format_: int) -> Standard:
+    return _FORMAT_2 if format_ >= 2 else _FORMAT_1
