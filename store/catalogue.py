@@ -14,6 +14,7 @@ from retape.store.cassette import Cassette, Cover, Mark, invalidation, standing_
 from retape.store.envelope import Envelope, check_trust, read_envelope
 from retape.store.files import opened
 from retape.store.framing import UnsoundError
+from retape.store.inbound import FAILURE, inbound_entry
 from retape.store.reader import LockedError, read_inside
 from retape.store.signing import trusted_signers
 
@@ -120,6 +121,8 @@ def _from_inside(listing: Listing, cassette: Cassette) -> None:
     listing.accepted = [entry.seq for entry in cassette.entries if entry.accepted]
     if cassette.seal is None:
         listing.outcome = ListedOutcome.UNSEALED
+    elif "trace" in listing.labels and inbound_entry(cassette):
+        listing.outcome = ListedOutcome.FAILED if FAILURE in listing.labels else ListedOutcome.OK
     else:
         listing.exit_code = cassette.seal.exit_code
         listing.outcome = {0: ListedOutcome.OK, None: ListedOutcome.UNKNOWN}.get(

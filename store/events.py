@@ -28,6 +28,8 @@ class Kind(StrEnum):
     RANDOM = "random"
     ID = "id"
     INPUT = "input"
+    OUTPUT = "output"
+    """What the agent gives its own user, such as a server's response."""
 
 
 class Source(StrEnum):

@@ -91,6 +91,11 @@ def names(folder: str) -> list[str]:
     return sorted(key.removeprefix(prefix).removeprefix("/") for key in keys)
 
 
+def check_folder(url: str) -> None:
+    """Check the URL and the credentials' settings, without asking the bucket."""
+    _store(url, uploading=True)
+
+
 def _split(url: str) -> tuple[str, str]:
     found = _URL.fullmatch(url)
     key = (found[2] or "") if found else ""

@@ -19,7 +19,7 @@ from retape.boundaries.exchange import Asked, BoundaryError, Document
 from retape.boundaries.raised import decode_error, encode_error
 from retape.boundaries.values import decode, encode
 
-KINDS = ("model", "tool", "retrieval", "state", "clock", "random", "id", "input")
+KINDS = ("model", "tool", "retrieval", "state", "clock", "random", "id", "input", "output")
 
 _KEPT = "JSON values, dataclasses, pydantic models and the other types that docs/boundaries.md lists"
 _CANCEL_GRACE = 5.0

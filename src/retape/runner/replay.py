@@ -32,7 +32,8 @@ class Replayed(NamedTuple):
 
     @property
     def exit_code(self) -> int:
-        return DIVERGED if self.report.divergences and not self.interrupted else self.command_exit_code
+        diverged = self.session.diverged_before_signal if self.interrupted else self.report.divergences
+        return DIVERGED if diverged else self.command_exit_code
 
 
 def replay(

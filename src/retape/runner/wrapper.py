@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from retape.proxy.authority import Authority
 from retape.sandbox.child import Child, launch
+from retape.sandbox.signals import STOPPING
 from retape.sandbox.spec import SandboxSpec
 from retape.session.spec import Outcome
 
@@ -38,11 +39,25 @@ def supervise(child: Child, session: Session, *, always_replace: bool = False) -
     if child.weaker:
         session.warn(child.weaker)
 
+    def hear(number: int) -> None:
+        if number in STOPPING:
+            session.note_signal()
+        child.signal(number)
+
+    child.intercept_signals(hear)
+
     async def run() -> Exited:
         running = asyncio.create_task(child.run(session))
+        driving = None
+        if session.visit is not None:
+            from retape.runner.driver import Driver
+
+            driving = asyncio.create_task(Driver(child, session, session.visit, running).run())
         if late := (await asyncio.wait([running], timeout=child.spec.timeout))[1]:
             child.kill()
         code = await running
+        if driving is not None and await driving and not late:
+            code = 0
         await session.finish(Outcome(always_replace or code == 0, code, child.spec.argv, child.refused))
         return Exited(code, bool(late), child.interrupted)
 

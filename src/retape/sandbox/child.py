@@ -11,6 +11,7 @@ import os
 import shutil
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -109,6 +110,19 @@ class Child:
             ):
                 status = await self._process.wait()
         return 128 - status if status < 0 else status
+
+    def connect(self, port: int) -> socket.socket | None:
+        """A connection to the command's own server. None if the command does not listen on `port`."""
+        from retape.sandbox.serving import connect_to_own
+
+        return connect_to_own(self._process, self._loopback, port)
+
+    def signal(self, number: int) -> None:
+        self._process.signal(number)
+
+    def intercept_signals(self, hear: Callable[[int], None]) -> None:
+        """Give `hear` the signals that Retape gets. The command gets those that it passes to `signal`."""
+        self._signals.deliver_to(hear)
 
     def kill(self) -> None:
         """End the command and its descendants at once. `run` then returns."""

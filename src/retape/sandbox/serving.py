@@ -157,20 +157,7 @@ class OwnServers:
         return found and not self._process.listening(port)
 
     def _connect(self, port: int) -> socket.socket | None:
-        """Dials only a socket that the command holds, so replay may call this too."""
-        for address in self._process.listening(port):
-            self._loopback.note_own(port)
-            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                family = socket.AF_INET6 if ":" in address else socket.AF_INET
-                server = stack.enter_context(self._process.new_socket(family))
-                server.setblocking(False)
-                # Waiting for a server whose backlog is full would stall the run, so the first write waits.
-                with contextlib.suppress(BlockingIOError):
-                    server.connect((_DIAL.get(address, address), port))
-                server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                stack.pop_all()
-                return server
-        return None
+        return connect_to_own(self._process, self._loopback, port)
 
     async def _accept(self, listening: socket.socket) -> None:
         while True:
@@ -193,6 +180,23 @@ class OwnServers:
             with server:
                 client.setblocking(False)
                 await asyncio.gather(_copy(client, server), _copy(server, client))
+
+
+def connect_to_own(process: Process, loopback: Loopback, port: int) -> socket.socket | None:
+    """Dials only a socket that the command holds, so replay may call this too."""
+    for address in process.listening(port):
+        loopback.note_own(port)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            server = stack.enter_context(process.new_socket(family))
+            server.setblocking(False)
+            # Waiting for a server whose backlog is full would stall the run, so the first write waits.
+            with contextlib.suppress(BlockingIOError):
+                server.connect((_DIAL.get(address, address), port))
+            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            stack.pop_all()
+            return server
+    return None
 
 
 async def _copy(source: socket.socket, sink: socket.socket) -> None:

@@ -37,8 +37,8 @@ class Forwarding:
 
     def deliver_to(self, send: Callable[[int], None]) -> None:
         self._send = send
-        for number in self._early:
-            send(number)
+        while self._early:
+            send(self._early.pop(0))
 
     def stop(self) -> None:
         self._active.remove(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from retape.matching.report import Report
 
@@ -34,12 +34,17 @@ class Metrics:
             ("runs_total", "Runs that have ended.", finished),
             ("dropped_log_lines_total", "Log lines lost because stderr was not being read.", {"": dropped_lines}),
         )
-        lines = []
-        for name, meaning, samples in families:
-            kind = "counter" if name.endswith("_total") else "gauge"
-            lines += [f"# HELP retape_{name} {meaning}", f"# TYPE retape_{name} {kind}"]
-            lines += [f"retape_{name}{labels} {value}" for labels, value in samples.items()]
-        return "\n".join([*lines, ""])
+        return exposition(families)
+
+
+def exposition(families: Iterable[tuple[str, str, Mapping[str, int]]]) -> str:
+    """Spell each metric, given as its name, its meaning, and its value for each set of labels."""
+    lines = []
+    for name, meaning, samples in families:
+        kind = "counter" if name.endswith("_total") else "gauge"
+        lines += [f"# HELP retape_{name} {meaning}", f"# TYPE retape_{name} {kind}"]
+        lines += [f"retape_{name}{labels} {value}" for labels, value in samples.items()]
+    return "\n".join([*lines, ""])
 
 
 def _calls(report: Report) -> Counter[str]:

@@ -17,16 +17,16 @@ _BACKLOG = 4096
 _OPEN_FILES = 65536
 
 
-def read_address(text: str) -> tuple[str, int]:
-    """The IP address and port that `--listen` names."""
+def read_address(text: str, flag: str = "--listen") -> tuple[str, int]:
+    """The IP address and port that `flag` names."""
     found = _ADDRESS.fullmatch(text)
     if found is None or int(found[3]) > 65535:
-        raise SettingsError(f"--listen is {text!r}, but it must be HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080.")
+        raise SettingsError(f"{flag} is {text!r}, but it must be HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080.")
     host = found[1] or found[2] or "127.0.0.1"
     try:
         addresses = sorted(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM), key=lambda each: each[0])
     except (OSError, UnicodeError):
-        raise SettingsError(f"--listen names {host}, which has no address. Give one of this machine's.") from None
+        raise SettingsError(f"{flag} names {host}, which has no address. Give one of this machine's.") from None
     return str(addresses[0][4][0]), int(found[3])
 
 

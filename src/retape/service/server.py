@@ -51,7 +51,7 @@ def serve(spec: ServiceSpec, settings: Settings) -> Session | None:
     replays = spec.mode == "replay"
     if guards.exposed and spec.token is None and not (replays and spec.single):
         raise SettingsError(f"{host} is beyond loopback, so the service needs a token. Set RETAPE_TOKEN.")
-    _check_keys(settings.access, replays)
+    check_keys(settings.access, replays=replays)
     directory = CassetteDirectory(spec.cassettes, create=not replays)
     authority = Authority.load()
     if spec.share_ca is not None:
@@ -72,7 +72,7 @@ def serve(spec: ServiceSpec, settings: Settings) -> Session | None:
             log.close()
 
 
-def _check_keys(access: Access, replays: bool) -> None:
+def check_keys(access: Access, *, replays: bool) -> None:
     """A wrong key should stop the service now, not each of its runs later."""
     if replays:
         trusted_signers(access.trust)

@@ -21,9 +21,13 @@ class Recorder:
         self.under_way = 0
         self._zero = time.monotonic() - (time.time() - writer.header.time)
         self._latest = 0.0
+        self.moment: float | None = None
+        """What `now` gives, for a caller that writes events after they have happened."""
 
     def now(self) -> float:
         """Seconds since the run began. No two moments are equal, so that their order survives."""
+        if self.moment is not None:
+            return self.moment
         self._latest = max(time.monotonic() - self._zero, self._latest + 3e-6)
         return self._latest
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from retape.session.from_cassette import BlockedPassthrough, FromCassette, Substitute
 from retape.session.handlers import SkipBackground
+from retape.session.inbound import Visit
 from retape.session.replay_plan import ReplayPlan
 from retape.session.session import Session
 from retape.session.spec import Outcome
@@ -22,6 +23,7 @@ class ReplaySession(Session):
         super().__init__(plan.spec, plan.redactor, self.matcher.report)
         self.plan, self.cassette, self.location = plan, plan.cassette, plan.cassette.name
         self.placeholders = plan.placeholders
+        self.visit = Visit.read(plan.cassette)
         self.report.run_id = plan.spec.run_id or self.report.run_id
         self.handler = SkipBackground(plan.keyer, self.report, from_cassette)
         self.passthrough = BlockedPassthrough(plan, from_cassette)

@@ -22,6 +22,7 @@ from retape.redaction.redactor import Redactor
 from retape.session import boundary_calls
 from retape.session.boundary_calls import BoundaryCalls
 from retape.session.handlers import Handler
+from retape.session.inbound import Visit
 from retape.session.spec import Outcome, SessionSpec
 
 _LAST_WORDS = 0.1
@@ -37,6 +38,10 @@ class Session(ABC):
     passthrough: Passthrough
     location: str
     """The cassette's path or URL. A forced recording that failed ends up beside the old one."""
+    visit: Visit | None = None
+    """Set if the run follows a per-request cassette, so that the agent is a server and must be sent the request."""
+    diverged_before_signal: bool | None = None
+    """None until Retape is told to stop."""
 
     def __init__(self, spec: SessionSpec, redactor: Redactor, report: Report) -> None:
         self.spec, self.redactor, self.report = spec, redactor, report
@@ -55,6 +60,11 @@ class Session(ABC):
     def watch(self, idle: Callable[[], bool | None], isolation: str) -> None:
         """Take note of an agent whose processes Retape can see."""
         self._idle, self.report.isolation = idle, isolation
+
+    def note_signal(self) -> None:
+        """Retape has been told to stop. What the agent does from here on says nothing of whether it has changed."""
+        if self.diverged_before_signal is None:
+            self.diverged_before_signal = bool(self.report.divergences)
 
     def agent_is_idle(self) -> bool | None:
         return self._idle()

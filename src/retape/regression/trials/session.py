@@ -13,6 +13,7 @@ from retape.regression.lineage import fork_header, inherited_settings
 from retape.regression.trials.plan import Subject, TrialPlan
 from retape.session.from_cassette import BlockedPassthrough, FromCassette
 from retape.session.handlers import Handler, SkipBackground, Switch, Unanswered
+from retape.session.inbound import Visit
 from retape.session.live import Live
 from retape.session.record import WritingSession
 from retape.session.replay_plan import ReplayPlan
@@ -51,6 +52,7 @@ class TrialSession(WritingSession):
             imported_from=None,
         )
         self.replay_plan = ReplayPlan(parent, replace(spec, settings=replace(spec.settings, pace=0.0, order=Order.ANY)))
+        self.visit = Visit.read(parent)
         super().__init__(
             replace(spec, settings=settings), location, force=plan.force, header=header, access=subject.access
         )
