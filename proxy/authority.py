@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import time
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from retape.errors import RetapeError
 from retape.home import home
+from retape.proxy.descriptors import exhausted, is_exhaustion
 
 if TYPE_CHECKING:
     import ssl
@@ -75,6 +77,23 @@ class Authority:
         elif os.name == "posix" and self.key.stat().st_mode & 0o077:
             with contextlib.suppress(OSError):  # on a read-only mount, the mode is its owner's choice
                 self.key.chmod(0o600)
+        self._check()
+
+    def _check(self) -> None:
+        """Raise if the CA is damaged or expired. A note of its expiry spares later runs the library that tells."""
+        note = self.folder / f"checked-{self._digest}"
+        with contextlib.suppress(OSError, ValueError):
+            if time.time() < float(note.read_bytes()):
+                return
+        from retape.proxy.certificates import read_authority
+
+        expiry = read_authority(self)[0].not_valid_after_utc.timestamp()
+        with contextlib.suppress(RetapeError):
+            _publish(note, str(expiry).encode())
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.certificate.read_bytes() + self.key.read_bytes()).hexdigest()[:16]
 
     @property
     def bundle(self) -> Path:
@@ -106,7 +125,9 @@ class Authority:
     def _leaf(self, host: str) -> Path:
         """Leaves are kept on disk, since loading the library that makes them is most of a replay's start-up."""
         periods = int(self.clock_offset / _LEAF_PERIOD)
-        name = hashlib.sha256(f"{host} {time.time() // _LEAF_PERIOD}{f' {periods}' if periods else ''}".encode())
+        name = hashlib.sha256(
+            f"{self._digest} {host} {time.time() // _LEAF_PERIOD}{f' {periods}' if periods else ''}".encode()
+        )
         path = self.folder / f"leaf-{name.hexdigest()[:32]}.pem"
         if not path.exists():
             from retape.proxy.certificates import issue
@@ -136,6 +157,8 @@ def _publish(path: Path, content: bytes) -> None:
                 draft.replace(path)
         draft.unlink(missing_ok=True)
     except OSError as error:
+        if is_exhaustion(error):
+            raise exhausted() from None
         raise _unwritable(path.parent, error) from None
 
 

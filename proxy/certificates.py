@@ -47,14 +47,24 @@ def create_authority(authority: Authority) -> None:
             raise _broken(authority) from None
 
 
+def read_authority(authority: Authority) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    """Raises if clients would not accept what this CA signs."""
+    try:
+        certificate = x509.load_pem_x509_certificate(authority.certificate.read_bytes())
+        key = serialization.load_pem_private_key(authority.key.read_bytes(), None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != certificate.public_key():
+            raise ValueError
+    except (ValueError, TypeError):
+        raise _broken(authority) from None
+    begins, ends = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    if not begins <= datetime.datetime.now(datetime.UTC) < ends:
+        raise _broken(authority, f"is valid only from {begins:%Y-%m-%d} to {ends:%Y-%m-%d}")
+    return certificate, key
+
+
 def issue(authority: Authority, host: str, clock_offset: float = 0) -> bytes:
     """A key and certificate for `host`, in one PEM. It is valid by the real clock, and by one with this offset."""
-    try:
-        issuer = x509.load_pem_x509_certificate(authority.certificate.read_bytes())
-        issuer_key = serialization.load_pem_private_key(authority.key.read_bytes(), None)
-    except ValueError:
-        raise _broken(authority) from None
-    assert isinstance(issuer_key, ec.EllipticCurvePrivateKey)
+    issuer, issuer_key = read_authority(authority)
     try:
         alternative: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
@@ -72,8 +82,8 @@ def issue(authority: Authority, host: str, clock_offset: float = 0) -> bytes:
     return _key_pem(key) + certificate.public_bytes(serialization.Encoding.PEM)
 
 
-def _broken(authority: Authority) -> RetapeError:
-    return RetapeError(f"the CA in {authority.folder} is damaged. Remove that folder, and a new one is made.")
+def _broken(authority: Authority, problem: str = "is damaged") -> RetapeError:
+    return RetapeError(f"the CA in {authority.folder} {problem}. Remove that folder, and a new one is made.")
 
 
 def _name(common_name: str) -> x509.Name:

@@ -63,6 +63,10 @@ class Connection(asyncio.Protocol):
         self.when_lost: list[Callable[[Connection], None]] = []
         self.server_name: str | None = None
         """The name that a client asked for in its TLS hello."""
+        self.tls_session: ssl.SSLObject | None = None
+        """The innermost, from the start of its handshake."""
+        self.heard = False
+        """Whether anything has come through `tls_session`."""
         self._opened = opened
         self._receiver: Receiver | None = None
         self._tls: list[_Tls] = []  # outermost first: two, through a corporate proxy that itself speaks TLS
@@ -81,6 +85,9 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         for tls in self._tls:
             data = tls.decrypt(data)
+            if tls.outgoing.pending:  # a server may ask for a client certificate after the handshake
+                self.write(b"")
+        self.heard |= bool(data)
         self._deliver(data)
 
     def eof_received(self) -> bool:
@@ -154,6 +161,7 @@ class Connection(asyncio.Protocol):
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Shake hands: as the client if `server_name` is given. Raises OSError on failure."""
         tls = _Tls(context, server_name)
+        self.tls_session = tls.session
         while True:
             try:
                 tls.session.do_handshake()
@@ -167,6 +175,7 @@ class Connection(asyncio.Protocol):
             tls.incoming.write(data)
         self._tls.append(tls)
         self.inbox.put_back(tls.decrypt(b"".join(self.inbox.take())))
+        self.heard = bool(self.inbox)
         self._deliver(b"")
 
     def half_close(self) -> None:

@@ -38,6 +38,7 @@ from retape.store.events import Headers
 
 _INTERIM = re.compile(rb"HTTP/1\.\d 1(?!01)\d\d")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
+_LENGTH = re.compile(rb"\r?\ncontent-length:([^\r\n]*)", re.IGNORECASE)
 _OPTIONS = SimpleNamespace(validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0)
 
 
@@ -46,11 +47,32 @@ def new_context() -> Context:
     return Context(client, cast(Options, _OPTIONS))
 
 
+def _merge_lengths(reader: _http1.Http1Connection) -> None:
+    """Make one Content-Length of several that agree, as RFC 9110 allows. mitmproxy rejects them."""
+    data = bytes(reader.buf)
+    if end := _END_OF_HEAD.search(data):
+        head = data[: end.start()].removesuffix(b"\r")
+        lengths = [value.strip() for line in _LENGTH.findall(head) for value in line.split(b",")]
+        if len(lengths) > 1 and len(set(lengths)) == 1:
+            reader.buf = type(reader.buf)()
+            reader.buf += b"%b\r\nContent-Length: %b\r\n\r\n%b" % (
+                _LENGTH.sub(b"", head),
+                lengths[0],
+                data[end.end() :],
+            )
+
+
+class _Http1Server(_http1.Http1Server):
+    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
+        _merge_lengths(self)
+        yield from super().read_headers(event)
+
+
 class LenientParser:
     """Reads one HTTP/1 request with mitmproxy's layer, which accepts more than httptools does."""
 
     def __init__(self) -> None:
-        self._layer = _http1.Http1Server(new_context())
+        self._layer = _Http1Server(new_context())
         self._layer.state = self._layer.read_headers
         self.head: tuple[str, str, Headers] | None = None
         """The method, target and headers."""
@@ -94,6 +116,7 @@ class Http1Client(_http1.Http1Client):
                 break
         if len(self.buf) > HEAD_LIMIT and not _END_OF_HEAD.search(bytes(self.buf), 0, HEAD_LIMIT):
             raise LimitError(f"an answer's headers exceed the limit of {HEAD_LIMIT >> 10} KB. Check its origin.")
+        _merge_lengths(self)
         yield from super().read_headers(event)
 
     def read_body(self, event: events.Event) -> layer.CommandGenerator[None]:

@@ -3,11 +3,15 @@ import ssl
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from retape.errors import RetapeError
 from retape.proxy.authority import Authority
+from retape.proxy.certificates import create_authority
 from support.wire import outcome
 
 
@@ -70,6 +74,42 @@ def test_a_damaged_ca_is_named(damage):
     damage(Authority.load().key)
     with pytest.raises(RetapeError, match="is damaged"):
         Authority.load().server_context("api.test", None)
+
+
+def expire(authority):
+    key = serialization.load_pem_private_key(authority.key.read_bytes(), None)
+    name, days = x509.load_pem_x509_certificate(authority.certificate.read_bytes()).subject, (1, 2)
+    old = x509.CertificateBuilder(name, name, key.public_key(), 1, *(datetime(2020, 1, day) for day in days))
+    authority.certificate.write_bytes(old.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
+
+
+def swap_key(authority):
+    create_authority(other := Authority(authority.folder.with_name("other")))
+    authority.key.write_bytes(other.key.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("damage", "problem"),
+    [
+        (lambda authority: authority.certificate.write_bytes(b""), "is damaged"),
+        (lambda authority: authority.certificate.write_bytes(authority.certificate.read_bytes()[:200]), "is damaged"),
+        (swap_key, "is damaged"),
+        (expire, "is valid only from 2020-01-01 to 2020-01-02"),
+    ],
+    ids=["empty", "cut short", "another key", "expired"],
+)
+def test_a_ca_that_has_gone_bad_is_named_at_the_start_though_its_leaves_are_kept(home, damage, problem):
+    (authority := Authority.load()).server_context("api.test", None)
+    damage(authority)
+    with pytest.raises(RetapeError, match=f"the CA in {home}/ca {problem}. Remove"):
+        Authority.load()
+
+
+def test_the_leaves_of_a_ca_that_was_replaced_are_not_used():
+    (authority := Authority.load()).server_context("api.test", None)
+    swap_key(authority)
+    authority.certificate.write_bytes((authority.folder.with_name("other") / "ca.pem").read_bytes())
+    assert shake_hands(Authority.load(), "api.test") == [None, None]
 
 
 def test_a_home_that_cannot_be_made_is_named(home):

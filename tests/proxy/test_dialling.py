@@ -1,6 +1,7 @@
 import base64
 import select
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -131,3 +132,64 @@ def test_a_proxy_url_that_cannot_be_used_is_named_but_not_shown(url):
     with pytest.raises(SettingsError, match="HTTPS_PROXY") as refused:
         Dialler(None, {"HTTPS_PROXY": url})
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.fixture
+def socks(raw_origin):
+    """A SOCKS5 proxy for `me:pw`, which takes every name to this machine and notes it in `names`."""
+
+    def serve(client):
+        take = lambda count: client.recv(count, socket.MSG_WAITALL)  # noqa: E731
+        take(take(2)[1])
+        client.sendall(b"\5\2")
+        known = (take(take(2)[1]), take(take(1)[0])) == (b"me", b"p@w")
+        client.sendall(b"\1\0" if known else b"\1\1")
+        if known:
+            proxy.names.append(take(take(5)[4]).decode())
+            with socket.create_connection(("127.0.0.1", int.from_bytes(take(2)))) as server:
+                client.sendall(b"\5\0\0\1" + bytes(6))
+                while data := (ready := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                    (server if ready is client else client).sendall(data)
+
+    proxy = SimpleNamespace(names=[], address=f"127.0.0.1:{raw_origin(serve)}")
+    return proxy
+
+
+@pytest.mark.parametrize(("tls", "scheme"), [(False, "socks5"), (True, "socks5h")])
+def test_a_socks_proxy_is_given_the_name_and_the_password(wire, start_origin, socks, tls, scheme):
+    origin = start_origin(tls=tls, host="localhost")
+    assert wire.round_trip(fetching(origin.url), {"all_proxy": f"{scheme}://me:p%40w@{socks.address}"}) == 200
+    assert socks.names == ["localhost"] and "proxy-authorization" not in origin.requests[0].headers
+
+
+def test_a_socks_proxy_that_refuses_is_named(wire, origin, socks):
+    wire.record(fetching(origin.url), {"HTTP_PROXY": f"socks5://me:wrong@{socks.address}"})
+    assert f"the proxy {socks.address}" in wire.warnings[0] and "wrong" not in wire.warnings[0]
+    assert origin.connections == 0
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "gopher"])
+def test_all_proxy_yields_to_https_proxy(wire, origin, closed_port, scheme):
+    environ = {"all_proxy": f"{scheme}://127.0.0.1:{closed_port}", "HTTPS_PROXY": origin.url}
+    assert wire.round_trip(fetching("https://api.test"), environ) == 200
+
+
+@pytest.mark.parametrize(
+    ("lengths", "expected"), [([b"2", b"2"], "ok"), ([b"2, 2"], "ok"), ([b"2", b"3"], "RemoteProtocolError")]
+)
+def test_a_repeated_content_length_is_read_if_it_agrees(wire, raw_origin, lengths, expected):
+    def serve(client):
+        read_until(client, b"\r\n\r\n")
+        client.sendall(b"HTTP/1.1 200 OK\r\n%b\r\nok" % b"".join(b"Content-Length: %b\r\n" % n for n in lengths))
+
+    url = f"http://127.0.0.1:{raw_origin(serve)}"
+    assert wire.round_trip(lambda proxy: outcome(lambda: proxy.httpx().get(url).text)) == expected
+
+
+def test_so_is_one_in_a_request(wire, origin):
+    def agent(proxy):
+        head = f"POST {origin.url}/ HTTP/1.1\r\nHost: x\r\n" + "Content-Length: 2\r\n" * 2
+        (sock := proxy.socket()).sendall(f"{head}\r\nhi".encode())
+        return read_until(sock)
+
+    assert wire.round_trip(agent).endswith(b'"body": "hi"}')

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from retape.proxy.descriptors import limit_restorer
 from retape.sandbox.spec import Stream
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Command(NamedTuple):
             stderr=self.stderr,
             # What the shell opened for it, such as `3>log` or `<(...)`. Retape's own files close on exec.
             close_fds=False,
+            preexec_fn=limit_restorer(),
             process_group=0 if self.own_group and os.name == "posix" else None,
         )
 
