@@ -68,6 +68,11 @@ class CassetteWriter:
             self.discard()
             raise
 
+    @property
+    def path(self) -> str:
+        """Where the file is now, which may not be where it will end up."""
+        return str(self._destination.path)
+
     def add(self, event: Event) -> None:
         """Write a finished event."""
         response = event.response

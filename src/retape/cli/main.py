@@ -15,7 +15,7 @@ from retape.terminal import say
 from retape.version import VERSION
 
 SECTIONS = {
-    "Record and replay": ("demo", "record", "replay", "learn", "serve", "mcp"),
+    "Record and replay": ("demo", "record", "replay", "update", "accept", "learn", "serve", "mcp"),
     "Read and exchange": ("show", "diff", "export", "import"),
     "From incident to test": ("fork", "trial", "promote", "test", "merge"),
     "Custody": ("ls", "verify", "scan", "redact", "hold", "invalidate", "prune"),

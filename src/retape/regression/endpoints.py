@@ -28,9 +28,14 @@ class ModelEndpoint(NamedTuple):
         return cls(request.method, request.origin, _VARIES.sub("*", path))
 
     def covers(self, request: Request) -> bool:
-        if (request.method, request.origin) != (self.method, self.origin) or _CLIMBS.search(unquote(request.path)):
+        if (request.method, request.origin) != (self.method, self.origin) or climbs(request.path):
             return False
         return re.fullmatch("[^/]*".join(map(re.escape, self.path.split("*"))), request.path) is not None
 
     def __str__(self) -> str:
         return f"{self.method} {self.origin}{self.path}"
+
+
+def climbs(path: str) -> bool:
+    """Whether a server might read `..` in this path, and so serve another."""
+    return _CLIMBS.search(unquote(path)) is not None

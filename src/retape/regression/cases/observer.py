@@ -6,37 +6,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from retape.matching.housekeeping import local_answer
-from retape.matching.matcher import Match, Matcher
 from retape.proxy.exchange import Exchange
 from retape.regression.cases.case import Allowance, Case, MatchMode
-from retape.regression.cases.rewording import answer_to_reworded
+from retape.regression.cases.rewording import BehaviourSession
 from retape.session.handlers import Handler, Unanswered
-from retape.session.replay import ReplaySession
 from retape.session.replay_plan import ReplayPlan
-from retape.store.events import Event, Kind, Request
+from retape.store.events import Event, Kind
 
 
-class CaseSession(ReplaySession):
+class CaseSession(BehaviourSession):
     def __init__(self, plan: ReplayPlan, case: Case) -> None:
         super().__init__(
             plan,
-            substitute=self._reworded if case.match is MatchMode.BEHAVIOUR else None,
+            any_wording=case.match is MatchMode.BEHAVIOUR,
             free_after_fixture=Allowance.CONSEQUENCES in case.allow,
         )
-        self._substitutes: set[int] = set()
         self.handler = self._observer = _Observer(self.handler)
-
-    @property
-    def reworded(self) -> list[int]:
-        """The model steps that answered another prompt than the recorded one."""
-        return sorted(self._substitutes & self.matcher.asked)
 
     def observed(self) -> Iterator[tuple[Event, bool]]:
         """Each request as it was sent, not as it was recorded, and whether the cassette answered it."""
-        keyer = self.matcher.keyer
+        keyer, reworded = self.matcher.keyer, set(self.reworded)
         for exchange in self._observer.exchanges:
             entry = exchange.entry
-            if entry is not None and entry.kind is Kind.MODEL and entry.seq not in self._substitutes:
+            if entry is not None and entry.kind is Kind.MODEL and entry.seq not in reworded:
                 yield entry.event(), True
             elif exchange.body is not None:
                 request = self.matcher.bindings.as_recorded(self.redactor.request(exchange.request(exchange.body)))
@@ -44,11 +36,6 @@ class CaseSession(ReplaySession):
                     yield replace(entry.event(), request=request, model=keyer.identify(request).model), True
                 elif local_answer(request) is None:
                     yield keyer.event(0, request, None, 0, 0), False
-
-    def _reworded(self, matcher: Matcher, request: Request) -> Match | None:
-        if match := answer_to_reworded(matcher, request):
-            self._substitutes.add(match.entry.seq)
-        return match
 
 
 class _Observer:

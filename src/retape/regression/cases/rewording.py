@@ -1,6 +1,8 @@
-"""Which recorded answer a model request gets in a behaviour-only case, when its prompt is not the recorded one."""
+"""Replaying by behaviour: a model request gets its recorded answer, even if its prompt is not the recorded one."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from retape.dialects.reading import read_turn
 from retape.jsontext.values import dig
@@ -8,8 +10,48 @@ from retape.matching.differences import differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Match, Matcher
 from retape.regression.endpoints import ModelEndpoint
+from retape.session.replay import ReplaySession
+from retape.session.replay_plan import ReplayPlan
+from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Request
+
+_DISTINCTIVE = 8
+"""A shorter value turns up elsewhere in a prompt by chance."""
+
+
+class BehaviourSession(ReplaySession):
+    """A replay that remembers the prompts for which it served another prompt's answer."""
+
+    def __init__(self, plan: ReplayPlan, *, any_wording: bool = True, free_after_fixture: bool = False) -> None:
+        substitute = self._substitute if any_wording else None
+        super().__init__(plan, substitute=substitute, free_after_fixture=free_after_fixture)
+        self._substituted: dict[int, tuple[Request, Match]] = {}
+
+    @property
+    def reworded(self) -> list[int]:
+        """The model steps that answered another prompt than the recorded one."""
+        return sorted(self._substituted.keys() & self.matcher.asked)
+
+    def prompt_of(self, seq: int) -> Request:
+        """Today's redacted request for a reworded step, with the ids and times that the recorded run had."""
+        request, match = self._substituted[seq]
+        request = self.matcher.bindings.as_recorded(request)
+        if request.body.is_large or match.comparison is None:
+            return request
+        data = request.body.read()
+        for excuse in match.comparison.excuses:
+            old, new = excuse.expected, excuse.received
+            if not excuse.whole and isinstance(old, str) and isinstance(new, str) and len(new) >= _DISTINCTIVE:
+                data = data.replace(new.encode(errors="replace"), old.encode(errors="replace"))
+        return replace(request, body=Body.of(data))
+
+    def _substitute(self, matcher: Matcher, request: Request) -> Match | None:
+        # A request that was held for its turn is matched again, perhaps with another step.
+        self._substituted = {seq: each for seq, each in self._substituted.items() if each[0] is not request}
+        if match := answer_to_reworded(matcher, request):
+            self._substituted[match.entry.seq] = request, match
+        return match
 
 
 def answer_to_reworded(matcher: Matcher, request: Request) -> Match | None:

@@ -50,6 +50,13 @@ def print_report(report: SuiteReport, screen: Screen, *, verbose: bool = False) 
             f"in {plural(reworded, 'case')} the model's answers were to another prompt. "
             "`retape trial` shows what it makes of the new one.",
         )
+    if accepted := sum(bool(case.get("acceptedSteps")) for case in cases.values()):
+        screen.line(
+            ("note: ", "cyan"),
+            f"in {plural(accepted, 'case')} the model never saw the prompts that were accepted. --update asks it.",
+        )
+    if any(case["firstDivergence"] for case in cases.values()):
+        screen.line("If these changes are intended: add --update, or --accept if only the prompts' wording changed.")
     for warning in report["warnings"]:
         screen.line(("warning: ", "yellow"), warning)
     shard = f"shard {report['shard']['index']}/{report['shard']['count']}: " if report["shard"] else ""
