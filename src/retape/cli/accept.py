@@ -23,6 +23,7 @@ from retape.terminal import one_line, plural, say
 @options.report
 @click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
 @options.isolate
+@options.local
 @options.publish
 @options.trust
 @options.identity

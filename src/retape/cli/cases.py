@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,17 @@ import click
 
 from retape.analysis.page.pages import suite_page
 from retape.analysis.screen import Screen
-from retape.cli import options
+from retape.cli import live_options, options
 from retape.cli.output import check_outputs, check_writable, write_json, write_text
 from retape.errors import InputError
 from retape.regression.cases.case import BASELINE, INCIDENT, chosen, find_cases, is_case_name
 from retape.regression.cases.promoting import PromoteOptions, promote
+from retape.regression.testing.mending import accept_cases, stale_cases
 from retape.regression.testing.report import junit as as_junit
 from retape.regression.testing.report import merge, suite_warnings
 from retape.regression.testing.running import run_cases
 from retape.regression.testing.text import print_report
+from retape.regression.updates.allowing import read_rules
 from retape.settings.loading import load_settings
 from retape.store.access import check_plaintext
 from retape.store.reader import open_for_replay
@@ -124,6 +127,14 @@ def _shard(_context: object, _option: object, given: str | None) -> tuple[int, i
 @click.option("-j", "--jobs", metavar="N", type=click.IntRange(1), help="Run N cases at once. By default, one a CPU.")
 @click.option("--shard", metavar="I/N", callback=_shard, help="Run part I of N. `retape merge` joins the reports.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, as in tcp://HOST:8786.")
+@click.option("--update", is_flag=True, help="Update the cassettes of the cases that diverge. The model is LIVE.")
+@click.option("--missing", is_flag=True, help="Record the cases that have no cassette. Everything is LIVE.")
+@click.option("--accept", is_flag=True, help="Keep the old model answers for today's prompts, offline.")
+@live_options.allow
+@live_options.max_live_calls
+@live_options.allow_remote_tools
+@options.upstream_ca
+@options.sign_key
 @options.isolate
 @options.local
 @options.trust
@@ -141,6 +152,12 @@ def test_command(
     jobs: int | None,
     shard: tuple[int, int] | None,
     scheduler: str | None,
+    update: bool,
+    missing: bool,
+    accept: bool,
+    allow: tuple[str, ...],
+    max_live_calls: int,
+    allow_remote_tools: bool,
     **flags: object,
 ) -> int:
     """Replay regression cases, and group the failures by cause.
@@ -153,13 +170,34 @@ def test_command(
       retape test cases
       retape test cases --tag incident --junit junit.xml --html report.html
       retape test cases --shard 2/4 --report shard-2.json
+      retape test cases --update
     """
+    if accept and (update or missing):
+        raise click.UsageError("--accept is offline. Run --update or --missing apart from it.")
+    if (allow or allow_remote_tools) and not update:
+        raise click.UsageError("--allow and --allow-remote-tools go with --update. A replay sends nothing.")
+    rules = read_rules(allow)
     check_outputs(report, junit, html)
     suite = find_cases(paths)
     cases = chosen(suite, names, tags, skipped)
-    document = run_cases(
-        cases, flags, suite_warnings(suite), timeout=timeout, jobs=jobs, shard=shard, scheduler=scheduler
+    run = partial(
+        run_cases, cases, flags, suite_warnings(suite), timeout=timeout, jobs=jobs, shard=shard, scheduler=scheduler
     )
+    live_calls = 0
+    if missing:
+        from retape.regression.testing.live_mending import record_missing  # only these flags load what dials
+
+        live_calls += record_missing(cases[shard[0] - 1 :: shard[1]] if shard else cases, flags)
+    document = run()
+    if (update or accept) and (stale := stale_cases(cases, document, accepted=update)):
+        if accept:
+            accept_cases(stale, flags)
+        else:
+            from retape.regression.testing.live_mending import update_cases
+
+            live_calls += update_cases(stale, flags, rules, max_live_calls, allow_remote_tools)
+        document = run()
+    document["liveCalls"] += live_calls
     return _publish(document, report, junit, html, verbose)
 
 

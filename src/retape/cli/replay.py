@@ -1,6 +1,7 @@
 """`retape replay`."""
 
 import gc
+from functools import partial
 
 import click
 
@@ -15,6 +16,15 @@ from retape.terminal import say
 @click.option("--pace", metavar="X", help="Keep the recorded timing, times X. 0, the default, answers at once.")
 @click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
 @click.option("--save-result", is_flag=True, help="Append what this replay observed to TAPE, which must be a fork.")
+@click.option(
+    "--break-at",
+    "breakpoints",
+    metavar="SEQ",
+    type=int,
+    multiple=True,
+    help="Hold this step's answer until you continue, and print the pid to attach a debugger to.",
+)
+@click.option("--fail-fast", is_flag=True, help="Stop CMD at the first divergence.")
 @options.isolate
 @options.local
 @options.publish
@@ -30,6 +40,8 @@ def command(
     html: str | None,
     plaintext: bool,
     save_result: bool,
+    breakpoints: tuple[int, ...],
+    fail_fast: bool,
     **flags: object,
 ) -> int:
     """Run CMD against the cassette alone, with no network.
@@ -62,8 +74,16 @@ def command(
         from retape.regression.forks.consequences import check_takes_result
 
         check_takes_result(cassette)
+    open_session = None
+    if breakpoints or fail_fast:
+        from retape.session.debugging import DebugSession, check_breakpoints
+
+        check_breakpoints(cassette, breakpoints)
+        open_session = partial(DebugSession, breakpoints=breakpoints, fail_fast=fail_fast)
     spec = SessionSpec(settings, shares_stdin=True)
-    replayed = replay(cassette, argv, spec, confine=not (save_result and "://" in tape), spare=spare)
+    replayed = replay(
+        cassette, argv, spec, confine=not (save_result and "://" in tape), spare=spare, open_session=open_session
+    )
     document = replayed.report.to_json() if report is not None or html is not None else {}
     if cassette.header.parent is None:
         from retape.runner.verdict import verdict

@@ -27,6 +27,7 @@ from retape.terminal import say
 @options.labels
 @options.upstream_ca
 @options.isolate
+@options.local
 @options.publish
 @options.fork_access
 @options.wrapped_command

@@ -11,8 +11,10 @@ from retape.regression.cases.case import DEFAULT_TIMEOUT, Case, UnreadableCase
 from retape.regression.cases.judging import judge, recorded_exit_code
 from retape.regression.cases.streams import streams
 from retape.regression.testing.mending import each_case
+from retape.regression.updates.allowing import AllowRule
+from retape.regression.updates.live_model import Budget, LivePolicy
 from retape.regression.updates.outcome import conclude, open_draft, refusals
-from retape.regression.updates.running import run_live
+from retape.regression.updates.running import live_list, run_live
 from retape.regression.updates.session import UpdateOptions, UpdateSession
 from retape.regression.updates.text import UpdateReport, problems, suite_summary
 from retape.runner.wrapper import start, supervise
@@ -28,11 +30,19 @@ from retape.terminal import one_line, plural, say
 _LIVE_TIMEOUT = 600.0
 
 
-def update_cases(cases: Sequence[Case], flags: dict[str, object], options: UpdateOptions) -> int:
+def update_cases(
+    cases: Sequence[Case], flags: dict[str, object], allow: tuple[AllowRule, ...], cap: int, allow_remote_tools: bool
+) -> int:
     """Returns the number of live calls."""
+    options = UpdateOptions(LivePolicy(Budget(cap), allow_remote_tools), allow)
+    announced: set[str] = set()
 
     def update_one(case: Case, settings: Settings) -> UpdateReport:
         session = UpdateSession(_spec(case, settings), open_for_replay(case.cassette, settings.access), options)
+        for line in live_list(session):
+            if line not in announced:
+                announced.add(line)
+                say(f"LIVE: {line}")
         with streams(case.stdin) as files:
             exited = run_live(session, case.command, Stdio(*files), max(case.timeout or 0, _LIVE_TIMEOUT))
         if exited.interrupted:
@@ -62,7 +72,7 @@ def record_missing(cases: Sequence[Case | UnreadableCase], flags: dict[str, obje
         session = RecordSession(spec := _spec(case, replace(settings, keep=None)), case.cassette)
         with streams(case.stdin) as files:
             timeout = max(case.timeout or DEFAULT_TIMEOUT, _LIVE_TIMEOUT)
-            network = NetworkSpec(settings.isolate)
+            network = NetworkSpec(settings.isolate, local=settings.local)
             sandbox = SandboxSpec(case.command, spec.environ, network, case.folder, Stdio(*files), timeout)
             exited = supervise(start(session, sandbox, Authority.load()), session)
         ending = f"; the command exited {exited.code}" if exited.code else ""

@@ -58,7 +58,12 @@ def conclude(session: UpdateSession, failure: str | None) -> UpdateReport:
     paid = session.sent["model"] + session.sent["tool"]
     if not problems or not paid:
         session.drafts.remove(earlier=not problems)
-    diff = None if problems else diff_stories(read_story(session.parent), story, session.spec.settings.ignore)
+    diff, settings = None, session.spec.settings
+    if not problems:
+        old = read_story(session.parent)
+        diff = diff_stories(
+            old, story, settings.ignore, optional=settings.optional, match_headers=settings.match_headers
+        )
     return {
         "cassette": location,
         "status": status,

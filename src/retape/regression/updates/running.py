@@ -23,7 +23,7 @@ def run_live(
     sandbox = SandboxSpec(
         command,
         {**session.placeholders, **spec.environ},
-        NetworkSpec(spec.settings.isolate, spec.settings.publish, session.addresses, plan.refused),
+        NetworkSpec(spec.settings.isolate, spec.settings.publish, session.addresses, plan.refused, spec.settings.local),
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),
         timeout,
@@ -31,7 +31,8 @@ def run_live(
     return supervise(start(session, sandbox, Authority.load(public_roots=False)), session, always_replace=True)
 
 
-def announcement(session: UpdateSession) -> str:
+def live_list(session: UpdateSession) -> list[str]:
+    """All that may go live, and when."""
     policy = session.policy
     when = f"from step {policy.branch} on" if policy.branch else "for a request that changed"
     lines = [f"{each}, {when}" for each in session.models]
@@ -39,7 +40,11 @@ def announcement(session: UpdateSession) -> str:
     lines += [f"{each}, for a call that is new" for each in session.options.allow]
     if policy.allow_remote_tools:
         lines.append("tools that the provider runs")
-    if not lines:
-        return f"updating {one_line(session.parent.name)}. Nothing is live."
-    heading = f"updating {one_line(session.parent.name)}, with at most {plural(policy.budget.cap, 'live call')}. LIVE:"
-    return "\n  ".join([heading, *map(one_line, lines)])
+    return list(map(one_line, lines))
+
+
+def announcement(session: UpdateSession) -> str:
+    name, most = one_line(session.parent.name), plural(session.policy.budget.cap, "live call")
+    if lines := live_list(session):
+        return "\n  ".join([f"updating {name}, with at most {most}. LIVE:", *lines])
+    return f"updating {name}. Nothing is live."
