@@ -8,13 +8,16 @@ from collections.abc import Sequence
 from retape.matching.report import Cause, Divergence, Reason
 from retape.matching.wording import summary
 from retape.runner.replay import Replayed
+from retape.store.events import Kind
 from retape.terminal import one_line
 
 
 def verdict(replayed: Replayed, command: Sequence[str]) -> str:
     report, session = replayed.report, replayed.session
     if not report.divergences:
-        return summary(report)
+        steps = ", ".join(str(entry.seq) for entry in session.cassette.entries if entry.accepted)
+        unseen = f"\n  The model never saw the prompts of step {steps}. `retape update` asks it." if steps else ""
+        return summary(report) + unseen
     run = one_line(f"{shlex.quote(session.location)} -- {_spelled(session.redactor.command(command))}")
     first = report.divergences[0]
     lines = [summary(report, run)]
@@ -27,7 +30,10 @@ def verdict(replayed: Replayed, command: Sequence[str]) -> str:
             lines.append("If the order does not matter: pass --order any")
         if first.cause is None and _looks_generated(first):
             lines.append(f"If this value is new in every run: retape learn {run}")
-        lines.append(f"If this change is intended: retape record --force {run}")
+        lines.append(f"If this change is intended: retape update {run}")
+        if first.reason is Reason.CHANGED and first.kind is Kind.MODEL:
+            lines.append(f"To keep the old answers for new wording, offline: retape accept {run}")
+        lines.append(f"To start over, with every real effect: retape record --force {run}")
     return "\n  ".join(lines)
 
 
