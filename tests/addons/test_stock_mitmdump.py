@@ -67,6 +67,13 @@ def test_a_run_records_and_replays_and_a_miss_is_never_forwarded(retape, origin,
     assert (origin.connections, tls_origin.connections) == connections
 
 
+def test_mitmweb_records_too(retape, tls_origin):
+    options = ["--no-web-open-browser", "--web-host", "127.0.0.1", "--web-port", "0"]
+    with mitmdump(retape, "-s", RECORD, *options, program="mitmweb") as recording:
+        assert '"GET"' in recording.curl(tls_origin.url)
+    assert recording.code == 0 and len(retape.events()) == 1
+
+
 def test_proxyauth_applies(retape, origin, tls_origin):
     with mitmdump(retape, "-s", RECORD, "--proxyauth", "me:pw") as recording:
         assert recording.curl(*STATUS, origin.url) == "407"

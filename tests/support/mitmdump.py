@@ -11,11 +11,11 @@ RECORD, REPLAY = ROOT / "addons/record.py", ROOT / "addons/replay.py"
 
 
 @contextlib.contextmanager
-def mitmdump(retape, *arguments, cassette="run.tape", env=None):
+def mitmdump(retape, *arguments, cassette="run.tape", env=None, program="mitmdump"):
     """Gives its `ports`, the `ca` that it prints and a `curl` through it; afterwards its exit `code` and `log`."""
     log = retape.folder / "mitmdump.log"
     options = ["--listen-host", "127.0.0.1", "-p", "0", "--set", f"confdir={retape.folder}/mitmproxy"]
-    command = [BIN / "mitmdump", *options, *arguments, "--set", f"cassette={cassette}"]
+    command = [BIN / program, *options, *arguments, "--set", f"cassette={cassette}"]
     with log.open("w") as file:
         environ = retape.environ | {"PYTHONUNBUFFERED": "1"} | (env or {})
         process = subprocess.Popen(command, cwd=retape.folder, env=environ, stdout=file, stderr=file)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import ipaddress
 import os
 import re
 import socket
-import sys
 
 from retape.errors import RetapeError, SettingsError
 from retape.sandbox.child import confine
 
 _ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([^\s:\[\]/]+)):)?([0-9]{1,5})")
 _BACKLOG = 4096
-_OPEN_FILES = 65536
 
 
 def read_address(text: str, flag: str = "--listen") -> tuple[str, int]:
@@ -60,14 +57,3 @@ def leave_network() -> bool:
     before = os.readlink(mark)
     confine()
     return os.readlink(mark) != before
-
-
-def allow_many_connections() -> None:
-    """The usual limit of 1,024 open files is a few hundred runs."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

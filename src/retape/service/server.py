@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from retape.errors import RetapeError, SettingsError
+from retape.proxy import descriptors
 from retape.proxy.authority import Authority
 from retape.proxy.listener import Listener
 from retape.sandbox.truststore import publish_file
@@ -57,7 +58,7 @@ def serve(spec: ServiceSpec, settings: Settings) -> Session | None:
     if spec.share_ca is not None:
         Path(spec.share_ca).parent.mkdir(parents=True, exist_ok=True)
         publish_file(Path(spec.share_ca), authority.certificate.read_bytes())
-    ports.allow_many_connections()
+    descriptors.raise_limit()
     broker = NetworkBroker(host, directory) if replays and sys.platform == "linux" else None
     with ports.bind(host, port) as sock:
         own_ports = {sock.getsockname()[1]}

@@ -15,6 +15,7 @@ from typing import Any
 from retape import terminal
 from retape.errors import RetapeError
 from retape.matching.report import Report
+from retape.proxy import descriptors
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange
 from retape.proxy.session import Passthrough
@@ -44,6 +45,7 @@ class Session(ABC):
     """None until Retape is told to stop."""
 
     def __init__(self, spec: SessionSpec, redactor: Redactor, report: Report) -> None:
+        descriptors.raise_limit()
         self.spec, self.redactor, self.report = spec, redactor, report
         self.placeholders: Mapping[str, str] = {}
         """The environment variables that the agent gets in place of secrets."""
@@ -114,6 +116,7 @@ class Session(ABC):
     def fail(self, error: Exception) -> None:
         if self.error is not None:
             return
+        error = descriptors.exhausted() if descriptors.is_exhaustion(error) else error
         advice = "This is a bug in Retape; RETAPE_DEBUG=1 shows where it is."
         self.error = RetapeError(f"internal error: {type(error).__name__}. {advice}")
         # The details must be redacted, and that can fail for the same reason. The error is set by then.
