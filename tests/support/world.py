@@ -42,7 +42,10 @@ def python(source, *arguments):
 
 def forbidding(call):
     """A prefix under which a system call is denied, as Docker denies `unshare` and AppArmor denies `mount`."""
-    numbers = {"x86_64": {"unshare": 272, "mount": 165}, "aarch64": {"unshare": 97, "mount": 40}}
+    numbers = {
+        "x86_64": {"unshare": 272, "mount": 165, "seccomp": 317},
+        "aarch64": {"unshare": 97, "mount": 40, "seccomp": 277},
+    }
     if platform.machine() not in numbers:
         lacking("x86-64 or ARM64")
     source = """

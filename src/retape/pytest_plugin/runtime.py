@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,8 +11,7 @@ from typing import Any
 
 from retape.boundaries.address import VARIABLE, run_variables
 from retape.pytest_plugin.capture import Capture
-from retape.pytest_plugin.connections import Pools
-from retape.pytest_plugin.steering import ConnectionRouter
+from retape.pytest_plugin.connections import OpenConnections, Pools
 from retape.pytest_plugin.worker_client import WorkerClient
 
 
@@ -19,62 +19,94 @@ class TestRun:
     """One run. While it lasts, the process's traffic is its own."""
 
     def __init__(
-        self, line: WorkerClient, opening: dict[str, Any], steering: ConnectionRouter, undo: contextlib.ExitStack
+        self, line: WorkerClient, opening: dict[str, Any], undo: contextlib.ExitStack, held: OpenConnections | None
     ) -> None:
         self.opening = opening
-        self._line, self._steering, self._undo = line, steering, undo
-        self._told: set[tuple[str, str, int]] = set()
+        self._line, self._undo, self._open = line, undo, held
 
     def check(self, *, passed: bool) -> dict[str, Any]:
-        return self._line.ask("check", blocked=self._newly_blocked(), passed=passed)
+        return self._line.ask("check", used=self._used(), passed=passed)
 
     def finish(self, *, passed: bool) -> dict[str, Any]:
         with self._undo:
-            blocked, refused = self._newly_blocked(), self._steering.refused
-            return self._line.ask("finish", blocked=blocked, refused=refused, passed=passed)
+            return self._line.ask("finish", used=self._used(), passed=passed)
 
-    def _newly_blocked(self) -> list[tuple[str, str, int]]:
-        new = [each for each in self._steering.blocked() if each not in self._told]
-        self._told.update(new)
-        return new
+    def _used(self) -> list[tuple[str, str, int]]:
+        return self._open.newly_used() if self._open else []
 
 
 class PluginRuntime:
-    def __init__(self, mode: str) -> None:
-        self.line = WorkerClient(mode)
-        self._capture, self._pools = Capture(self.line), Pools()
+    def __init__(self, mode: str, *, alone: bool = False) -> None:
+        """`alone` says that only marked tests and their fixtures will run in this process."""
+        self.line = line = WorkerClient(mode)
+        self._capture = Capture(line)
+        self._pools = Pools([line.port, line.control_port], lambda port: line.query("server", port) == "own")
+        self._open: OpenConnections | None = None
+        """Those of the outermost run, if it is a replay."""
+        self._alone, self._tried_filter = alone, False
         self._outside: Mapping[str, str] | None = None
         """The environment as it was before the outermost run began."""
 
     def begin(self, cassette: Path, flags: Mapping[str, object], *, fixture: bool) -> TestRun:
         environ = dict(os.environ) if self._outside is None else self._outside
         opening = self.line.ask("begin", cassette=str(cassette), flags=flags, environ=environ, fixture=fixture)
-        steering = ConnectionRouter(opening, environ, self.line.port)
-        self._pools.drop_live_connections(steering.ports, self.line.port)
+        if not self._tried_filter and opening["isolate"] != "off":
+            self._tried_filter = True
+            self._filter(is_inner=bool(environ.get(VARIABLE)))
+        self._pools.drop_live_connections(opening["http_ports"])
         undo = contextlib.ExitStack()
-        if self._outside is None:
-            self._outside = environ
+        held = OpenConnections([self.line.port, self.line.control_port]) if opening["replays"] else None
+        if self._outside is not None:
+            undo.callback(self._note_fixtures_connections)
+        else:
+            self._outside, self._open = environ, held
             undo.callback(setattr, self, "_outside", None)
             undo.enter_context(self._capture.installed())
         undo.enter_context(_environment({**opening["placeholders"], **run_variables(self.line.url, environ)}))
-        undo.enter_context(self._capture.led_by(steering))
-        return TestRun(self.line, opening, steering, undo)
+        undo.enter_context(self._capture.routing(opening))
+        return TestRun(self.line, opening, undo, held)
 
     def hang_up(self) -> None:
         """A connection to the proxy stays with the run that it was opened in, so a pool must not keep it."""
-        self._pools.drop_live_connections([self.line.port], self.line.port)
+        self.line.ask("hang_up")
 
     @contextlib.contextmanager
     def paused(self, placeholders: Mapping[str, str]) -> Iterator[None]:
         """For a fixture that unmarked tests share. It has the network, and any real key, as it would for them."""
-        outside, steering = self._outside or os.environ, self._capture.steering
+        outside, opening = self._outside or os.environ, self._capture.opening
         real = {name: outside.get(name, placeholders.get(name)) for name in (*placeholders, VARIABLE, "PATH")}
+        self.line.ask("pause")
         try:
-            with _environment(real), self._capture.led_by(None):
+            with _environment(real), self._capture.routing(None):
                 yield
         finally:
-            if steering is not None:
-                self._pools.drop_live_connections(steering.ports, self.line.port)
+            self.line.ask("resume")
+            if opening is not None:
+                self._pools.drop_live_connections(opening["http_ports"])
+            self._note_fixtures_connections()
+
+    def _note_fixtures_connections(self) -> None:
+        if self._open:
+            self._open.add_new()
+
+    def _filter(self, *, is_inner: bool) -> None:
+        """Inside a run of the `retape` command, that run has the one listener, and sees what this one cannot."""
+        if self.line.handover is None:
+            self.line.ask("filtered", problem="only Linux can stop a process's system calls", tell=False)
+            return
+        from retape.pytest_plugin.filtering import Filter
+
+        try:
+            recipe, capture = self.line.greeting["filter"], self._capture
+            installed = Filter(recipe, self.line.handover, lambda: capture.opening is not None, alone=self._alone)
+        except OSError as error:
+            is_busy = error.errno == errno.EBUSY
+            reason = "this process has one already" if is_busy else error.strerror
+            problem = f"the kernel refused a seccomp listener ({reason})"
+            self.line.ask("filtered", problem=problem, tell=not (is_busy and is_inner))
+        else:
+            capture.is_filtered = installed.covers_this_thread
+            self.line.ask("filtered", problem=None, tell=False)
 
 
 @contextlib.contextmanager
