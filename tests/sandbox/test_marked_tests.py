@@ -37,7 +37,17 @@ def write(user, source):
 
 
 def run(user, *arguments, prefix=(), **variables):
-    command = [*prefix, sys.executable, "-m", "pytest", "-q", "-p", "retape.pytest_plugin.entry", *arguments]
+    command = [
+        *prefix,
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "retape.pytest_plugin.entry",
+        *arguments,
+    ]
     return user.run(command, variables={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "300", **variables})
 
 

@@ -62,6 +62,25 @@ class _Run:
     flows: list[socket.socket] = field(default_factory=list)
 
 
+class _TypedNames(Names):
+    """With `ndots` raised, as in Kubernetes, a resolver first asks for a name with a search domain added."""
+
+    def __init__(self) -> None:
+        super().__init__(on_loopback=True)
+        settings = ""
+        with contextlib.suppress(OSError), open("/etc/resolv.conf", errors="replace") as file:
+            settings = file.read().lower()
+        self._suffix = "." + ["", *re.findall(r"(?m)^(?:search|domain)\s+(\S+)", settings)][-1].rstrip(".")
+        self._dots = int(["1", *re.findall(r"(?m)^options.*ndots:(\d+)", settings)][-1])
+
+    def for_python(self, name: str) -> str:
+        return super().addresses(name.lower())[0]
+
+    def addresses(self, name: str, public: bool = True) -> tuple[str, str]:
+        typed = name.removesuffix(self._suffix)
+        return super().addresses(typed if self._dots > 1 and typed.count(".") < self._dots else name)
+
+
 class WorkerNetwork:
     def __init__(
         self, listener: Listener, authority: Authority, url: str, pytest: int, watcher: Watcher | None
@@ -69,7 +88,7 @@ class WorkerNetwork:
         """`url` is the proxy's, and `pytest` a process id."""
         self._listener, self._authority, self._url = listener, authority, url
         self._pytest, self._watcher = pytest, watcher
-        self._names = Names(on_loopback=True)
+        self._names = _TypedNames()
         self._runs: list[_Run | None] = []
         """None stands for a pause."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -186,7 +205,7 @@ class WorkerNetwork:
         try:
             match json.loads(line):
                 case ["address", str(name)]:
-                    answer: object = self._names.addresses(name.lower())[0]
+                    answer: object = self._names.for_python(name)
                 case ["variables", dict(base)]:
                     answer = self.variables(base)
                 case ["server", int(port)]:
