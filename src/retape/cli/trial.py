@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from retape.analysis.screen import Screen
-from retape.cli import options
+from retape.cli import live_options, options
 from retape.cli.output import check_outputs, write_json
 from retape.errors import InputError, LimitError
 from retape.regression.cases.case import Case, UnreadableCase, chosen, find_cases
@@ -33,17 +33,10 @@ from retape.terminal import one_line, say
 @click.option(
     "--repeat", metavar="N", type=click.IntRange(1, 10_000), default=1, help="Run each N times, for a pass rate."
 )
-@click.option(
-    "--max-live-calls",
-    metavar="N",
-    type=click.IntRange(0),
-    default=200,
-    help="The cap for the whole trial: 200 by default.",
-)
+@live_options.branch
+@live_options.max_live_calls
 @click.option("--live", metavar="URL", multiple=True, help="Make this model endpoint live, besides the recorded ones.")
-@click.option(
-    "--allow-remote-tools", is_flag=True, help="Let the provider run its own tools, such as web search, live."
-)
+@live_options.allow_remote_tools
 @options.report
 @options.names
 @options.tags
@@ -62,6 +55,7 @@ def command(
     reason: str,
     candidates: tuple[str, ...],
     repeat: int,
+    branch: int | None,
     max_live_calls: int,
     live: tuple[str, ...],
     allow_remote_tools: bool,
@@ -107,7 +101,7 @@ def command(
         )
         for case in _cases(source, argv, names, tags, skipped)
     ]
-    plan = TrialPlan(subjects, tried, out, reason, repeat, max_live_calls, allow_remote_tools, force)
+    plan = TrialPlan(subjects, tried, out, reason, repeat, max_live_calls, allow_remote_tools, force, branch, endpoints)
     plan.check()
     say(announcement(plan))
 
@@ -117,7 +111,7 @@ def command(
     document = run_trial(plan, progress)
     if report is not None:
         write_json(report, document)
-    print_trial(document, Screen())
+    print_trial(document, Screen(), remote_tools=allow_remote_tools)
     if not document["complete"]:
         raise LimitError(f"the trial stopped at its cap on live calls ({max_live_calls}). Raise --max-live-calls.")
 

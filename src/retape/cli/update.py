@@ -76,7 +76,7 @@ def command(
     wanted = UpdateOptions(policy, read_rules(allow), out, reason or "", force, plaintext, fresh, confirm)
     session = UpdateSession(SessionSpec(settings, shares_stdin=True), cassette, wanted)
     say(announcement(session))
-    exited = run_live(session, argv)
+    exited = run_live(session, argv, publish=settings.publish)
     failure = None
     if exited.interrupted:
         failure = "it was interrupted."

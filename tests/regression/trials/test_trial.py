@@ -96,7 +96,9 @@ def test_only_the_model_s_path_on_its_host_is_live(retape, agent, model, start_o
     assert (model.connections, other.connections, done.report["liveCalls"]) == (0, 0, 0)
     assert f"--live {other.url}{chat}" in done.stdout
 
-    trial(retape, command, "b", flags=["--live", other.url + chat, "--live", f"{model.url}/v1/files"])
+    done = trial(retape, command, "b", flags=["--live", other.url + chat, "--live", f"{model.url}/v1/files"])
+    assert done.report["liveEndpoints"] == [f"POST {model.url}{chat}", f"POST {other.url}{chat}"]
+    assert "/v1/files is not a model's endpoint" in done.report["warnings"][0]
     assert (model.connections, len(other.requests)) == (0, 1)
 
 
@@ -183,3 +185,18 @@ def test_a_mistake_is_found_before_any_live_call(retape, agent, model):
     write_tape(retape.folder / "tools.tape", [http("GET", "http://shop.test/")])
     assert "nothing would be live" in trial(retape, agent, "a", source="tools.tape", expect=125).stderr
     assert model.connections == 0 and not (retape.folder / "out/a.tape").exists()
+
+
+@pytest.mark.slow
+def test_a_trial_from_a_step_pays_for_none_before_it(retape, agent, model, origin):
+    done = trial(retape, agent, "double:PROMPT=double", flags=["--from", "3", "--repeat", "2"])
+    assert [len(request.json["messages"]) for request in model.requests] == [4, 6, 4, 6] and origin.connections == 0
+    assert "2× refund amount: 40 → 80" in done.stdout
+    events = retape.events("out/double.1.tape")
+    assert [event.source for event in events[:3]] == ["fixture", "cassette", "live"] and events[0].accepted
+
+
+@pytest.mark.slow
+def test_a_stored_conversation_is_never_written_to(retape, agent, model):
+    done = trial(retape, agent, 'a:EXTRA={"conversation": "conv_7"}', flags=["--allow-remote-tools"])
+    assert model.connections == 0 and "conversation conv_7" in done.stdout

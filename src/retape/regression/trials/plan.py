@@ -6,15 +6,18 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from retape.dialects.endpoints import endpoints_at
 from retape.errors import CassetteError, InputError
 from retape.regression.cases.case import Case
 from retape.regression.endpoints import ModelEndpoint
 from retape.regression.forks.fork import check_is_not
-from retape.regression.lineage import fork_header, is_saved_miss
+from retape.regression.lineage import fork_header
+from retape.regression.updates.live_model import check_branch, model_endpoints
+from retape.regression.updates.tokens import token_endpoints
 from retape.settings.schema import Settings
 from retape.store.access import Access, access_for_copy
 from retape.store.cassette import Cassette
-from retape.store.events import Kind, Request, Role
+from retape.store.events import Kind, Request
 from retape.store.library import exists
 from retape.store.reader import open_for_replay
 
@@ -50,10 +53,22 @@ class TrialPlan:
     max_live_calls: int
     allow_remote_tools: bool
     force: bool
+    branch: int | None = None
+    also_live: Sequence[ModelEndpoint] = ()
+    """What --live named."""
 
     @property
     def live(self) -> list[str]:
-        return list(dict.fromkeys(str(endpoint) for subject in self.subjects for endpoint in subject.live))
+        """The models, and the token exchanges that they need."""
+        endpoints = (each for subject in self.subjects for each in (*subject.live, *token_endpoints(subject.cassette)))
+        return list(dict.fromkeys(map(str, endpoints)))
+
+    @property
+    def not_live(self) -> list[str]:
+        """A warning for each endpoint that --live named in vain."""
+        advice = 'If it is one, give it kind = "model" under [[kinds]] in retape.toml.'
+        unused = (each for each in self.also_live if all(each not in subject.live for subject in self.subjects))
+        return [f"{each} is not a model's endpoint, so it is not live. {advice}" for each in unused]
 
     def runs(self) -> Iterable[tuple[Subject, Candidate, str]]:
         """With where each is saved. Round by round, so that a trial cut short has tried all candidates alike."""
@@ -74,6 +89,7 @@ class TrialPlan:
                 'if Retape takes it for a tool, give it kind = "model" under [[kinds]] in retape.toml.'
             )
         for subject, _, location in self.runs():
+            check_branch(subject.cassette, self.branch)
             fork_header(subject.cassette, self.reason)
             check_is_not(subject.cassette, location)
             if not self.force and exists(location):
@@ -109,13 +125,20 @@ def read_endpoint(text: str) -> ModelEndpoint:
 
 def subject_of(case: Case, settings: Settings, also_live: Sequence[ModelEndpoint], plaintext: bool) -> Subject:
     cassette = open_for_replay(case.cassette, settings.access)
-    recorded = [
-        ModelEndpoint.of(entry.request())
-        for entry in cassette.entries
-        if entry.kind is Kind.MODEL and entry.role is not Role.KEPT and entry.origin.scheme != "retape"
-        if not is_saved_miss(entry)
-    ]
     access = access_for_copy(cassette, settings.access, plaintext)
     if access.recipients and not access.identity:
         raise InputError("a trial reads its forks back, and these will be encrypted. Pass --identity as well.")
-    return Subject(case, cassette, settings, list(dict.fromkeys([*recorded, *also_live])), access)
+    named = [each for each in also_live if _may_be_a_model(each, cassette, settings)]
+    live = [*model_endpoints(cassette, in_functions=False), *named]
+    return Subject(case, cassette, settings, list(dict.fromkeys(live)), access)
+
+
+def _may_be_a_model(endpoint: ModelEndpoint, cassette: Cassette, settings: Settings) -> bool:
+    request = Request(endpoint.method, endpoint.origin, endpoint.path)
+    if rule := next((rule for rule in settings.kinds if rule.scope.covers(request)), None):
+        return rule.kind is Kind.MODEL
+    tools = (each for each in cassette.entries if each.kind is not Kind.MODEL and each.origin == endpoint.origin)
+    if any(endpoint.covers(each.request()) for each in tools):
+        return False
+    # A path with a wildcard may stand for a model's.
+    return "*" in endpoint.path or bool(endpoints_at(endpoint.method, endpoint.path))

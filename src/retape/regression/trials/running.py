@@ -6,12 +6,12 @@ import os
 from dataclasses import dataclass, replace
 
 from retape.matching.report import Divergence
-from retape.proxy.authority import Authority
 from retape.regression.cases.streams import streams, written
 from retape.regression.trials.plan import Candidate, Subject, TrialPlan
-from retape.regression.trials.session import Budget, TrialSession
-from retape.runner.wrapper import start, supervise
-from retape.sandbox.spec import NetworkSpec, SandboxSpec, Stdio
+from retape.regression.trials.session import TrialSession
+from retape.regression.updates.live_model import Budget
+from retape.regression.updates.running import run_live
+from retape.sandbox.spec import Stdio
 from retape.session.spec import SessionSpec, keep_quiet
 
 DEFAULT_TIMEOUT = 600.0
@@ -35,23 +35,13 @@ class Tried:
 
 
 def try_candidate(plan: TrialPlan, subject: Subject, candidate: Candidate, location: str, budget: Budget) -> Tried:
-    case, authority = subject.case, Authority.load(public_roots=False)
+    case = subject.case
     own = {**os.environ, **case.env, **candidate.variables, "PWD": str(case.folder)}
     settings = replace(subject.settings, labels={"candidate": candidate.name})
     session = TrialSession(SessionSpec(settings, own, case.folder, keep_quiet), plan, subject, location, budget)
-    recorded, redact = session.replay_plan, session.redactor.text
-    addresses = recorded.addresses | {(each.origin.host, each.origin.port) for each in subject.live}
+    redact = session.redactor.text
     with streams(case.stdin) as files:
-        sandbox = SandboxSpec(
-            case.command,
-            # The model needs its real key. A tool's key that is not set gets a placeholder, as in replay.
-            {**recorded.placeholders, **own},
-            NetworkSpec(settings.isolate, (), addresses, recorded.refused, settings.local),
-            case.folder,
-            Stdio(*files),
-            case.timeout or DEFAULT_TIMEOUT,
-        )
-        exited = supervise(start(session, sandbox, authority), session, always_replace=True)
+        exited = run_live(session, case.command, Stdio(*files), case.timeout or DEFAULT_TIMEOUT)
         stdout, stderr = (redact(written(file)) for file in (files.stdout, files.stderr))
     if exited.interrupted:
         raise KeyboardInterrupt
@@ -62,8 +52,8 @@ def try_candidate(plan: TrialPlan, subject: Subject, candidate: Candidate, locat
         exited.timed_out,
         stdout,
         stderr,
-        session.report.live_calls,
-        session.tools.matcher.report.divergences,
-        list(dict.fromkeys(session.model.refusals)),
+        session.sent["model"],
+        session.recording.matcher.report.divergences,
+        list(dict.fromkeys(session.refusals)),
         session.report.warnings,
     )

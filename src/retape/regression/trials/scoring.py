@@ -17,7 +17,7 @@ from retape.regression.cases.stripping import STRIPPED
 from retape.regression.lineage import is_saved_miss
 from retape.regression.trials.plan import Candidate, Subject, TrialPlan
 from retape.regression.trials.running import Tried, try_candidate
-from retape.regression.trials.session import Budget
+from retape.regression.updates.live_model import Budget
 from retape.store.cassette import RESULT
 from retape.store.events import Kind, Source
 from retape.store.marks import add_mark
@@ -39,6 +39,7 @@ def run_trial(plan: TrialPlan, progress: Callable[[str, Json], None]) -> Json:
         for subject in plan.subjects
         if STRIPPED in subject.cassette.header.labels
     ]
+    warnings += plan.not_live
     reason = ""
     for subject, candidate, location in plan.runs():
         tried = try_candidate(plan, subject, candidate, location, budget)

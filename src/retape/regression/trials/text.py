@@ -27,12 +27,14 @@ def announcement(plan: TrialPlan) -> str:
     lines.append(
         f"At most {plural(plan.max_live_calls, 'live call')}. All else is answered from the cassette, or misses."
     )
+    if plan.branch:
+        lines.append(f"The model is not asked before step {plan.branch}.")
     if plan.allow_remote_tools:
         lines.append("Tools that the provider runs are LIVE too.")
     return "\n  ".join(lines)
 
 
-def print_trial(report: Json, screen: Screen) -> None:
+def print_trial(report: Json, screen: Screen, *, remote_tools: bool = False) -> None:
     rows = [(_COLUMNS, "dim"), *(row for candidate in report["candidates"] for row in _rows(candidate))]
     widths = [max(cell_len(cells[at]) for cells, _ in rows) for at in range(len(_COLUMNS) - 1)]
     for cells, style in rows:
@@ -45,7 +47,8 @@ def print_trial(report: Json, screen: Screen) -> None:
             screen.line((f"{candidate['name']}: ", "bold"), problem, (f" ({count} runs)" * (count > 1), "dim"))
     for warning in report["warnings"]:
         screen.line(("warning: ", "yellow"), warning)
-    screen.line(f"{plural(report['liveCalls'], 'live call')} to models, and none to tools")
+    tools = "none to the agent's tools; the provider may have run its own" if remote_tools else "none to tools"
+    screen.line(f"{plural(report['liveCalls'], 'live call')} to models, and {tools}")
 
 
 def _rows(candidate: Json) -> Iterator[tuple[tuple[str, ...], str]]:

@@ -19,6 +19,7 @@ from retape.regression.updates.tokens import is_token_exchange, placeholders_in,
 from retape.session.clock import zone_name
 from retape.session.from_cassette import BlockedPassthrough
 from retape.session.handlers import Fallback, Handler, SkipBackground, Switch, Unanswered
+from retape.session.inbound import Visit
 from retape.session.live import Live
 from retape.session.record import WritingSession
 from retape.session.spec import SessionSpec
@@ -27,6 +28,7 @@ from retape.store.access import Access
 from retape.store.cassette import Cassette, Header
 from retape.store.entry import Entry
 from retape.store.events import Kind, Request, Role, Source
+from retape.store.inbound import SERVER
 from retape.store.reader import open_cassette, warn_if_unsealed
 
 _FEEDS_RETRIEVAL = re.compile("embed|rerank")
@@ -100,6 +102,7 @@ class LiveModelSession(WritingSession):
         writing = replace(spec, settings=inherited_settings(parent, spec.settings), shares_stdin=False)
         super().__init__(writing, location, force=force, header=header, access=access, reuses_answers=True)
         warn_if_unsealed(parent, self.warn)
+        self.visit = Visit.read(parent)
         placeholders = self.recording.plan.placeholders
         # The model needs its real key. A tool's key that is not set gets a placeholder, as in replay.
         self.placeholders = {name: value for name, value in placeholders.items() if name not in spec.environ}
@@ -181,6 +184,8 @@ class LiveModelSession(WritingSession):
     def _is_withheld(self, entry: Entry) -> bool:
         if entry.kind is Kind.MODEL:
             return self.is_stale(entry)
+        if entry.origin == SERVER:
+            return True  # a server's response is written down, not compared
         return any(each.origin == entry.origin and _is_token(each, entry.request()) for each in self.tokens)
 
     async def _is_for_a_model(self, exchange: Exchange) -> bool:

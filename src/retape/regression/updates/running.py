@@ -13,7 +13,12 @@ from retape.terminal import one_line, plural
 
 
 def run_live(
-    session: LiveModelSession, command: Sequence[str], stdio: Stdio = INHERITED, timeout: float | None = None
+    session: LiveModelSession,
+    command: Sequence[str],
+    stdio: Stdio = INHERITED,
+    timeout: float | None = None,
+    *,
+    publish: Sequence[int] = (),
 ) -> Exited:
     """The network is a replay's. The clock and the files are the real ones, as when recording.
 
@@ -23,7 +28,7 @@ def run_live(
     sandbox = SandboxSpec(
         command,
         {**session.placeholders, **spec.environ},
-        NetworkSpec(spec.settings.isolate, spec.settings.publish, session.addresses, plan.refused, spec.settings.local),
+        NetworkSpec(spec.settings.isolate, publish, session.addresses, plan.refused, spec.settings.local),
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),
         timeout,
