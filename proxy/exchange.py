@@ -80,6 +80,8 @@ class Exchange(ABC):
     """Where the answer comes from. The handler that answers sets this and `entry` before it begins."""
     entry: Entry | None = None
     """The recorded event that answers."""
+    default_answer: tuple[int, bytes] | None = None
+    """The status and JSON body to give, with no divergence, if a cassette has no answer."""
 
     def __init__(self, connection: Connection, route: Route | None, method: str, target: str, headers: Headers) -> None:
         """Raises ValueError if the request names no origin."""

@@ -19,7 +19,7 @@ from retape.proxy.client_hello import HANDSHAKE, Hello, read_hello
 from retape.proxy.connection import Connection, adopt, splice
 from retape.proxy.exchange import Exchange
 from retape.proxy.protocols.http1 import Http1Server, relay_request
-from retape.proxy.protocols.table import Port, by_address, by_opening, first_bytes, known_alpn
+from retape.proxy.protocols.table import Port, WireProtocol, by_address, by_opening, first_bytes, known_alpn
 from retape.proxy.route import CAPTURED, Address, Route
 from retape.proxy.session import ProxySession, Router
 from retape.store.events import Origin
@@ -175,21 +175,33 @@ class Listener:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WORD):
                 await connection.inbox.ready()
-        if not connection.inbox and not connection.inbox.closed:
-            if protocol := by_address(route.address):
-                await protocol.serve(connection, self._port(session, route))
-                return
-            if await carry():
-                return
+        silent = not connection.inbox and not connection.inbox.closed
+        if silent and (await self._speak(session, connection, route, by_address(route.address)) or await carry()):
+            return
         if not connection.inbox:
             connection.close()
-        elif protocol := by_opening(opening := await first_bytes(connection)):
-            await protocol.serve(connection, self._port(session, route))
+        elif await self._speak(session, connection, route, by_opening(opening := await first_bytes(connection))):
+            return
         elif opening.startswith(HANDSHAKE) and not tls and _may_be_known(hello := await read_hello(connection)):
             if await self._end_tls(session, connection, route, hello):
                 await self._intercept(session, connection, route._replace(scheme="https"))
         else:
             await carry()
+
+    async def _speak(
+        self, session: ProxySession, connection: Connection, route: Route, protocol: WireProtocol | None
+    ) -> bool:
+        """Serve the connection, if this run can make events of its protocol."""
+        if protocol is None or (protocol.since_format > 1 and protocol.since_format > session.passthrough.format):
+            return False
+
+        async def start_tls() -> bool:
+            return await self._end_tls(session, connection, route, await read_hello(connection))
+
+        await protocol.serve(
+            connection, self._port(session, route)._replace(start_tls=start_tls, may_dial=session.passthrough.may_dial)
+        )
+        return True
 
     async def _end_tls(self, session: ProxySession, connection: Connection, route: Route, hello: Hello) -> bool:
         host = hello.server_name or route.address[0]

@@ -23,6 +23,14 @@ class Passthrough(Protocol):
         Returns False if a silent client then spoke or left, and the connection is the listener's again.
         """
 
+    @property
+    def format(self) -> int:
+        """The format of the run's cassette, which decides the protocols that can be events."""
+
+    @property
+    def may_dial(self) -> bool:
+        """Whether a request may go live after earlier ones on its connection were answered from a cassette."""
+
     def allows(self, protocol: str, host: str, port: int) -> bool:
         """Take note of such traffic, and say whether it may pass."""
 

@@ -38,11 +38,11 @@ class Upstream:
     """A run's connections to live hosts."""
 
     def __init__(self, dialler: Dialler) -> None:
-        self._dialler = dialler
+        self.dialler = dialler
         self._pools: dict[tuple[Origin, Address, Origin | None, bool], list[UpstreamConnection]] = {}
 
     async def speaks_http2(self, origin: Origin, address: Address) -> bool:
-        way = _Way(origin, address, self._dialler.proxy_for(origin.scheme, address))
+        way = _Way(origin, address, self.dialler.proxy_for(origin.scheme, address))
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 return (await self._connection(None, way, http2=True)).h2 is not None
@@ -52,7 +52,7 @@ class Upstream:
     async def call(self, exchange: Exchange) -> UpstreamCall:
         """Send the head of the client's request, in the client's HTTP version if the origin has it."""
         origin, target = exchange.origin, exchange.target
-        proxy = exchange.via or self._dialler.proxy_for(origin.scheme, exchange.address)
+        proxy = exchange.via or self.dialler.proxy_for(origin.scheme, exchange.address)
         way = _Way(origin._replace(host=exchange.connection.server_name or origin.host), exchange.address, proxy)
         pooled = await self._connection(exchange.connection, way, http2=exchange.protocol == "h2")
         read = exchange.body is not None and exchange.body.size > 0
@@ -88,7 +88,7 @@ class Upstream:
                 # An HTTP/1 connection serves an HTTP/2 client only if the origin had the choice.
                 if pooled.serves(client) and (version == http2 or pooled.declined_http2):
                     return pooled
-        connection = await self._dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",), proxy)
+        connection = await self.dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",), proxy)
         chosen = connection.protocol == "h2" if origin.scheme == "https" else http2
         pooled = UpstreamConnection(connection, chosen, self._pools.setdefault((*key, chosen), []))
         pooled.declined_http2 = http2

@@ -1,4 +1,4 @@
-"""The protocols that a connection can speak. Each is a row here, and a module of the same name beside this one.
+"""The protocols that a connection can speak. Each is a row here, and a module or package of the same name.
 
 The module has `async def serve(connection, port)`, which makes an `Exchange` of each request and runs it with
 `port.handle`. It is imported when a connection first needs it. WebSocket and gRPC travel inside HTTP, so have no row.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from retape.proxy.client_hello import HANDSHAKE
@@ -24,6 +24,10 @@ class Port(NamedTuple):
     """None on the proxy's own port, where each request says where it is going."""
     handle: Serve
     fail: Callable[[Exception], None]
+    start_tls: Callable[[], Awaitable[bool]] | None = None
+    """Ends the TLS that the client is about to begin, and says whether that worked."""
+    may_dial: bool = False
+    """Whether a request may go live after earlier ones on its connection were answered from a cassette."""
 
     def break_off(self, connection: Connection, error: Exception) -> None:
         """Fail the run for a fault of Retape's own, which asyncio would only log."""
@@ -41,6 +45,8 @@ class WireProtocol(NamedTuple):
     """Its names in a TLS hello, best first."""
     ports: tuple[int, ...] = ()
     """If the server speaks first: the ports on which a silent client is taken to be waiting for it."""
+    since_format: int = 1
+    """An older cassette has no events in this protocol, so its replay blocks it."""
 
     async def serve(self, connection: Connection, port: Port) -> None:
         await importlib.import_module(f"{__package__}.{self.name}").serve(connection, port)
@@ -56,9 +62,23 @@ HTTP1 = WireProtocol(
     alpn=("http/1.1", "http/1.0"),
 )
 
+SMTP = WireProtocol("smtp", opening=rb"(?i)(?:EHLO|HELO)[ \r]", ports=(25, 465, 587), since_format=2)
+SMTP_GREETING = b"220 retape ESMTP\r\n"
+"""A server's greeting is no event. FTP's looks the same, so on other ports the client's reply to it decides."""
+
 PROTOCOLS = [
     HTTP1,
     WireProtocol("http2", opening=rb"PRI \* HTTP/2\.0", alpn=("h2",)),
+    # A length, and then version 3 or the code of a request for TLS, GSSAPI or a cancellation.
+    WireProtocol(
+        "postgres",
+        opening=rb"(?s)\0\0..(?:\0\x03\0.|\x04\xd2\x16[\x2e-\x30])",
+        unfinished=rb"(?s)\0(?:\0.{0,5})?",
+        alpn=("postgresql",),
+        since_format=2,
+    ),
+    WireProtocol("redis", opening=rb"\*\d+\r\n\$", unfinished=rb"\*\d*\r?\n?", since_format=2),
+    SMTP,
 ]
 
 

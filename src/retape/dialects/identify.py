@@ -11,6 +11,7 @@ import orjson
 from retape.dialects.endpoints import Endpoint, endpoints_at, provider_at
 from retape.dialects.retrieval import is_retrieval
 from retape.jsontext.values import Object, obj, parse, string
+from retape.store.commands import COMMAND_SCHEMES, KIND_HEADER
 from retape.store.events import Kind, Request, header, media_type
 
 MCP_PREFIX = "mcp/"
@@ -33,6 +34,9 @@ def identify(request: Request) -> Identity:
     """Never raises, and never reads a large body."""
     if request.origin.scheme == "retape":
         return _boundary(request)
+    if request.origin.scheme in COMMAND_SCHEMES:
+        kind = _KINDS.get(header(request.headers, KIND_HEADER) or "", Kind.TOOL)
+        return Identity(kind, f"{request.method} {request.origin.authority}{request.path}")
     if found := model_endpoint(request):
         return Identity(Kind.MODEL, found.operation, model_asked(request))
     if call := mcp_message(request):
@@ -44,7 +48,7 @@ def identify(request: Request) -> Identity:
 
 
 def model_endpoint(request: Request) -> Endpoint | None:
-    if request.origin.scheme == "retape":
+    if request.origin.scheme == "retape" or request.origin.scheme in COMMAND_SCHEMES:
         return None
     for endpoint, _ in endpoints_at(request.method.upper(), request.path):
         if not endpoint.needs or _is_providers_own(request) or _has_shape(request, endpoint):

@@ -16,6 +16,7 @@ from retape.matching.normalise import VERSION, Form, normalise
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.matching.standards import standard_for
 from retape.redaction.placeholders import without_credentials
+from retape.store.commands import is_setup
 from retape.store.events import Event, Keys, Origin, Request, Response, Role
 from retape.store.framing import NEW_FORMAT
 
@@ -136,6 +137,8 @@ class Keyer:
         return any(rule.scope.host and rule.scope.covers_origin(origin) for rule in self._background)
 
     def is_optional(self, request: Request) -> bool:
+        if is_setup(request):
+            return True
         rules = self.background_at(request.method, request.origin, request.target)
         return any(rule.covers_content(request) for rule in rules) or local_answer(request) is not None
 

@@ -86,7 +86,7 @@ def _headers(request: Request, counted: Container[str], unpacks: bool) -> dict[s
         headers["content-type"] = media.strip().lower() + arguments
     # Host counts only where it names something other than the origin, as for a virtual host behind an IP.
     origin, host = request.origin, headers.get("host", "").lower()
-    if not host.isascii() or host.removesuffix(f":{DEFAULT_PORTS[origin.scheme]}") == origin.authority:
+    if not host.isascii() or host.removesuffix(f":{DEFAULT_PORTS.get(origin.scheme)}") == origin.authority:
         del headers["host"]
     return headers
 

@@ -10,16 +10,21 @@ from operator import attrgetter
 
 from retape.matching.report import Difference, Tolerated
 from retape.matching.rules import OptionalRule
+from retape.store.commands import COMMAND_SCHEMES
 from retape.store.entry import Entry
-from retape.store.events import Role
+from retape.store.events import Ending, Role, Source
 
 _MOST_REPEATS = 100
 """After so many, a poll gets the next answer although the step before it has not come. Else it might never end."""
+
+_SETUP = OptionalRule.read({"path": "*", "reason": "a driver's set-up or health check"}, "a built-in rule")
 
 
 def optional_rule(entry: Entry, rules: Sequence[OptionalRule]) -> OptionalRule | None:
     if entry.role is Role.KEPT or entry.within is not None:
         return None
+    if entry.role is Role.OPTIONAL and entry.origin.scheme in COMMAND_SCHEMES:
+        return _SETUP
     return next((rule for rule in rules if rule.covers(entry)), None)
 
 
@@ -35,6 +40,9 @@ class Repeats:
                 entry = copy.copy(entry)  # other replays of this cassette may have other rules
                 entry.role = Role.OPTIONAL
             self.entries.append(entry)
+        self._optional = [entry for entry in self.entries if entry.seq in self.rules]
+        if spare := _spare([entry for entry in self._optional if self.rules[entry.seq] is _SETUP]):
+            self.entries = [entry for entry in self.entries if entry.seq not in spare]
         steps = [entry for entry in self.entries if entry.role is Role.STEP] if self.rules else []
         self._unasked = sorted(steps, key=attrgetter("end"), reverse=True)
         self._asked, self._reached = asked, 0.0
@@ -69,9 +77,24 @@ class Repeats:
     def tolerated(self) -> Iterator[Tolerated]:
         """One for each operation that was called another number of times than it was recorded."""
         groups: dict[tuple[str, str], list[int]] = {}
-        for entry in self.entries if self.rules else ():
-            if rule := self.rules.get(entry.seq):
-                groups.setdefault((entry.operation, rule.name), []).append(entry.seq)
+        for entry in self._optional:
+            groups.setdefault((entry.operation, self.rules[entry.seq].name), []).append(entry.seq)
         for (_, name), numbers in groups.items():
             if (calls := sum(self._served[seq] for seq in numbers)) != len(numbers):
                 yield Tolerated(numbers[0], Difference(("calls",), len(numbers), calls), name)
+
+
+def _spare(entries: list[Entry]) -> set[int]:
+    """All but the first of the events for a request that always got one answer, as thousands of BEGINs may have."""
+    groups: dict[bytes, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(entry.keys.raw, []).append(entry)
+    alike = (group for group in groups.values() if len(group) > 1 and len(set(map(_answer, group))) == 1)
+    return {entry.seq for group in alike for entry in group[1:]}
+
+
+def _answer(entry: Entry) -> object:
+    response = entry.response()
+    if response is None or response.body.is_large or entry.ending is not Ending.COMPLETE:
+        return entry.seq
+    return entry.seq if entry.source is Source.FIXTURE else (response.status, response.body.read())

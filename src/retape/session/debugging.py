@@ -120,6 +120,7 @@ class _HoldingTap:
 class _WatchedPassthrough:
     def __init__(self, passthrough: Passthrough, check: Callable[[], None]) -> None:
         self._passthrough, self._check = passthrough, check
+        self.format, self.may_dial = passthrough.format, passthrough.may_dial
 
     async def prefers_http2(self, origin: Origin, address: Address) -> bool:
         return await self._passthrough.prefers_http2(origin, address)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from retape.matching.housekeeping import local_answer
@@ -17,17 +18,19 @@ from retape.matching.wording import miss_message
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange
 from retape.proxy.protocols.grpc import PATIENCE, read_opening
+from retape.proxy.protocols.table import SMTP_GREETING
 from retape.proxy.route import Address
 from retape.session.boundary_calls import JSON
 from retape.session.expiries import with_expiries_shifted
 from retape.session.handlers import Unanswered
-from retape.session.playback import Playback
+from retape.session.playback import Playback, split_framing
 from retape.session.replay_plan import ReplayPlan
 from retape.session.scheduler import Scheduler
 from retape.session.waiting import decided, on_event_loop
 from retape.settings.schema import Order
 from retape.store.body import Body, Chunk
-from retape.store.events import Origin, Request, Response, Source, media_type
+from retape.store.commands import is_setup
+from retape.store.events import Ending, Origin, Request, Response, Source, media_type
 
 _SILENCE = 2.0
 
@@ -74,7 +77,7 @@ class FromCassette:
         request = await exchange.read_request()
         match = await self._match(request)
         if isinstance(match, Unanswered):
-            if (housekeeping := local_answer(request)) is None:
+            if (housekeeping := exchange.default_answer or local_answer(request)) is None:
                 return match
             self.matcher.report.background += 1
             await exchange.respond(Response(housekeeping[0], JSON, Body.of(housekeeping[1])))
@@ -136,7 +139,10 @@ class FromCassette:
     async def _play(self, exchange: Exchange, request: Request, match: Match) -> None:
         playback, response = Playback(exchange, match.entry, self.scheduler), match.entry.response()
         bindings = self.matcher.bindings
-        self._clock.reach(match.entry.start + (response.at if response and not self._pace else 0))
+        # When a driver sets a connection up depends on its pool, so that has no place in the order or in time.
+        is_untimed = is_setup(request) and match.entry.ending is Ending.COMPLETE
+        if not is_untimed:
+            self._clock.reach(match.entry.start + (response.at if response and not self._pace else 0))
         if response is None:
             await playback.play(None)
             return
@@ -149,7 +155,11 @@ class FromCassette:
             response = self._translator.as_asked(request, match.entry, response)
         if restorer := self._redactor.restorer():
             response = restorer.response(response)
-        if response.status == 101 or (exchange.is_grpc and media_type(response.headers).startswith("application/grpc")):
+        if is_untimed:
+            await exchange.respond(replace(response, headers=split_framing(response.headers)[0]))
+        elif response.status == 101 or (
+            exchange.is_grpc and media_type(response.headers).startswith("application/grpc")
+        ):
             from retape.session.conversation import Conversation
 
             opened = bool(request.body.size)
@@ -164,14 +174,18 @@ class FromCassette:
 class BlockedPassthrough:
     """Blocks traffic that cannot be an event, and reports it as a divergence."""
 
-    def __init__(self, plan: ReplayPlan, from_cassette: FromCassette) -> None:
+    def __init__(self, plan: ReplayPlan, from_cassette: FromCassette, *, may_dial: bool = False) -> None:
         self._plan, self._from_cassette = plan, from_cassette
+        self.format, self.may_dial = plan.cassette.header.format, may_dial
+        self._mail_servers = {entry.origin[1:] for entry in plan.cassette.entries if entry.origin.scheme == "smtp"}
 
     async def prefers_http2(self, origin: Origin, address: Address) -> bool:
         return origin in self._plan.http2_origins
 
     async def carry(self, connection: Connection, address: Address, *, tls: bool) -> bool:
         if not connection.inbox:
+            if address in self._mail_servers:
+                connection.write(SMTP_GREETING)
             if address[1] in (80, 443) or address in self._plan.addresses:
                 await connection.inbox.ready()
                 return False

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib
 import time
 
 from retape.matching.keys import Keyer
 from retape.proxy.connection import Connection, splice
 from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
+from retape.proxy.protocols.calls import Call, CallServer, LiveSide
 from retape.proxy.protocols.grpc import read_opening
+from retape.proxy.protocols.table import SMTP, SMTP_GREETING, by_opening, first_bytes
 from retape.proxy.route import Address
 from retape.proxy.upstream import Upstream, UpstreamCall
 from retape.session.boundary_calls import BoundaryCall
 from retape.session.session import Session
 from retape.store.body import Body
 from retape.store.events import Origin, Source, header, without
+from retape.store.framing import NEW_FORMAT
 
 _FORGOTTEN = 0.02
 """A client that leaves this soon did not time out: it never meant to wait."""
@@ -42,6 +46,9 @@ class Live:
             return
         self._session.report.live_calls += exchange.tap is not None
         try:
+            if isinstance(exchange, Call):
+                await _relay_for(exchange.server, self._upstream.dialler).answer(exchange)
+                return
             with contextlib.ExitStack() as stack:
                 await self._relay(exchange, stack)
         except Failure as failure:
@@ -101,6 +108,16 @@ class Live:
             raise
 
 
+def _relay_for(server: CallServer, dialler: Dialler) -> LiveSide:
+    """Each protocol's `relay` module is imported when a connection first needs it."""
+    if server.relay is None:
+        server.relay = importlib.import_module(f"retape.proxy.protocols.{server.scheme}.relay").open_relay(
+            server, dialler
+        )
+    assert server.relay is not None
+    return server.relay
+
+
 async def _upload(exchange: Exchange, call: UpstreamCall | None) -> None:
     """Send the request's body. With no call, only read it."""
     if call is not None and exchange.body is not None:
@@ -126,6 +143,8 @@ async def _pass_messages(exchange: Exchange, call: UpstreamCall) -> None:
 class LivePassthrough:
     """Lets traffic that cannot be an event through to its host, and warns that the run cannot replay whole."""
 
+    format, may_dial = NEW_FORMAT, False
+
     def __init__(
         self, dialler: Dialler, upstream: Upstream, keyer: Keyer, session: Session, unrecorded: set[str]
     ) -> None:
@@ -147,7 +166,7 @@ class LivePassthrough:
         try:
             if silent:
                 await _first_word(connection, server)
-                if connection.inbox:
+                if connection.inbox or (server is not None and await _turns_out_smtp(connection, server)):
                     return False
                 self.allows("tcp", *address)
             if server is None:
@@ -174,6 +193,16 @@ class LivePassthrough:
         except Failure:
             return None
         return connection
+
+
+async def _turns_out_smtp(client: Connection, server: Connection) -> bool:
+    """If the server greets as SMTP's does, pass that on, and tell by the client's reply."""
+    if not server.inbox.peek().startswith(SMTP_GREETING[:3]):
+        return False
+    while not client.inbox and not client.inbox.closed and not server.inbox.exhausted:
+        client.write(b"".join(server.inbox.take()))
+        await _first_word(client, server)
+    return bool(client.inbox) and by_opening(await first_bytes(client)) is SMTP
 
 
 async def _first_word(client: Connection, server: Connection | None) -> None:

@@ -18,6 +18,7 @@ from retape.session.scheduler import Scheduler
 from retape.session.session import Session
 from retape.session.waiting import decided, on_event_loop
 from retape.store.body import Body
+from retape.store.commands import is_setup
 from retape.store.events import Ending, Event, Headers, Message, MessageType, Response, Role, Sender, header, without
 
 _TAIL = 64 << 10
@@ -247,7 +248,8 @@ class _EventTap:
         self, ending: Ending = Ending.COMPLETE, detail: str = "", trailers: Headers | None = None, end: float = 0.0
     ) -> None:
         event = self._ask()
-        for around, alone in self._around:
+        # A connection that was set up inside a boundary may be used outside it.
+        for around, alone in () if is_setup(event.request) else self._around:
             if not around.closed:
                 event.within, event.role = around.seq, Role.KEPT if alone else Role.OPTIONAL
                 break
