@@ -14,22 +14,43 @@ _RETRYING = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("retape").addoption(
+    group = parser.getgroup("retape")
+    group.addoption(
         "--retape",
-        choices=("record", "replay"),
+        choices=("replay", "update", "accept", "missing", "record"),
         default="replay",
-        help="Record the tests marked retape against live hosts, or replay them (the default).",
+        help="For the tests marked retape: replay them (the default); update what changed, with the live model; "
+        "accept today's prompts, offline; record those with a missing cassette; or record them all.",
+    )
+    group.addoption(
+        "--retape-allow",
+        metavar="'METHOD host/path'",
+        action="append",
+        default=[],
+        help="In an update, send new calls like this one for real.",
+    )
+    group.addoption(
+        "--retape-max-live-calls",
+        metavar="N",
+        type=int,
+        default=200,
+        help="The cap for a whole update: 200 by default.",
+    )
+    group.addoption(
+        "--retape-allow-remote-tools", action="store_true", help="In an update, let the provider run its own tools."
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "retape(order=None, pace=None): replay this test from a cassette of its own.")
+    config.addinivalue_line(
+        "markers", "retape(order=None, pace=None, match=None, allow=()): replay this test from a cassette of its own."
+    )
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     options = early_config.known_args_namespace
-    replays = getattr(options, "retape", "replay") == "replay"
+    replays = getattr(options, "retape", "replay") != "record"
     arguments = options.file_or_dir or [early_config.rootpath / each for each in early_config.getini("testpaths")]
     folders = folders_for_arguments(arguments, early_config.rootpath) if replays else []
     with _keys_for(folders, early_config, thorough=False):
@@ -43,7 +64,7 @@ def pytest_make_collect_report(
     """A client that is built at import time wants its key before any test has begun."""
     config, is_module = collector.config, isinstance(collector, pytest.Module)
     folders: Iterable[Path] = ()
-    if config.option.retape == "replay":
+    if config.option.retape != "record":
         if is_module:
             folders = filter(Path.is_dir, [folder_of(collector.path)])
         elif isinstance(collector, pytest.Directory) and _has_unloaded_conftest(collector):
@@ -52,7 +73,7 @@ def pytest_make_collect_report(
         report = yield
     # A file with no cassettes gets no placeholders, as it may skip live tests for want of a key. But it may be
     # the first to import a client that marked tests share.
-    if report.failed and is_module and config.option.retape == "replay" and _RETRYING not in collector.stash:
+    if report.failed and is_module and config.option.retape != "record" and _RETRYING not in collector.stash:
         collector.stash[_RETRYING] = True
         with _keys_for(folders_under(config.rootpath), config, thorough=False) as added:
             if added:

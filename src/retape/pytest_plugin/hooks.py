@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from retape.pytest_plugin.runtime import PluginRuntime, TestRun
 
 _SETTINGS = ("order", "pace")
+_ALLOWANCES = ("consequences", "unconsumed")
 _ADVICE = {
     "blocked": "If this connection is not HTTP, put the code that makes it in a @retape.boundary function.",
     "out_of_order": 'If the order does not matter: @pytest.mark.retape(order="any")',
@@ -51,6 +52,12 @@ class _Hooks:
     def __init__(self, config: pytest.Config, shared: set[str]) -> None:
         """`shared` names the fixtures that unmarked tests use."""
         self._mode: str = config.option.retape
+        workers = getattr(config, "workerinput", {}).get("workercount", 1)
+        self._allowed: list[str] = config.option.retape_allow
+        self._limits = {
+            "max_live_calls": config.option.retape_max_live_calls // workers,
+            "allow_remote_tools": config.option.retape_allow_remote_tools,
+        }
         self._summary, self._shared = summary_of(config), shared
         self._stage: PluginRuntime | None = None
         self._test: _Test | None = None
@@ -60,10 +67,7 @@ class _Hooks:
         if marker := item.get_closest_marker("retape"):
             cassette = cassette_of_test(item)
             try:
-                if marker.args or marker.kwargs.keys() - _SETTINGS:
-                    raise SettingsError("@pytest.mark.retape takes only order= and pace=.")
-                flags = {name: str(value) for name, value in marker.kwargs.items() if value is not None}
-                self._test = _Test(item, cassette, self._begin(cassette, flags, fixture=False))
+                self._test = _Test(item, cassette, self._begin(cassette, _flags(marker), fixture=False))
             except RetapeError as error:
                 raise _failure(str(error)) from None
 
@@ -99,8 +103,12 @@ class _Hooks:
             problem = None if report.skipped and report.when == "setup" else self._problem(test)
             message = problem or _divergence(answer, test.cassette, item)
         except RetapeError as error:
-            message = str(error)
+            answer, problem, message = {}, None, str(error)
         if message and not (test.told and (report.failed or report.when == "teardown")):
+            first = self._summary.add_failure(answer, _test_id(item)) if "cause" in answer and not problem else None
+            if first is not None:
+                report.outcome = "passed"  # what the test made of it is no news either
+                message = f"{answer['divergence'].partition(chr(10))[0]}, as {first} did. See the summary."
             _fail(report, message)
             test.told = True
         return report
@@ -155,16 +163,20 @@ class _Hooks:
         except RetapeError as error:
             raise _failure(str(error)) from None
 
-    def _begin(self, cassette: Path, flags: Mapping[str, object], *, fixture: bool) -> TestRun:
+    def _begin(self, cassette: Path, flags: Mapping[str, Any], *, fixture: bool) -> TestRun:
         from retape.pytest_plugin.runtime import PluginRuntime
 
         if self._stage is None or (self._test is None and not self._stage.line.is_open):
             self._stage = PluginRuntime(self._mode)
-        return self._stage.begin(cassette, flags, fixture=fixture)
+        calls = [*self._allowed, *flags.get("calls", ())]
+        run = self._stage.begin(cassette, {**flags, **self._limits, "calls": calls}, fixture=fixture)
+        self._summary.notes += [f"LIVE: {each}" for each in run.opening.get("live", ())]
+        return run
 
     def _finish(self, scene: TestRun, cassette: Path, *, passed: bool) -> dict[str, Any]:
         answer = scene.finish(passed=passed)
         self._summary.notes += [f"warning: {shown(cassette)}: {each}" for each in answer.get("warnings", ())]
+        self._summary.add_run(shown(cassette), answer)
         if location := answer.get("location"):
             self._summary.recorded[location] = answer["events"]
             if location != str(cassette):
@@ -175,22 +187,48 @@ class _Hooks:
     def _problem(self, test: _Test) -> str | None:
         opening = test.scene.opening
         if opening.get("missing"):
-            return f"{shown(test.cassette)} does not exist. Record it: {_record_command(test.item)}"
+            return f"{shown(test.cassette)} does not exist. Record it: {_command('record', test.item)}"
         return opening.get("problem")
 
 
 def _divergence(answer: Mapping[str, Any], cassette: Path, item: pytest.Item) -> str | None:
+    if problems := answer.get("problems"):
+        return "\n  ".join([f"{shown(cassette)} was not updated.", *"\n".join(problems).split("\n")])
     if "divergence" not in answer:
         return None
     lines = [answer["divergence"], f"cassette: {shown(cassette)}", _ADVICE.get(answer["reason"])]
-    return "\n  ".join([*filter(None, lines), f"If this change is intended: {_record_command(item)}"])
+    lines.append(f"If this change is intended: {_command('update', item)}")
+    lines.append(f"To start over, with every real effect: {_command('record', item)}")
+    return "\n  ".join(filter(None, lines))
 
 
-def _record_command(item: pytest.Item) -> str:
+def _flags(marker: pytest.Mark) -> dict[str, Any]:
+    """The marker's arguments, as the worker takes them."""
+    given = {name: value for name, value in marker.kwargs.items() if value is not None}
+    if marker.args or given.keys() - {*_SETTINGS, "match", "allow"}:
+        raise SettingsError("@pytest.mark.retape takes only order=, pace=, match= and allow=.")
+    match = str(given.get("match", "exact")).replace("behavior", "behaviour")
+    if match not in ("exact", "behaviour"):
+        raise SettingsError('match= in @pytest.mark.retape must be "exact" or "behaviour".')
+    allow = given.get("allow", ())
+    allow = list(map(str, allow)) if isinstance(allow, list | tuple | set) else [str(allow)]
+    if any(each not in _ALLOWANCES and " " not in each for each in allow):
+        raise SettingsError('allow= in @pytest.mark.retape takes "consequences", "unconsumed" and "METHOD host/path".')
+    flags: dict[str, Any] = {name: str(given[name]) for name in _SETTINGS if name in given}
+    if "unconsumed" in allow:
+        flags["order"] = "any"  # or a later step would wait for the one that is left out
+    return flags | {"match": match, "allow": allow, "calls": [each for each in allow if each not in _ALLOWANCES]}
+
+
+def _command(mode: str, item: pytest.Item) -> str:
+    return f"pytest --retape {mode} {shlex.quote(_test_id(item))}"
+
+
+def _test_id(item: pytest.Item) -> str:
     names = [
         node.name for node in item.listchain() if not isinstance(node, pytest.Session | pytest.Directory | pytest.File)
     ]
-    return f"pytest --retape record {shlex.quote('::'.join([shown(item.path), *names]))}"
+    return "::".join([shown(item.path), *names])
 
 
 def _failure(message: str) -> BaseException:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from retape.pytest_plugin.naming import FIXTURE, cassette_of_test
 from retape.terminal import one_line, plural
 
 _NAME = "retape-summary"
+_NAMED = 3
+_MOST_PATHS = 5
 
 
 class Summary:
@@ -21,11 +24,37 @@ class Summary:
         self.recorded: dict[str, int] = {}
         self.notes: list[str] = []
         self.unused: list[str] = []
+        self.causes: dict[str, dict[str, Any]] = {}
+        """For each cause of divergence: its tests, and how the first of them diverged."""
+        self.updates: list[dict[str, Any]] = []
+        self.accepted: dict[str, int] = {}
+        self.unseen: list[str] = []
+        """The cassettes that answered a prompt which the model never saw."""
+
+    def add_failure(self, answer: Mapping[str, Any], test: str) -> str | None:
+        """Returns the first test that failed for the same cause, if there was one."""
+        fresh = {"tests": [], "example": answer["divergence"], "reworded": answer["reworded"]}
+        tests: list[str] = self.causes.setdefault(answer["cause"], fresh)["tests"]
+        tests.append(test)
+        return None if tests[0] == test else tests[0]
+
+    def add_run(self, cassette: str, answer: Mapping[str, Any]) -> None:
+        if "update" in answer:
+            self.updates.append(answer["update"] | {"cassette": cassette, "steps": []})
+        if answer.get("accepted"):
+            self.accepted[cassette] = answer["accepted"]
+        if answer.get("unseen"):
+            self.unseen.append(cassette)
 
     def merge(self, other: dict[str, Any]) -> None:
         self.recorded |= other["recorded"]
         self.notes += other["notes"]
         self.unused += other["unused"]
+        self.updates += other["updates"]
+        self.accepted |= other["accepted"]
+        self.unseen += other["unseen"]
+        for cause, group in other["causes"].items():
+            self.causes.setdefault(cause, group | {"tests": []})["tests"] += group["tests"]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         getattr(session.config, "workeroutput", {})["retape"] = vars(self)
@@ -35,6 +64,7 @@ class Summary:
         if self.recorded:
             events = plural(sum(self.recorded.values()), "event")
             lines.insert(0, f"recorded {events} to {plural(len(self.recorded), 'cassette')}")
+        lines += [*self._mended(), *self._failures()]
         if unused := sorted(set(self.unused)):
             lines += [f"{plural(len(unused), 'unused cassette')}, which no test asks for:"]
             lines += [f"  {shown(path)}" for path in unused]
@@ -42,6 +72,34 @@ class Summary:
             terminalreporter.section("retape")
             for line in lines:
                 terminalreporter.line(one_line(line))
+
+    def _mended(self) -> Iterator[str]:
+        if self.updates:
+            from retape.regression.updates.text import suite_summary  # pytest's process loads little of Retape
+
+            yield from suite_summary(self.updates)
+        if self.accepted:
+            prompts = plural(sum(self.accepted.values()), "prompt")
+            yield f"accepted {prompts} in {plural(len(self.accepted), 'cassette')}"
+        if self.unseen:
+            where = plural(len(set(self.unseen)), "cassette")
+            yield f"the model never saw today's prompts in {where}. To ask it: pytest --retape update"
+
+    def _failures(self) -> Iterator[str]:
+        groups = sorted(self.causes.items(), key=lambda pair: -len(pair[1]["tests"]))
+        for cause, group in groups:
+            tests = group["tests"]
+            more = f" and {len(tests) - _NAMED:,} more" if len(tests) > _NAMED else ""
+            yield f"{plural(len(tests), 'test')} diverged: {cause}"
+            yield f"  {', '.join(tests[:_NAMED])}{more}"
+            if len(tests) > 1:
+                yield from (f"  {line}" for line in f"the first {group['example']}".split("\n"))
+        if failed := list(dict.fromkeys(test for _, group in groups for test in group["tests"])):
+            files = sorted({test.partition("::")[0] for test in failed})
+            chosen = shlex.join(failed if len(failed) == 1 else files if len(files) <= _MOST_PATHS else [])
+            yield f"If these changes are intended: pytest --retape update {chosen}".rstrip()
+            if all(group["reworded"] for _, group in groups):
+                yield f"To keep the old answers for new wording, offline: pytest --retape accept {chosen}".rstrip()
 
 
 def summary_of(config: pytest.Config) -> Summary:

@@ -21,7 +21,7 @@ from retape.proxy.listener import Listener
 from retape.proxy.session import ProxySession
 from retape.pytest_plugin.steering import ConnectionRouter
 from retape.pytest_plugin.worker_network import WorkerNetwork
-from retape.pytest_plugin.worker_runs import RecordedRun, ReplayedRun
+from retape.pytest_plugin.worker_runs import AcceptedRun, OpenRun, ReplayedRun, Run
 from retape.service.ports import bind, leave_network
 from retape.settings.schema import Isolate
 from retape.version import VERSION
@@ -31,9 +31,9 @@ if TYPE_CHECKING or sys.platform == "linux":
 
 
 class _Worker:
-    def __init__(self, mode: str, authority: Authority, url: str, pytest: int, watcher: Watcher | None) -> None:
-        self._mode = mode
-        self._runs: list[tuple[RecordedRun | ReplayedRun, ConnectionRouter]] = []
+    def __init__(self, open_run: OpenRun, authority: Authority, url: str, pytest: int, watcher: Watcher | None) -> None:
+        self._open_run = open_run
+        self._runs: list[tuple[Run, ConnectionRouter]] = []
         self._unfiltered: str | None = None
         """Why pytest's process could not be put under the filter."""
         self.listener = Listener(authority, router=self._route, unrouted=self._complain)
@@ -66,12 +66,9 @@ class _Worker:
                 await self._finish(passed=False)
 
     def _begin(self, order: dict[str, Any]) -> dict[str, Any]:
-        run = RecordedRun(order) if self._mode == "record" else ReplayedRun(order)
+        run = self._open_run(order)
         opening, session = run.opening(), run.session
-        if plan := getattr(session, "plan", None):
-            web = {each.origin.port for each in plan.cassette.entries if each.origin.scheme in ("http", "https")}
-            opening |= {"unrecorded": plan.unrecorded, "http_ports": sorted(web)}
-        router = self.network.begin(session, opening, order["environ"])
+        router = self.network.begin(session, opening, order["environ"], run.dial)
         self._runs.append((run, router))
         self._refuse_weak_isolation()
         return opening | {
@@ -95,10 +92,9 @@ class _Worker:
                 SettingsError(f'isolate is "strict", but {self._unfiltered}. Set it to "auto" on this system.')
             )
 
-    def _account(self) -> tuple[RecordedRun | ReplayedRun, ConnectionRouter]:
+    def _account(self) -> tuple[Run, ConnectionRouter]:
         run, router = self._runs[-1]
-        if isinstance(run, RecordedRun):
-            run.session.unrecorded |= {f"tcp://localhost:{port}" for port in router.databases}
+        run.note_unrecorded({f"tcp://localhost:{port}" for port in router.databases})
         return run, router
 
     async def _finish(self, *, passed: bool) -> dict[str, Any]:
@@ -146,7 +142,7 @@ async def _serve(worker: _Worker, proxy: socket.socket, control: socket.socket, 
         await worker.abandon()
 
 
-def main(mode: str, pytest: int, handover: int) -> None:
+def main(open_run: OpenRun, pytest: int, handover: int, *, offline: bool) -> None:
     """`pytest` is that process's id. On Linux, `handover` is a socket on which it sends its seccomp listener."""
     try:
         authority = Authority.load()
@@ -158,11 +154,11 @@ def main(mode: str, pytest: int, handover: int) -> None:
     watcher = Watcher(pytest, handover, ports.values()) if handover >= 0 else None
     greeting = {"version": VERSION, "certificate": str(authority.certificate), "filter": watcher and watcher.filter}
     print(json.dumps({"number": 0, **ports, **greeting}), flush=True)
-    if mode == "replay":
+    if offline:
         leave_network()
-    worker = _Worker(mode, authority, f"http://127.0.0.1:{ports['port']}", pytest, watcher)
+    worker = _Worker(open_run, authority, f"http://127.0.0.1:{ports['port']}", pytest, watcher)
     asyncio.run(_serve(worker, proxy, control, watcher))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(AcceptedRun if sys.argv[1] == "accept" else ReplayedRun, int(sys.argv[2]), int(sys.argv[3]), offline=True)

@@ -28,7 +28,8 @@ class WorkerClient:
                 self.handover.setblocking(True)
                 theirs.setblocking(True)
                 shared = [stack.enter_context(theirs).fileno()]
-            command = [sys.executable, "-P", "-m", "retape.pytest_plugin.worker"]
+            program = "worker" if mode in ("replay", "accept") else "live_worker"
+            command = [sys.executable, "-P", "-m", f"retape.pytest_plugin.{program}"]
             # In a session of its own, it outlives a Ctrl-C for long enough to seal the recording.
             self._process = subprocess.Popen(
                 [*command, mode, str(os.getpid()), str(shared[0] if shared else -1)],

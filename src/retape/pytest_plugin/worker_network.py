@@ -16,7 +16,7 @@ import sys
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from retape.errors import RetapeError
 from retape.proxy.authority import Authority
@@ -25,6 +25,7 @@ from retape.proxy.connection import Connection, splice
 from retape.proxy.listener import Listener
 from retape.proxy.protocols.table import by_opening, first_bytes
 from retape.pytest_plugin.steering import ConnectionRouter
+from retape.pytest_plugin.worker_runs import Dial
 from retape.sandbox.addresses import is_local
 from retape.sandbox.channel import Answer
 from retape.sandbox.datagrams import Datagrams
@@ -40,7 +41,6 @@ if sys.platform == "linux":
 
 if TYPE_CHECKING:
     from retape.pytest_plugin.watcher import Watcher
-    from retape.session.record import WritingSession
 
 _DNS_PORT = 53
 _FIRST_WORD = 0.25
@@ -58,6 +58,7 @@ class _Run:
     session: Session
     router: ConnectionRouter
     datagrams: Datagrams
+    dial: Dial
     connections: set[Connection] = field(default_factory=set)
     flows: list[socket.socket] = field(default_factory=list)
 
@@ -95,12 +96,15 @@ class WorkerNetwork:
         self.filtered = False
         """Whether pytest's process is under the seccomp filter."""
 
-    def begin(self, session: Session, opening: Mapping[str, Any], environ: Mapping[str, str]) -> ConnectionRouter:
+    def begin(
+        self, session: Session, opening: Mapping[str, Any], environ: Mapping[str, str], dial: Dial
+    ) -> ConnectionRouter:
+        """`dial` opens a connection to a database, in a run that may."""
         passed = re.findall(r"tcp://localhost:(\d+)", " ".join(opening.get("unrecorded", ())))
         databases = [int(port) for port in passed]
         moved = sum(self._inspect(Attempt("tcp", "localhost", port)).server == NOBODY for port in databases)
         router = ConnectionRouter(session, session.spec.settings, opening, environ, moved, databases)
-        self._enter(_Run(session, router, Datagrams(self._names, session, not router.replays)))
+        self._enter(_Run(session, router, Datagrams(self._names, session, not router.replays), dial))
         return router
 
     def pause(self) -> None:
@@ -263,13 +267,13 @@ class WorkerNetwork:
             async with asyncio.timeout(_FIRST_WORD):
                 await client.inbox.ready()
         server = None
-        if not client.inbox and not client.inbox.closed and (server := await _dial(run.session, attempt)):
+        if not client.inbox and not client.inbox.closed and (server := await run.dial(attempt[1:3])):
             waits = [asyncio.create_task(each.inbox.ready()) for each in (client, server)]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
             for wait in waits:
                 wait.cancel()
         is_other = not _is_http(await first_bytes(client)) if client.inbox else server is not None and server.inbox
-        if is_other and (server := server or await _dial(run.session, attempt)):
+        if is_other and (server := server or await run.dial(attempt[1:3])):
             run.router.databases.add(attempt.port)
             run.router.outside.leave_alone(attempt)
             await splice(client, server)
@@ -296,15 +300,6 @@ class WorkerNetwork:
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
-
-
-async def _dial(session: Session, attempt: Attempt) -> Connection | None:
-    from retape.proxy.dialling import Failure  # A worker that replays must not load the code that dials.
-
-    try:
-        return await cast("WritingSession", session).dialler.open_raw(attempt[1:3])
-    except Failure:
-        return None
 
 
 def _is_http(opening: bytes) -> bool:

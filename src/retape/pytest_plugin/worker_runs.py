@@ -1,33 +1,69 @@
-"""In the worker: the run of one test, or of one shared fixture."""
+"""In the worker: the replay of one test, or of one shared fixture. Nothing here can dial."""
 
 from __future__ import annotations
 
 import os
-import shutil
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from retape.errors import CassetteError
-from retape.home import home
-from retape.matching.report import Reason
+from retape.matching.report import Divergence, Reason
 from retape.matching.wording import summary
-from retape.session.replay import ReplaySession
+from retape.proxy.connection import Connection
+from retape.proxy.route import Address
+from retape.regression.cases.rewording import BehaviourSession
+from retape.regression.forks.consequences import consequences
+from retape.regression.updates.accepting import accept
 from retape.session.replay_plan import ReplayPlan
+from retape.session.session import Session
 from retape.session.spec import Outcome, SessionSpec, keep_quiet
 from retape.settings.loading import load_settings
 from retape.store.cassette import Cassette, Header, Seal
-from retape.store.marks import add_mark
+from retape.store.events import Kind
 from retape.store.reader import open_for_replay
 
 type Answer = dict[str, Any]
+type Dial = Callable[[Address], Awaitable[Connection | None]]
+type OpenRun = Callable[[dict[str, Any]], Run]
 
-_TEARDOWN = "teardown"
+TEARDOWN = "teardown"
 """The mark that says from which event on the calls were made by fixtures, after the test itself had ended."""
 
 
-def _spec(order: dict[str, Any]) -> SessionSpec:
-    settings = load_settings(order["flags"], Path(order["cassette"]).parent, order["environ"])
+_NOT_SETTINGS = ("match", "allow", "calls", "max_live_calls", "allow_remote_tools")
+_ID_IN_PATH = re.compile(r"(?<=/)(?!v\d+\w*(?:/|$))[^/]*[\d@%][^/]*")
+_LATER_INDEX = re.compile(r"\[[1-9]\d*\]")
+
+
+class Run(ABC):
+    """The run of one test, or of one shared fixture."""
+
+    session: Session
+
+    @abstractmethod
+    def opening(self) -> Answer: ...
+
+    @abstractmethod
+    async def check(self, blocked: list[Any], *, passed: bool) -> Answer: ...
+
+    @abstractmethod
+    async def finish(self, blocked: list[Any], refused: list[int], *, passed: bool) -> Answer: ...
+
+    async def dial(self, address: Address) -> Connection | None:
+        """Connect to a database on loopback. Only a recording does."""
+        return None
+
+    def note_unrecorded(self, addresses: set[str]) -> None:  # noqa: B027 (a replay writes nothing)
+        """Take note of the connections that were left alone."""
+
+
+def spec_of(order: dict[str, Any]) -> SessionSpec:
+    flags = {name: value for name, value in order["flags"].items() if name not in _NOT_SETTINGS}
+    settings = load_settings(flags, Path(order["cassette"]).parent, order["environ"])
     # A test needs its cassette for as long as the test exists, so it has no expiry.
     settings = replace(settings, keep=None)
     if order["fixture"]:
@@ -35,10 +71,19 @@ def _spec(order: dict[str, Any]) -> SessionSpec:
     return SessionSpec(settings, order["environ"], tell=keep_quiet)
 
 
-class ReplayedRun:
+def known_from(plan: ReplayPlan) -> Answer:
+    """What a cassette says of the network."""
+    web = {each.origin.port for each in plan.cassette.entries if each.origin.scheme in ("http", "https")}
+    known = {"addresses": list(plan.addresses), "refused": plan.refused}
+    return known | {"unrecorded": plan.unrecorded, "http_ports": sorted(web)}
+
+
+class ReplayedRun(Run):
+    session: BehaviourSession
+
     def __init__(self, order: dict[str, Any]) -> None:
         """Without its cassette a run still takes place, on an empty one, so that nothing gets out."""
-        location, spec = order["cassette"], _spec(order)
+        location, spec = order["cassette"], spec_of(order)
         cassette = Cassette(location, Header(), [], Seal(), [], "")
         self._missing, self._problem = not os.path.lexists(location), None
         try:
@@ -46,12 +91,20 @@ class ReplayedRun:
                 cassette = open_for_replay(location, spec.settings.access)
         except CassetteError as error:
             self._problem = str(error)
-        self.session = ReplaySession(ReplayPlan(cassette, spec))
+        self._allowed = order["flags"].get("allow", ())
+        self.session = BehaviourSession(
+            ReplayPlan(cassette, spec),
+            any_wording=order["flags"].get("match") == "behaviour",
+            free_after_fixture="consequences" in self._allowed,
+        )
 
     def opening(self) -> Answer:
         plan = self.session.plan
-        known = {"placeholders": plan.placeholders, "addresses": list(plan.addresses), "refused": plan.refused}
-        return known | {"problem": self._problem, "missing": self._missing}
+        return known_from(plan) | {
+            "placeholders": plan.placeholders,
+            "problem": self._problem,
+            "missing": self._missing,
+        }
 
     async def check(self, blocked: list[Any], *, passed: bool) -> Answer:
         """Judge the test's own code, which has ended. Its fixtures have yet to be torn down."""
@@ -59,7 +112,7 @@ class ReplayedRun:
         await session.catch_up()
         self._note(blocked)
         session.check()
-        later = next((mark.data.get("from") for mark in session.cassette.marks if mark.name == _TEARDOWN), None)
+        later = next((mark.data.get("from") for mark in session.cassette.marks if mark.name == TEARDOWN), None)
         due = (entry for entry in session.matcher.steps if not isinstance(later, int) or entry.seq < later)
         if passed and any(entry.seq not in session.matcher.asked for entry in due):
             session.misses.add_unconsumed()
@@ -68,7 +121,8 @@ class ReplayedRun:
     async def finish(self, blocked: list[Any], refused: list[int], *, passed: bool) -> Answer:
         self._note(blocked)
         report = await self.session.finish(Outcome())
-        return self._verdict(passed=passed) | {"warnings": report.warnings}
+        unseen = bool(self.session.reworded) or any(entry.accepted for entry in self.session.cassette.entries)
+        return self._verdict(passed=passed) | {"warnings": report.warnings, "unseen": unseen}
 
     def _note(self, blocked: list[Any]) -> None:
         for protocol, host, port in blocked:
@@ -77,52 +131,33 @@ class ReplayedRun:
     def _verdict(self, *, passed: bool) -> Answer:
         """A test that failed or skipped for reasons of its own leaves events over, which is no news."""
         report = self.session.report
-        if not any(passed or each.reason is not Reason.UNCONSUMED for each in report.divergences):
+        required = passed and "unconsumed" not in self._allowed
+        if not any(required or each.reason is not Reason.UNCONSUMED for each in report.divergences):
             return {}
-        return {"divergence": summary(report), "reason": report.divergences[0].reason}
+        if "consequences" in self._allowed and consequences(self.session.matcher):
+            return {}
+        first = report.divergences[0]
+        reworded = first.reason is Reason.CHANGED and first.kind is Kind.MODEL
+        return {"divergence": summary(report), "reason": first.reason, "cause": _cause(first), "reworded": reworded}
 
 
-class RecordedRun:
+class AcceptedRun(ReplayedRun):
+    """A replay by behaviour, whose prompts are kept if the test passes."""
+
     def __init__(self, order: dict[str, Any]) -> None:
-        from retape.session.record import RecordSession  # A worker that replays must not load the code that dials.
-
-        self._location: str = order["cassette"]
-        self._is_fixture: bool = order["fixture"]
-        self._events_of_test: int | None = None
-        # Most fixtures call nothing, and under xdist several workers may record the same one at once.
-        draft = str(home() / "drafts" / f"{os.urandom(8).hex()}.tape")
-        self.session = RecordSession(_spec(order), draft if self._is_fixture else self._location, force=True)
-
-    def opening(self) -> Answer:
-        return {"placeholders": {}}
-
-    async def check(self, blocked: list[Any], *, passed: bool) -> Answer:
-        await self.session.catch_up()
-        self._events_of_test = self.session.recorder.count
-        return {}
+        super().__init__(order | {"flags": order["flags"] | {"match": "behaviour"}})
 
     async def finish(self, blocked: list[Any], refused: list[int], *, passed: bool) -> Answer:
-        report = await self.session.finish(Outcome(replaces=passed, refused=refused))
-        location = self.session.location
-        if self._is_fixture:
-            wanted = bool(report.events or refused)
-            if passed:
-                self._replace_with(Path(location) if wanted else None)
-            os.unlink(location)
-            location = self._location if passed and wanted else ""
-        elif self._events_of_test not in (None, report.events):
-            first = (self._events_of_test or 0) + 1
-            reason = f"the events from step {first} on are the teardown's"
-            add_mark(location, _TEARDOWN, reason, {"from": first}, self.session.spec.settings.access, by="pytest")
-        return {"location": location, "events": report.events, "warnings": report.warnings}
+        answer = await super().finish(blocked, refused, passed=passed)
+        if passed and not self.session.report.divergences:
+            answer["accepted"] = len(accept(self.session))
+        return answer
 
-    def _replace_with(self, draft: Path | None) -> None:
-        target = Path(self._location)
-        try:
-            if draft is None:
-                target.unlink(missing_ok=True)
-            else:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(shutil.copy(draft, target.with_suffix(f".{draft.stem}")), target)
-        except OSError as error:
-            raise CassetteError(f"cannot write {target}: {error.strerror}. Correct that and record again.") from None
+
+def _cause(divergence: Divergence) -> str:
+    """What tests that one change broke have in common: no value, id or step number."""
+    text = f"{divergence.reason}: {divergence.kind} {_ID_IN_PATH.sub('*', divergence.operation)}"
+    if divergence.reason is not Reason.CHANGED or not divergence.differences:
+        return text
+    # The first message is usually the system prompt, which breaks for other reasons than the rest.
+    return f"{text}, at {min(_LATER_INDEX.sub('[*]', each.path) for each in divergence.differences)}"
