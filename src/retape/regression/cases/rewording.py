@@ -34,15 +34,16 @@ class BehaviourSession(ReplaySession):
         return sorted(self._substituted.keys() & self.matcher.asked)
 
     def prompt_of(self, seq: int) -> Request:
-        """Today's redacted request for a reworded step, with the ids and times that the recorded run had."""
+        """Today's redacted request for a reworded step, with the ids, times and folders that the recorded run had."""
         request, match = self._substituted[seq]
         request = self.matcher.bindings.as_recorded(request)
         if request.body.is_large or match.comparison is None:
             return request
         data = request.body.read()
-        for excuse in match.comparison.excuses:
-            old, new = excuse.expected, excuse.received
-            if not excuse.whole and isinstance(old, str) and isinstance(new, str) and len(new) >= _DISTINCTIVE:
+        swaps = [(each.expected, each.received) for each in match.comparison.excuses if not each.whole]
+        swaps += [(old, self.plan.places.get(name)) for name, old in self.cassette.header.places.items()]
+        for old, new in sorted(swaps, key=lambda pair: -len(str(pair[1]))):
+            if isinstance(old, str) and isinstance(new, str) and len(new) >= _DISTINCTIVE:
                 data = data.replace(new.encode(errors="replace"), old.encode(errors="replace"))
         return replace(request, body=Body.of(data))
 

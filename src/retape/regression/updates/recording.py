@@ -105,7 +105,8 @@ class Recording:
     def awaited_before_branch(self) -> Entry | None:
         """A model's step that ended before the branch began, and has not been asked for."""
         start = next((entry.start for entry in self.plan.cassette.entries if entry.seq == self._branch), 0.0)
-        return next((entry for entry in self.unasked if entry.kind is Kind.MODEL and entry.end <= start), None)
+        before = (entry for entry in self.unasked if entry.seq < self._branch and entry.end <= start)
+        return next((entry for entry in before if entry.kind is Kind.MODEL), None)
 
     def lookalikes(self, request: Request, told: Callable[[], Told]) -> Iterator[Lookalike]:
         """Compare `request` with every recorded tool call to its origin, used or not, even inside a boundary."""
@@ -148,6 +149,8 @@ class Recording:
     def _reworded(self, matcher: Matcher, request: Request) -> Match | None:
         match = answer_to_reworded(matcher, request)
         if match is None or match.entry.seq > self._branch:
+            return None
+        if match.entry.seq == self._branch and match.entry.source is not Source.FIXTURE:
             return None
         # The entry is this run's own copy, and the new cassette takes its labels from it.
         entry, self.departed = match.entry, True
