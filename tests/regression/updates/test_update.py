@@ -275,3 +275,50 @@ def test_an_sdk_s_parallel_streams_go_live_only_where_they_changed(retape, start
     done = retape("update", "run.tape", "--", *agent, "new", env={"OPENAI_API_KEY": KEY}, expect=0)
     assert done.stdout == "Re: new\n" and len(model.requests) == 6
     retape.replay([*agent, "new"])
+
+
+def test_an_mcp_server_on_stdio_is_not_started_for_a_recorded_call(retape):
+    server = retape.agent(
+        """
+        import json, sys
+        open("started.log", "a").write("x")
+        for line in sys.stdin:
+            asked = json.loads(line)
+            print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": asked["params"]}), flush=True)
+        """,
+        "server.py",
+    )
+    client = retape.agent(f"""
+        import json, subprocess, sys
+        server = subprocess.Popen(["retape", "mcp", "--", *{server}], stdin=-1, stdout=-1, text=True)
+        for number, name in enumerate(sys.argv[1:]):
+            asked = {{"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": {{"name": name}}}}
+            print(json.dumps(asked), file=server.stdin, flush=True)
+            print(json.loads(server.stdout.readline())["result"]["name"])
+        server.communicate()
+    """)
+    retape.record([*client, "look", "mail"])
+    done = retape("update", "run.tape", "--allow", "CALL *", "--", *client, "mail", "look", "mail", expect=0)
+    assert done.stdout.split() == ["mail", "look", "mail"]
+    done = retape("update", "run.tape", "--allow", "CALL *", "--", *client, "pay", expect=123)
+    assert "mcp/tools/call pay was not sent" in done.stderr and (retape.folder / "started.log").read_text() == "x"
+
+
+def test_a_new_call_is_not_sent_to_a_redacted_address_and_markers_stay_distinct(retape, origin):
+    retape.write("retape.toml", '[[redact]]\ndetect = "email"\n')
+    origin.handler = lambda request: {"email": f"{request.path[1:]}@harbour.org"}
+    agent = script(
+        retape,
+        f"""
+found = [json.loads(send("GET", "{origin.url}/" + name)[1])["email"] for name in sys.argv[2:]]
+print(len(set(found)))
+if sys.argv[1] == "mail":
+    send("POST", "{origin.url}/mail", {{"to": found[0]}})
+""",
+    )
+    retape.record([*agent, "look", "ann"])
+    done = retape("update", "run.tape", "--allow", "* *", "--", *agent, "mail", "ann", expect=123)
+    assert "stands for a redacted value" in done.stderr
+    retape("update", "run.tape", "--allow", "* *", "--", *agent, "look", "ann", "bob", expect=0)
+    assert [request.path for request in origin.requests] == ["/ann", "/bob"]
+    assert retape.replay([*agent, "look", "ann", "bob"]).stdout == "2\n"
