@@ -43,12 +43,12 @@ def from_psutil(attempt: Attempt, root: int) -> str:
     with contextlib.suppress(psutil.Error):
         for process in (top := psutil.Process(root), *top.children(recursive=True)):
             with contextlib.suppress(psutil.Error):
-                if any(map(is_bound, process.net_connections(kind))):  # type: ignore[arg-type]
+                if any(map(is_bound, process.net_connections(kind))):
                     return OWN
     if attempt.is_unix:
         return OTHER if _is_served(attempt.host) else NOBODY
     try:
-        return OTHER if any(map(is_bound, psutil.net_connections(kind))) else NOBODY  # type: ignore[arg-type]
+        return OTHER if any(map(is_bound, psutil.net_connections(kind))) else NOBODY
     except psutil.AccessDenied:  # macOS tells only root.
         return OTHER
 
