@@ -87,7 +87,7 @@ class Connection(asyncio.Protocol):
             data = tls.decrypt(data)
             if tls.outgoing.pending:  # a server may ask for a client certificate after the handshake
                 self.write(b"")
-        self.heard |= bool(data)
+            self.heard |= bool(data) and tls.session is self.tls_session
         self._deliver(data)
 
     def eof_received(self) -> bool:
@@ -161,7 +161,7 @@ class Connection(asyncio.Protocol):
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Shake hands: as the client if `server_name` is given. Raises OSError on failure."""
         tls = _Tls(context, server_name)
-        self.tls_session = tls.session
+        self.tls_session, self.heard = tls.session, False
         while True:
             try:
                 tls.session.do_handshake()

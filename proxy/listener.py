@@ -11,9 +11,10 @@ import socket
 import ssl
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from retape.errors import InputError, LimitError
+from retape.proxy import descriptors
 from retape.proxy.authority import Authority
 from retape.proxy.client_hello import HANDSHAKE, Hello, read_hello
 from retape.proxy.connection import Connection, adopt, splice
@@ -63,6 +64,7 @@ class Listener:
         """Accept on `sock`: as a proxy, or with `destination` as the place where the kernel sends connections."""
         opened = partial(self.accept, destination=destination)
         loop = asyncio.get_running_loop()
+        sock = cast(socket.socket, descriptors.Accepting(sock, partial(self._fail, self._session)))
         self._servers.append(await loop.create_server(partial(Connection, opened), sock=sock, backlog=_BACKLOG))
 
     def accept(self, connection: Connection, destination: Callable[[socket.socket], Address] | None = None) -> None:

@@ -12,7 +12,7 @@ from mitmproxy.proxy.layers.http._base import HttpEvent
 from mitmproxy.proxy.layers.http._http2 import Http2Client
 
 from retape.proxy.connection import Connection
-from retape.proxy.dialling import Dialler, Failure
+from retape.proxy.dialling import Dialler, Failure, certificate_refusal
 from retape.proxy.exchange import HOP_BY_HOP, STREAM_RESET, Exchange, text_headers, wire_headers
 from retape.proxy.inbox import Inbox, Signal
 from retape.proxy.layers import Http1Client, LayerDriver
@@ -198,6 +198,9 @@ class UpstreamConnection(LayerDriver):
             client.when_lost.append(self._retire)
         self._used += 1
         self._calls[self._used] = call = UpstreamCall(self, self._used)
+        if self.connection.inbox.closed:
+            call.fail(self.explain(""))
+            return call
         self.send(http_events.RequestHeaders(self._used, request, not has_body))
         if not has_body:
             call.finish()
@@ -215,6 +218,8 @@ class UpstreamConnection(LayerDriver):
 
     def explain(self, message: str) -> Failure:
         """Turns a layer's complaint into a failure. What it quotes of the answer is left out."""
+        if refusal := certificate_refusal(self.connection):
+            return refusal
         if self.connection.was_reset:
             return Failure(Ending.RESET, "reset by the origin")
         if message.startswith("stream reset"):

@@ -22,9 +22,8 @@ from retape.store.commands import is_setup
 from retape.store.events import Ending, Event, Headers, Message, MessageType, Response, Role, Sender, header, without
 
 _TAIL = 64 << 10
-_ADVICE = dict.fromkeys((Ending.DNS, Ending.REFUSED, Ending.UNREACHABLE), "") | {
-    Ending.TLS: " If the host has a private CA, pass it with --upstream-ca."
-}
+_NOT_REACHED = (Ending.DNS, Ending.REFUSED, Ending.UNREACHABLE, Ending.TLS)
+_PRIVATE_CA = " If the host has a private CA, pass it with --upstream-ca."
 
 
 class Tee:
@@ -181,10 +180,10 @@ class _EventTap:
 
     async def _break_off(self, ending: Ending, detail: str) -> None:
         exchange = self._exchange
-        if ending in _ADVICE and exchange.entry is None:
+        if ending in _NOT_REACHED and exchange.entry is None:
             # The agent cannot be shown more than a reset, so the user is told the cause.
             told = f"cannot reach {exchange.origin.authority} ({detail}). The failure is recorded."
-            self._session.warn(told + _ADVICE[ending])
+            self._session.warn(told + (_PRIVATE_CA if "verify failed" in detail else ""))
         if exchange.started:
             await decided(self._scheduler.settle())  # a reset would destroy what the client has not read yet
         await self._land()
