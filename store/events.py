@@ -215,6 +215,8 @@ class Event:
     """Seconds for which a fork holds this answer back, whatever the pace."""
     accepted: bool = False
     """The answer was kept from another prompt: the model never saw this request."""
+    altered: list[str] = field(default_factory=list)
+    """What redaction took out of the answer's content that no replay can put back."""
 
     @property
     def request_hash(self) -> str:

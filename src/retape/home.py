@@ -1,6 +1,7 @@
-"""The folder of Retape's own files: its certificate authority, and cassettes that wait to be uploaded."""
+"""The folder of Retape's own files: its certificate authority and keys, and cassettes that wait to be uploaded."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -19,6 +20,25 @@ def home() -> Path:
             if os.access(folder, os.W_OK):
                 return folder
     return _temporary_home()
+
+
+@functools.cache
+def fingerprint_key() -> bytes:
+    """This machine's key for the fingerprints of passwords. No cassette has it, so none helps to guess one."""
+    key = os.urandom(32)
+    # Without a key that lasts, a replay cannot compare passwords, and says so.
+    with contextlib.suppress(OSError, RetapeError):
+        path = home() / "fingerprint.key"
+        if not path.exists():
+            draft = path.with_name(f"fingerprint.{os.urandom(8).hex()}")
+            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(key)
+            with contextlib.suppress(OSError):
+                os.link(draft, path)  # of two runs that start at once, the first wins
+            draft.unlink()
+        if len(kept := path.read_bytes()) >= len(key):
+            return kept
+    return key
 
 
 def _temporary_home() -> Path:

@@ -38,7 +38,7 @@ AGENT = """
     pickle.dump(answers, open("answers", "wb"))
 """
 FRAMING = ("connection", "content-encoding", "content-length", "host", "keep-alive", "transfer-encoding")
-PLACEHOLDER = re.compile(rb"RetapeSecret")
+PLACEHOLDER = re.compile(rb"RetapeSecret|Rtp[ACEG]|7e7a9e5e")
 
 
 def unframed(headers):
@@ -151,7 +151,7 @@ def test_every_exchange_replays_byte_for_byte(recording, spelling):
         else:
             assert replayed[3] == live[3]
             for pair, was in zip(unframed(replayed[2]), unframed(live[2]), strict=True):
-                assert pair == was or (pair[0] == was[0] and "RetapeSecret" in pair[1])
+                assert pair == was or (pair[0] == was[0] and PLACEHOLDER.search(pair[1].encode()))
     assert redacted <= 10
 
 

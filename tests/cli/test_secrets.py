@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import string
 
 import jsonschema
@@ -83,7 +84,7 @@ def test_the_replayed_agent_never_holds_the_real_key(retape):
     agent = ["sh", "-c", 'echo "$SHOP_API_KEY"']
     assert retape.record(agent, env={"SHOP_API_KEY": "real-key-12345"}).stdout == "real-key-12345\n"
     without, with_ = retape.replay(agent), retape.replay(agent, env={"SHOP_API_KEY": "real-key-12345"})
-    assert without.stdout == with_.stdout and without.stdout.startswith("RetapeSecret")
+    assert without.stdout == with_.stdout and re.fullmatch(r"real-RtpE\w{5}\n", without.stdout)
 
 
 @pytest.mark.slow

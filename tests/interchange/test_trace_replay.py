@@ -88,7 +88,8 @@ def test_a_secret_in_a_traced_prompt_is_redacted_and_still_matches(wire, tmp_pat
 
     (answer,) = wire.replay(ask({"model": "gpt-5", "messages": [{"role": "user", "content": text}]}))
 
-    assert "RetapeSecret" in answer.text and b"Zq8X" not in answer.content + cassette.entries[0].request().body.read()
+    [event] = cassette.events()
+    assert "Zq8X" in answer.text and b"Zq8X" not in event.response.body.read() + event.request.body.read()
 
 
 def test_ollama_and_bedrock_invoke_get_their_own_shapes(wire, tmp_path):

@@ -22,7 +22,7 @@ def request(redacting, url="https://api.test/", headers=()):
     ["Authorization", "x-api-key", "api-key", "X-Goog-Api-Key", "x-amz-security-token", "X-Auth-Token", "apikey"],
 )
 def test_a_credential_header_loses_its_value(name):
-    assert request(redactor(), headers=[(name, TOKEN)]).headers == [(name, "RetapeSecret0001")]
+    assert request(redactor(), headers=[(name, TOKEN)]).headers == [(name, "RetapeSecretC00010")]
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,10 @@ def test_a_header_that_only_sounds_like_one_keeps_its_value(name):
 
 def test_the_scheme_stays_and_the_token_is_a_secret_from_then_on():
     redacting = redactor()
-    assert request(redacting, headers=[("authorization", f"Bearer {TOKEN}")]).headers[0][1] == "Bearer RetapeSecret0001"
-    assert answered_json(redacting, {"error": f"bad key {TOKEN}."}) == {"error": "bad key RetapeSecret0001."}
+    assert (
+        request(redacting, headers=[("authorization", f"Bearer {TOKEN}")]).headers[0][1] == "Bearer RetapeSecretC00010"
+    )
+    assert answered_json(redacting, {"error": f"bad key {TOKEN}."}) == {"error": "bad key RetapeSecretC00010."}
 
 
 def test_the_password_inside_basic_authentication_is_a_secret_too():
@@ -47,29 +49,28 @@ def test_the_password_inside_basic_authentication_is_a_secret_too():
 def test_cookies_keep_their_names_and_attributes():
     redacting = redactor()
     assert redacting.headers([("Set-Cookie", f"sid={TOKEN}; Path=/; Max-Age=60")]) == [
-        ("Set-Cookie", "sid=RetapeSecret1001; Path=/; Max-Age=60")
+        ("Set-Cookie", "sid=RetapeSecretA00020; Path=/; Max-Age=60")
     ]
     assert request(redacting, headers=[("Cookie", f"lang=en-US; sid={TOKEN}")]).headers == [
-        ("Cookie", "lang=RetapeSecret0001; sid=RetapeSecret1001")
+        ("Cookie", "lang=en-US; sid=RetapeSecretA00020")
     ]
     assert redacting.text("en-US") == "en-US"
 
 
 @pytest.mark.parametrize("key", ["key", "api_key", "apiKey", "access_token", "token", "X-Amz-Signature", "sig"])
 def test_a_credential_in_a_query_goes_and_the_rest_keeps_its_spelling(key):
-    assert (
-        request(redactor(), f"https://api.test/a?q=%7e+1&{key}={TOKEN}").target == f"/a?q=%7e+1&{key}=RetapeSecret0001"
-    )
+    rest, _, value = request(redactor(), f"https://api.test/a?q=%7e+1&{key}={TOKEN}").target.rpartition("=")
+    assert rest == f"/a?q=%7e+1&{key}" and is_placeholder(value.encode())
 
 
 def test_an_oauth_exchange_leaves_no_credential():
     redacting = redactor()
     form = b"grant_type=authorization_code&code=c0de-c0de&client_id=app&client_secret=s3%2Fcr3t+x"
     assert sent(redacting, form, "application/x-www-form-urlencoded") == (
-        b"grant_type=authorization_code&code=RetapeSecret0001&client_id=app&client_secret=RetapeSecret0002"
+        b"grant_type=authorization_code&code=RtpC0001x&client_id=app&client_secret=RtpC0002x"
     )
     assert answered_json(redacting, {"access_token": TOKEN, "token_type": "bearer", "expires_in": 60}) == {
-        "access_token": "RetapeSecret1001",
+        "access_token": "RetapeSecretA00010",
         "token_type": "bearer",
         "expires_in": 60,
     }
@@ -77,12 +78,12 @@ def test_an_oauth_exchange_leaves_no_credential():
 
 def test_a_signed_url_in_an_answer_loses_its_signature():
     url = f"https://files.test/a.pdf?X-Amz-Expires=60&X-Amz-Signature={'0f3a' * 16}"
-    assert answered_json(redactor(), {"url": url})["url"].endswith("Expires=60&X-Amz-Signature=RetapeSecret1001")
+    assert answered_json(redactor(), {"url": url})["url"].endswith(f"Signature={'7e7a9e5ea0000001':0<64}")
 
 
 def test_credentials_in_xml_go():
     xml = f"<Key>report.pdf</Key><SecretAccessKey>{TOKEN}</SecretAccessKey>".encode()
-    assert answered(redactor(), [xml], "text/xml") == [xml.replace(TOKEN.encode(), b"RetapeSecret1001")]
+    assert answered(redactor(), [xml], "text/xml") == [xml.replace(TOKEN.encode(), b"RetapeSecretA00010")]
 
 
 def test_data_with_names_like_those_of_credentials_is_left_alone():
@@ -127,16 +128,70 @@ def test_a_key_of_a_known_shape_goes_from_a_prompt(key):
     assert is_placeholder(placeholder.encode())
 
 
-def test_a_private_key_and_a_password_in_a_url_go():
-    pem = "-----BEGIN {0} KEY-----\n{1}\n-----END {0} KEY-----".format
-    redacted = sent(redactor(), {"file": pem("PRIVATE", "MIIEvQIBADAN\nBgkqhkiG9w0B"), "db": "postgres://app:pw@db/x"})
-    assert redacted == {"file": pem("PRIVATE", "RetapeSecret0001"), "db": "postgres://app:RetapeSecret0002@db/x"}
+def test_a_private_key_keeps_its_lines():
+    pem = "-----BEGIN PRIVATE KEY-----\n{}\n{}\n-----END PRIVATE KEY-----".format
+    redacted = answered_json(redactor(), {"private_key": pem("MIIEvQIBADAN", "Bgkqhk==")})
+    assert redacted == {"private_key": pem("RtpA0001xxxx", "RtpA0003")}
 
 
-def test_the_placeholder_of_a_jwt_still_has_claims_to_read():
-    token = answered_json(redactor(), {"id_token": f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{TOKEN}"})["id_token"]
-    assert json.loads(base64.urlsafe_b64decode(token.split(".")[1])) == {"exp": 4102444800}
-    assert without_credentials(token.encode()) == without_credentials(b"RetapeSecret0007")
+def jwt(claims, signature=TOKEN):
+    return (
+        f"eyJhbGciOiJIUzI1NiJ9.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip('=')}.{signature}"
+    )
+
+
+def test_a_jwt_keeps_its_claims_subject_to_the_rules_and_loses_its_signature():
+    claims = {"sub": "7", "email": "ann@a.test"}
+    assert answered_json(redactor(), {"id_token": jwt(claims)})["id_token"] == jwt(claims, "RetapeSecretA0001Z")
+    redacting = redactor({"detect": "email"})
+    token = answered_json(redacting, {"id_token": jwt(claims)})["id_token"]
+    assert token == jwt(claims | {"email": "person-200001@example.com"}, "RetapeSecretA0001Z")
+    assert sent(redacting, {"note": jwt(claims)}) == sent(redacting, {"note": token}) == {"note": token}
+    variable = redactor({"detect": "email"}, A_TOKEN=jwt(claims)).variables["A_TOKEN"]
+    assert b"ann@" not in base64.urlsafe_b64decode(variable.split(".")[1] + "==") and is_safe_variable(
+        "A_TOKEN", variable
+    )
+
+
+def test_the_claims_of_a_jwt_that_the_agent_signs_do_not_count():
+    one, other = (sent(redactor(), f"assertion={jwt({'iat': n})}".encode(), "text/plain") for n in (1, 2))
+    assert one != other and without_credentials(one) == without_credentials(other)
+
+
+@pytest.mark.parametrize(
+    ("secret", "shape"),
+    [
+        ("hf_" + TOKEN * 2, r"hf_\w+"),
+        ("sk-ant-oat01-" + TOKEN * 2, r"sk-ant-oat01-\w+"),
+        ("acme_live_" + TOKEN, r"acme_live_\w+"),
+        ("0f3a91c47be25d68" * 2, "[0-9a-f]+"),
+        ("3f2b8c1e-7a4d-4e9f-b6c5-1d0e9a8b7c6f", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
+        (base64.b64encode(bytes(range(90, 122))).decode(), r"\w{43}="),
+        ("hunter22", r"\w+"),
+    ],
+)
+def test_a_placeholder_keeps_the_prefix_length_and_alphabet(secret, shape):
+    for new in (redactor(A_KEY=secret).variables["A_KEY"], answered_json(redactor(), {"api_key": secret})["api_key"]):
+        assert re.fullmatch(shape, new) and len(new) == len(secret) and new[-8:] != secret[-8:]
+        assert is_placeholder(new.encode()) and sent(redactor(), {"api_key": new}) == {"api_key": new}
+
+
+def test_a_number_stays_a_number_and_a_short_password_short():
+    assert answered_json(redactor(), {"passcode": 482913, "password": "pw-12"}) == {
+        "passcode": 970001,
+        "password": "Rq003",
+    }
+
+
+def test_nothing_of_a_password_but_its_length_is_kept_without_the_machines_key():
+    def kept(password, key):
+        redacting = Redactor((), {}, key=lambda: key)
+        return sent(redacting, {"password": f"a-{password}", "text": f"DB_PASSWORD={password}"})
+
+    here, elsewhere, other = kept("my-cat-1984", b"1"), kept("my-cat-1984", b"2"), kept("my-dog-1984", b"1")
+    assert here["password"] == other["password"] == "RtpC0001xxxxx"
+    assert len({each["text"] for each in (here, elsewhere, other)}) == 3
+    assert re.fullmatch("DB_PASSWORD=RtpG....xxx", here["text"])
 
 
 @pytest.mark.parametrize(
@@ -144,8 +199,8 @@ def test_the_placeholder_of_a_jwt_still_has_claims_to_read():
 )
 def test_a_secret_variable_is_a_secret_everywhere(name):
     redacting = redactor(**{name: TOKEN})
-    assert redacting.variables == {name: for_variable(name)}
-    assert sent(redacting, {"prompt": f"key:{TOKEN}"}) == {"prompt": f"key:{for_variable(name)}"}
+    assert redacting.variables == {name: for_variable(name, TOKEN.encode())}
+    assert sent(redacting, {"prompt": f"key:{TOKEN}"}) == {"prompt": f"key:{redacting.variables[name]}"}
 
 
 @pytest.mark.parametrize(
@@ -190,7 +245,7 @@ def test_a_command_line_loses_even_short_secrets():
         "--max-tokens",
         "9",
     ]
-    assert re.sub(r"RetapeSecret\w{4}", "_", " ".join(redactor().command(command))) == (
+    assert re.sub(r"RtpC\w{4}", "_", " ".join(redactor().command(command))) == (
         "run --api-key _ --password=_ SHOP_TOKEN=_ -H X-Api-Key: _ --max-tokens 9"
     )
 
@@ -219,9 +274,8 @@ def test_of_the_real_traffic_only_one_tool_argument_named_password_changes():
             assert answer.body == exchange.response().body
             if asked.body.read() != exchange.request_body:
                 changed.append(run.name)
-                assert asked.body.read() == re.sub(
-                    rb'(?<="password": ")\w+', b"RetapeSecret0001", exchange.request_body
-                )
+                original = re.sub(rb'(?<="password": ")\w+', b"RetapeSecret0000", exchange.request_body)
+                assert without_credentials(asked.body.read()) == original
     assert len(changed) == 1
 
 
@@ -238,3 +292,10 @@ def test_a_key_that_begins_with_a_slash_is_not_taken_for_a_path():
         "SIGNING_KEY": "/Users/ada/keys/id",
     }
     assert list(redactor(**variables).variables) == ["AWS_SECRET_ACCESS_KEY"]
+
+
+def test_a_file_is_restored_from_the_secrets_that_it_has_today():
+    recorded = redactor().file(b"A=1\nDB_PASSWORD=cat-1984\nAPI_TOKEN=%b\n" % TOKEN.encode())
+    assert b"cat" not in recorded and TOKEN.encode() not in recorded
+    restored = redactor().restorer.file(recorded, b"A=2\nDB_PASSWORD=another-1\n")
+    assert restored == b"A=1\nDB_PASSWORD=another-1\n" + recorded.splitlines(keepends=True)[2]

@@ -16,7 +16,7 @@ from retape.store.events import Message, MessageType, Request, Response, Sender
 from support.secrets import SPELLINGS, answered, aws_frame, redactor, reveals, sent
 
 SECRET = "q7Lw/02Zk+9Xv4=Rr81Tb"
-PLACEHOLDER = for_variable("A_KEY")
+PLACEHOLDER = for_variable("A_KEY", SECRET.encode())
 SSE = "text/event-stream"
 
 secrets = st.builds(
@@ -81,15 +81,17 @@ def test_a_secret_spread_over_a_model_s_deltas_is_caught(family, secret, places,
     stream = cut(b"".join(events(map(make, pieces))), chunks)
     redacted = documents_of(answered(redactor(A_KEY=secret), stream, SSE))
     assert len(redacted) == len(pieces)
-    assert "".join(dig(document, steps) for document in redacted) == f"Your key is {PLACEHOLDER}. Keep it safe."
+    assert "".join(dig(document, steps) for document in redacted) == (
+        f"Your key is {for_variable('A_KEY', secret.encode())}. Keep it safe."
+    )
 
 
 @pytest.mark.parametrize("size", [1, 2, 7])
 def test_an_unknown_key_and_a_password_argument_are_caught_in_deltas(size):
     key = "sk-" + "Ab3dE6gH9jK2mN5pQ8sT1vW4"
     for text, expected in [
-        (f"Try {key} now", "Try sk-RetapeSecret1001 now"),
-        ('{"user": "ann", "password": "open sesame"}', '{"user": "ann", "password": "RetapeSecret1001"}'),
+        (f"Try {key} now", "Try sk-RetapeSecretA00013xxxxxx now"),
+        ('{"user": "ann", "password": "open sesame"}', '{"user": "ann", "password": "RtpA0001xxx"}'),
         (
             f"is {base64.b64encode(SECRET.encode()).decode()} ok",
             f"is {base64.b64encode(PLACEHOLDER.encode()).decode()} ok",
@@ -187,9 +189,9 @@ def test_multipart_fields_and_files_are_redacted():
         head = b'--B\r\nContent-Disposition: form-data; name="%b\r\n\r\n'
         return head % b'password"' + password + b"\r\n" + head % b'f"; filename="a"' + content + b"\r\n--B--\r\n"
 
-    redacted = sent(redactor(A_KEY=SECRET), upload(b"pw", b"\0" + SECRET.encode()), "multipart/form-data; boundary=B")
-    assert redacted == upload(b"RetapeSecret0001", b"\0" + PLACEHOLDER.encode())
-    packed = upload(b"pw", gzip.compress(SECRET.encode()))
+    redacted = sent(redactor(A_KEY=SECRET), upload(b"pw12", b"\0" + SECRET.encode()), "multipart/form-data; boundary=B")
+    assert redacted == upload(b"RtpC0001", b"\0" + PLACEHOLDER.encode())
+    packed = upload(b"pw12", gzip.compress(SECRET.encode()))
     assert not reveals(sent(redactor(A_KEY=SECRET), packed, "multipart/form-data; boundary=B"), SECRET)
 
 
@@ -197,13 +199,13 @@ def test_a_gzip_download_stays_gzip_and_a_binary_one_keeps_its_length():
     packed = answered(redactor(A_KEY=SECRET), cut(gzip.compress(SECRET.encode()), [1, 9]), "application/gzip")
     assert gzip.decompress(b"".join(packed)) == PLACEHOLDER.encode()
     [binary] = answered(redactor(A_KEY=SECRET), [b"\0" + SECRET.encode() + b"\xff"], "application/octet-stream")
-    assert binary == b"\0" + PLACEHOLDER.encode() + b"xxxxx\xff"
+    assert binary == b"\0" + PLACEHOLDER.encode() + b"\xff"
 
 
 def test_a_changed_body_gets_its_new_length_and_loses_its_digest():
     headers = [("Content-Length", str(len(SECRET))), ("x-amz-crc32", "1"), ("etag", "a")]
     response = redactor(A_KEY=SECRET).response(Response(200, headers, Body.of(SECRET.encode())))
-    assert response.headers == [("Content-Length", "16"), ("etag", "a")]
+    assert response.headers == [("Content-Length", str(len(PLACEHOLDER))), ("etag", "a")]
 
 
 def test_a_secret_is_caught_across_the_pieces_of_a_body_too_large_to_hold():
@@ -212,7 +214,7 @@ def test_a_secret_is_caught_across_the_pieces_of_a_body_too_large_to_hold():
     request = Request.at("PUT", "https://files.test/")
     request.body = Body(chunks)
     redacted = redactor(A_KEY=SECRET).request(request).body
-    assert redacted.size == request.body.size - len(SECRET) + 16
+    assert redacted.size == request.body.size
     assert [*redacted.chunks()][-1].data == PLACEHOLDER.encode()
 
 

@@ -71,8 +71,10 @@ def everything_in(events):
     return b" \n ".join(parts)
 
 
-def redactor(*rules, **environ):
-    return Redactor([RedactRule.read(rule, "a rule") for rule in rules], environ)
+def redactor(*rules, parent=None, **environ):
+    return Redactor(
+        [RedactRule.read(rule, "a rule") for rule in rules], environ, parent=parent, key=lambda: b"a machine's key"
+    )
 
 
 def sent(redactor, body, content_type="application/json", url="https://api.test/"):

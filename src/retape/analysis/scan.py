@@ -39,8 +39,9 @@ class Finding(NamedTuple):
 
 def scan(cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> Iterator[Finding]:
     """Yield each sensitive value once, where it first appears."""
-    redactor = replace(settings, redact=(*settings.redact, *_widest_rules())).redactor(environ)
-    redactor.forget_exposure()
+    redactor = replace(settings, redact=(*settings.redact, *_widest_rules()), parent=cassette.header).redactor(
+        environ, wary=True
+    )
     vault, allowed = redactor.vault, [re.compile(pattern) for pattern in settings.scan_allow]
     # The variables' values are known beforehand, and count only where they turn up.
     unseen = {vault.secrets[value]: (what, value) for what, value in vault.found}

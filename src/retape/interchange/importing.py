@@ -23,6 +23,7 @@ from retape.interchange.vcr_reader import load_yaml, read_vcr
 from retape.jsontext.values import obj
 from retape.matching.keys import Keyer
 from retape.matching.rules import Scope
+from retape.matching.secrets import alteration
 from retape.matching.traces import TRACE
 from retape.redaction.placeholders import for_variable, is_safe_variable
 from retape.redaction.policy import RedactRule
@@ -31,6 +32,7 @@ from retape.settings.schema import Settings
 from retape.store import events
 from retape.store.cassette import INVALIDATE, Header
 from retape.store.events import Event, Keys, Kind, Request, Role
+from retape.store.framing import NEW_FORMAT
 from retape.store.marks import add_mark
 from retape.store.writer import write_cassette
 from retape.terminal import one_line, plural
@@ -112,7 +114,8 @@ def _import(
     applied = _applied_rules(capture, path)
     tables = [rule.table for rule in applied]
     settings = replace(settings, redact=tuple(rule for rule in settings.redact if rule.table not in tables))
-    redactor = settings.redactor(environ)
+    is_export = any(call.seq for call in capture.calls) or capture.header.format != NEW_FORMAT
+    redactor = replace(settings, parent=capture.header if is_export else None).redactor(environ)
     keyer = settings.keyer(Redactor((*applied, *settings.redact), {}))
     calls = _chosen(capture, path, choice.hosts, redactor)
     header = _header(capture, calls, settings, redactor)
@@ -122,7 +125,9 @@ def _import(
         command=redactor.command(capture.seal.command),
         duration=max([capture.seal.duration, *(call.end for call in calls)]),
     )
-    write_cassette(location, header, _events(calls, redactor, keyer), seal, settings.access, force=force)
+    write_cassette(
+        location, header, _events(calls, redactor, keyer, capture.warnings), seal, settings.access, force=force
+    )
     if capture.invalidated is not None:
         add_mark(location, INVALIDATE, redactor.text(capture.invalidated), access=settings.access)
         capture.warnings.append("the cassette that was exported had been invalidated, and so is this one.")
@@ -170,18 +175,24 @@ def _header(capture: ImportedRun, calls: list[ImportedCall], settings: Settings,
         time=header.time or time.time(),
         rules=rules | {"redact": [*header.rules.get("redact", []), *rules["redact"]]},
         labels={name: redactor.text(value) for name, value in (header.labels | settings.labels).items()},
-        secret_variables={**{name: for_variable(name) for name in usual}, **redactor.variables, **kept},
+        secret_variables={
+            **{name: for_variable(name, format_=header.format) for name in usual},
+            **redactor.variables,
+            **kept,
+        },
         parent=header.parent and replace(header.parent, reason=redactor.text(header.parent.reason)),
         expires=None if settings.keep is None else time.time() + settings.keep,
     )
 
 
-def _events(calls: list[ImportedCall], redactor: Redactor, keyer: Keyer) -> Iterator[Event]:
+def _events(calls: list[ImportedCall], redactor: Redactor, keyer: Keyer, warnings: list[str]) -> Iterator[Event]:
     renumbered = {call.seq: seq for seq, call in enumerate(calls, 1) if call.seq}
     for seq, call in enumerate(calls, 1):
         copied = {name: getattr(call, name) for name in _COPIED}
         event = Event(seq, Kind.TOOL, "", keys=_NO_KEYS_YET, within=renumbered.get(call.within or 0), **copied)
-        event = redactor.event(event)
+        event = redactor.event(replace(event, kind=call.kind or keyer.identify(event.request).kind))
+        if event.altered:
+            warnings.append(f"{alteration(seq, event.altered)}.")
         keyed = keyer.event(seq, event.request, None, 0.0, 0.0)
         role = keyed.role if call.role is Role.STEP else call.role
         kind = call.kind or keyed.kind

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from enum import Enum
 
-from retape.redaction.placeholders import without_credentials
+from retape.redaction.names import is_credential_header
+from retape.redaction.placeholders import holds_issued, without_credentials
 from retape.store.events import Headers, Response
 
 COUNTED_HEADERS = frozenset(
@@ -79,11 +80,15 @@ class HeaderPolicy:
         """Whether the header counts."""
         return self.weight(name) is Weight.COUNTS
 
+    def compared(self, headers: Headers) -> Headers:
+        """All but noise."""
+        return [pair for pair in headers if self.weight(pair[0]) is not Weight.NOISE or holds_issued_credential(*pair)]
+
     def others(self, headers: Headers) -> dict[str, str]:
         """The headers that neither count nor are noise."""
         found: dict[str, str] = {}
-        for name, value in headers:
-            if self.weight(name) is Weight.COMPARED:
+        for name, value in self.compared(headers):
+            if self.weight(name) is not Weight.COUNTS:
                 name, glue = name.lower(), "; " if name.lower() == "cookie" else ", "
                 found[name] = f"{found[name]}{glue}{value}" if name in found else value
         return found
@@ -95,6 +100,11 @@ class HeaderPolicy:
         if not self._compares_others or re.fullmatch("|".join(_NOISE), name):
             return Weight.NOISE
         return Weight.COUNTS if re.fullmatch("|".join(self._patterns), name) else Weight.COMPARED
+
+
+def holds_issued_credential(name: str, value: str) -> bool:
+    """A token from a login says on whose behalf a call is made, so it counts where the agent's own key does not."""
+    return is_credential_header(name) and holds_issued(value)
 
 
 def differing(recorded: dict[str, str], received: dict[str, str]) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.jsontext.canonical import History, canonical
-from retape.matching.headers import HeaderPolicy, Weight
+from retape.matching.headers import HeaderPolicy
 from retape.matching.housekeeping import local_answer
 from retape.matching.noise import Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import VERSION, Form, normalise
@@ -106,8 +106,7 @@ class Keyer:
         return Keyer(ignore, self._own_background, self._kinds, named, None, self._optional, self.format)
 
     def raw(self, request: Request) -> bytes:
-        weight = self.headers.weight
-        compared = [pair for pair in request.headers if weight(pair[0]) is not Weight.NOISE]
+        compared = self.headers.compared(request.headers)
         digest = hashlib.sha256(ascii((request.method, *request.origin, request.target, compared)).encode())
         request.body.feed(digest.update)
         return digest.digest()[:16]

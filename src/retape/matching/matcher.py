@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 
 from retape.jsontext.canonical import plain
 from retape.matching.clock import Now, find_moments
-from retape.matching.headers import differing, varied_by
+from retape.matching.headers import differing, holds_issued_credential, varied_by
 from retape.matching.keys import Keyer, Reading, tool_output_rules
 from retape.matching.noise import Slots, may_hold_tool_result
 from retape.matching.places import Places
 from retape.matching.repeats import Repeats
 from retape.matching.report import ABSENT, Difference, Divergence, Report, Tolerated
+from retape.matching.secrets import GUESSED_SECRET, SecretBindings, SecretComparison
 from retape.matching.tolerance import Bindings, Comparison, Excuse
+from retape.redaction.placeholders import Series, own_placeholders
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Keys, Request, Response, Role
@@ -42,6 +44,7 @@ class Matcher:
         self.cassette, self.keyer = cassette, keyer
         self.report = Report(cassette.header.run_id, len(cassette.entries))
         self.bindings = Bindings(keyer.standard)
+        self.secrets = SecretBindings()
         self.asked: set[int] = set()
         self.asked_shapes: set[bytes] = set()
         self.on_take: Callable[[Entry], None] = lambda _: None
@@ -87,8 +90,11 @@ class Matcher:
 
     def find(self, reading: Reading, is_early: Callable[[Entry], object] = lambda _: False) -> Match | None:
         """`is_early` tells whether an event is out of order if it is asked for now."""
-        nested = None
-        for entry in self._candidates(reading):
+        nested, held, candidates = None, _held(reading), self._candidates(reading)
+        if held and len(candidates) > 1 and self._secret_distance(candidates[0], reading):
+            nearest = sorted(candidates[:_TIES], key=lambda entry: self._secret_distance(entry, reading))
+            candidates = [*nearest, *candidates[_TIES:]]
+        for entry in candidates:
             comparison = None
             if self.keys(entry).normal != reading.keys.normal or reading.keys.binds:
                 comparison = self.compare(self._recorded_slots(entry), entry.start, reading.slots)
@@ -99,6 +105,11 @@ class Matcher:
                     continue
                 comparison = comparison or Comparison()
                 comparison.excuses += map(_uncounted, changed)
+            if held:
+                comparison = comparison or Comparison()
+                comparison.secrets = self.compare_secrets(self.keyer.read(entry.request(), raw=b""), reading)
+                if comparison.secrets.conflicts:
+                    continue
             match = Match(entry, comparison)
             # A call made inside a boundary is not made again, and must not answer for a later, equal one.
             if entry.within not in self.asked:
@@ -107,10 +118,13 @@ class Matcher:
         return nested
 
     def varied_headers(self, entry: Entry, reading: Reading) -> list[Difference]:
-        """The differences in the headers that count for this event because its answer's `Vary` names them."""
+        """The differences in the headers that count for this event although they are no part of its keys.
+
+        Its answer's `Vary` names them, or they hold a credential that an answer issued.
+        """
         changed = self._changed_headers(entry, reading)
         names = varied_by(entry.response()) if changed else ()
-        return [each for each in changed if each.steps[1] in names]
+        return [each for each in changed if each.steps[1] in names or _is_other_credential(each)]
 
     def was_recorded(self, reading: Reading) -> bool:
         """Whether the cassette held such a request, even if its answers are used up."""
@@ -141,8 +155,18 @@ class Matcher:
         then = Now(header.time, header.time + moment, header.utc_offset)
         return self.bindings.compare(recorded, then, received, self._present())
 
+    def compare_secrets(self, recorded: Reading, received: Reading) -> SecretComparison:
+        old, new = (
+            {**side.form, "headers": side.form["headers"] | side.other_headers} for side in (recorded, received)
+        )
+        ignored = {place[0] for place in received.slots if place[1] is None}
+        return self.secrets.compare(old, new, _held(received), ignored)
+
     def accept(self, entry: Entry, comparison: Comparison) -> None:
         self.bindings.commit(comparison)
+        if comparison.secrets is not None:
+            self.secrets.commit(comparison.secrets)
+            self.report.tolerated += [Tolerated(entry.seq, each, GUESSED_SECRET) for each in comparison.secrets.changes]
         for steps, _, expected, received, rule in comparison.excuses:
             # A chat repeats its history, and with it each difference. It is reported where it first came.
             if (seen := (steps, repr(expected), repr(received))) not in self._tolerated:
@@ -178,6 +202,10 @@ class Matcher:
     def _distance(self, entry: Entry, reading: Reading) -> int:
         """How many other headers differ. One that holds the time says nothing about which event is meant."""
         return sum(not find_moments(str(each.received)) for each in self._changed_headers(entry, reading))
+
+    def _secret_distance(self, entry: Entry, reading: Reading) -> int:
+        comparison = self.compare_secrets(self.keyer.read(entry.request(), raw=b""), reading)
+        return len(comparison.changes) + len(comparison.conflicts)
 
     def _changed_headers(self, entry: Entry, reading: Reading) -> list[Difference]:
         if not self.keyer.standard.compares_other_headers:
@@ -218,6 +246,17 @@ class Matcher:
             waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
             waiting.append(entry)
         self._repeating = {self.keys(entry).shape for entry in entries if entry.seq in self.repeats.rules}
+
+
+def _held(reading: Reading) -> list[tuple[bytes, Series]]:
+    """The placeholders for the agent's own secrets."""
+    headers = "\n".join(reading.other_headers.values()).encode(errors="replace")
+    return own_placeholders(reading.text) + own_placeholders(headers)
+
+
+def _is_other_credential(header: Difference) -> bool:
+    name, values = str(header.steps[1]), (header.expected, header.received)
+    return any(isinstance(value, str) and holds_issued_credential(name, value) for value in values)
 
 
 def _uncounted(header: Difference) -> Excuse:

@@ -11,6 +11,7 @@ from retape.matching.differences import differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Matcher
 from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason
+from retape.matching.secrets import redaction_note
 from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Message, MessageType, Request, Source
@@ -79,13 +80,16 @@ class Misses:
         expected = matcher.keyer.read(old, raw=b"")
         comparison = matcher.compare(expected.slots, entry.start + recorded.at, got.slots)
         comparison.excuses = [each._replace(steps=(*steps, *each.steps[1:])) for each in comparison.excuses]
+        comparison.secrets = secrets = matcher.compare_secrets(expected, got)
+        for changes in (secrets.changes, secrets.conflicts):
+            changes[:] = [replace(each, steps=(*steps, *each.steps[1:])) for each in changes]
         if received.type is not recorded.type:
             found = [Difference((*steps, "frame"), recorded.type, received.type)]
-        elif expected.keys.shape == got.keys.shape and comparison.holds:
+        elif expected.keys.shape == got.keys.shape and comparison.holds and not secrets.conflicts:
             matcher.accept(entry, comparison)
             return None
         else:
-            found = differences(expected.form["body"], got.form["body"], comparison.excuses, steps)
+            found = differences(expected.form["body"], got.form["body"], comparison.excuses, steps) + secrets.conflicts
         matcher.report.blocked += 1
         return matcher.diverge(_at(entry, Reason.CHANGED, found))
 
@@ -95,6 +99,11 @@ class Misses:
         report.divergences += [_at(entry, Reason.UNCONSUMED, [], cause_of_absence(matcher, entry)) for entry in left]
         report.tolerated = [each for each in report.tolerated if each.difference.steps != ("calls",)]
         report.tolerated += matcher.repeats.tolerated()
+        if report.divergences:
+            first = report.divergences[0]
+            served = [each for each in matcher.cassette.entries if each.seq in matcher.asked and each.seq < first.seq]
+            if (note := redaction_note(first, served)) and note not in report.warnings:
+                report.warnings.append(note)
 
     def _unasked(self, among: list[Entry] | None = None) -> list[Entry]:
         entries, asked = self._matcher.steps if among is None else among, self._matcher.asked
@@ -133,6 +142,7 @@ class Misses:
         recorded = self._matcher.keyer.read(entry.request(), raw=b"")
         excuses = self._matcher.compare(recorded.slots, entry.start, reading.slots).excuses
         found = differences(recorded.form, reading.form, excuses) + self._matcher.varied_headers(entry, reading)
+        found += self._matcher.compare_secrets(recorded, reading).conflicts
         return [each for each in found if each.steps != ("format",)] or found
 
 

@@ -16,6 +16,7 @@ from retape.matching.clock import Now, both_now, equally_far, find_moments
 from retape.matching.noise import Noise, Slot, Slots, Steps
 from retape.matching.places import is_distinctive
 from retape.matching.rules import IgnoreRule
+from retape.matching.secrets import SecretComparison
 from retape.matching.standards import Standard
 from retape.store.body import Body
 from retape.store.events import Request
@@ -56,6 +57,7 @@ class Comparison:
     rpc_ids: dict[Any, Any] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
     """Old to new: the folders and names that this match shows to be in use."""
+    secrets: SecretComparison | None = None
 
 
 class Bindings:

@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason, Report
+from retape.matching.secrets import GUESSED_SECRET, MAY_BE_WHY
 from retape.terminal import one_line, plural
 
 _SHOWN_DIFFERENCES = 8
@@ -88,11 +89,24 @@ def counts(report: Report) -> str:
 def summary(report: Report, run: str = "TAPE -- CMD...") -> str:
     """The first divergence, if there is one, the counts, and the advice for its cause. `run` ends each command."""
     if not report.divergences:
-        return f"replayed: {counts(report)}"
-    lines = [describe(first := report.divergences[0], report.events), counts(report)]
+        return "\n  ".join([f"replayed: {counts(report)}", *_guessed_secrets(report)])
+    lines = [describe(first := report.divergences[0], report.events), counts(report), *_guessed_secrets(report)]
+    lines += [one_line(warning) for warning in report.warnings if warning.startswith(MAY_BE_WHY)]
     if first.cause is not None:
         lines.append(_ADVICE[first.cause].format(learn=f"retape learn {run}", replay=f"retape replay --pace 1 {run}"))
     return "\n  ".join(lines)
+
+
+def _guessed_secrets(report: Report) -> list[str]:
+    """A line for each of the first changes in what redaction took for a secret, since it may have been data."""
+    changed = [each for each in report.tolerated if each.rule == GUESSED_SECRET]
+    lines = [
+        f"step {each.seq}: tolerated a change in {one_line(each.difference.path)}, which was redacted as a secret"
+        for each in changed[:_SHOWN_DIFFERENCES]
+    ]
+    if more := changed[_SHOWN_DIFFERENCES:]:
+        lines.append(f"and {len(more):,} more, which --report lists")
+    return [*lines, "A password is listed even if unchanged, unless it was recorded on this machine."] if lines else []
 
 
 def _line(difference: Difference) -> str:

@@ -8,12 +8,15 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from retape.jsontext.edits import Edit, edited, shifted
 from retape.jsontext.escapes import to_bytes, to_text
-from retape.jsontext.tokens import is_document
+from retape.jsontext.tokens import Token, is_document
 from retape.redaction import names
+from retape.redaction.defaults import Place
 from retape.redaction.documents import Documents
 from retape.redaction.finder import Finder, is_text
+from retape.redaction.history import LONG, SearchedLists
 from retape.redaction.placeholders import FILLER
 from retape.redaction.policy import RedactRule
+from retape.redaction.vault import Label
 from retape.redaction.wrappings import GZIP, rewrapped_gzip, rewrapped_protobuf
 
 _FORM = re.compile(rb"[\w.%\[\]+-]++=[^\s&]*+(?:&[^\s&]*+)*+\s*")
@@ -30,14 +33,22 @@ class ContentRedactor:
         self.finder, self.documents = finder, Documents(finder)
         finder.look_inside = self._inside
         self._depth = 0
+        self._lists = SearchedLists(finder.vault)
 
     def edits(self, data: bytes, content_type: str = "") -> list[Edit]:
-        if not self.finder.suspects(data):
-            return []
         generation = self.finder.vault.generation
-        edits = self._by_format(data, content_type)
+        edits = self._search(data, content_type)
         # A value that a field gave away may also stand before that field.
-        return edits if self.finder.vault.generation == generation else self._by_format(data, content_type)
+        return edits if self.finder.vault.generation == generation else self._search(data, content_type)
+
+    def _search(self, data: bytes, content_type: str) -> list[Edit]:
+        may_repeat = self.finder.vault.own and not self._depth and len(data) >= LONG and not self.documents.has_paths
+        if may_repeat and data.startswith(b"{") and is_document(data):
+            return self._lists.edits(data, self._search_document)
+        return self._by_format(data, content_type) if self.finder.suspects(data) else []
+
+    def _search_document(self, data: bytes, items: list[Token]) -> list[Edit] | None:
+        return self.documents.edits(data, items=items) if self.finder.suspects(data) else None
 
     def redacted(self, data: bytes, content_type: str = "") -> bytes:
         return edited(data, self.edits(data, content_type))
@@ -59,8 +70,11 @@ class ContentRedactor:
         if boundary := _BOUNDARY.match(content_type):
             return self._parts(data, f"--{boundary[1] or boundary[2]}".encode("latin-1", "replace"))
         new: bytes | None = None
+        vault = self.finder.vault
         if data.startswith(GZIP):
-            new = rewrapped_gzip(data, self._inside, plainly=self.finder.defaults and self.finder.vault.own) or data
+            new = rewrapped_gzip(data, self._inside, plainly=bool(self.finder.defaults) and vault.own) or data
+            if new != data and vault.in_answer:
+                vault.altered["compressed content"] = None
         elif data[:1] == b"\0" and int.from_bytes(data[1:5]) == len(data) - 5:  # a gRPC message
             message = rewrapped_protobuf(data[5:], self._inside) or self._inside(data[5:])
             new = b"\0" + len(message).to_bytes(4) + message
@@ -94,8 +108,8 @@ class ContentRedactor:
                 yield edited(field := key + equals + spelled, self.finder.text(field) if new == value else ())
 
     def _field(self, name: str, value: bytes) -> bytes:
-        if self.finder.defaults and names.is_credential(name, value, in_url=True):
-            return self.finder.credential(value, f"field {name}")
+        if label := self.finder.field(name, value, Place.URL):
+            return self.finder.credential(value, label)
         if rules := self._rules_for(name):
             return edited(value, self.finder.text(value, rules))
         return edited(value, self.documents.edits(value) if is_document(value) else self.finder.text(value))
@@ -129,11 +143,11 @@ def redacted_command(contents: ContentRedactor, command: Sequence[str]) -> list[
         for spelled, value, sign in named:
             name = to_text(spelled).lstrip("-")
             if (
-                names.is_credential(name, value, in_url=False)
+                finder.field(name, value, Place.FIELD)
                 or (sign == b"=" and name.isupper() and names.is_secret_variable(name))
-                or (sign != b"=" and "-" in name and names.is_credential_header(name))
+                or (sign != b"=" and "-" in name and finder.defaults and finder.defaults.header(name, value))
             ) and not (names.is_setting(to_text(value)) or value.startswith(b"$")):
-                finder.credential(value, f"argument {name}")
+                finder.credential(value, Label(f"argument {name}", chosen="pass" in name.lower()))
     return [to_text(_without_any(contents.redacted(argument), finder.vault.secrets)) for argument in arguments]
 
 

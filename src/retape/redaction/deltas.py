@@ -15,7 +15,6 @@ from retape.jsontext.escapes import Unescaped
 from retape.jsontext.paths import Steps
 from retape.jsontext.tokens import Type, is_document, is_whole, tokens
 from retape.redaction.contents import ContentRedactor
-from retape.redaction.sieve import last_word
 
 TAIL = 1 << 14
 _CONTEXT = 256
@@ -34,7 +33,7 @@ class _Piece:
 class _Lane:
     steps: Steps
     released: bytearray = field(default_factory=bytearray)
-    """All of a document, since its start gives a field its meaning. Of other text, the last word."""
+    """All of a document, since its start gives a field its meaning. Of other text, the end."""
     pieces: list[_Piece] = field(default_factory=list)
     tail: bytes = b""
     is_document: bool | None = None
@@ -93,7 +92,7 @@ class Deltas:
             lane.released += b"".join(piece.text for piece in lane.pieces)
             lane.pieces, lane.suspect = [], False
             if not lane.is_document:
-                lane.released = bytearray(last_word(lane.tail[-_CONTEXT:]))
+                lane.released = bytearray(self._finder.context(lane.tail))
                 lane.tail = bytes(lane.released)
             elif lane.open_braces <= 0:
                 del self._lanes[key]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,12 +11,18 @@ from retape.jsontext.edits import Edit, edited, shifted
 from retape.jsontext.escapes import Unescaped
 from retape.jsontext.paths import Position, Step, Steps
 from retape.jsontext.tokens import Token, Type, is_document, tokens
-from retape.redaction import names
-from retape.redaction.finder import Finder
-from retape.redaction.policy import Action, RedactRule
+from retape.redaction.defaults import Place
+from retape.redaction.finder import Finder, is_text
+from retape.redaction.placeholders import holds_placeholder
+from retape.redaction.policy import Action, Author, RedactRule
+from retape.redaction.stores import Holds, Store, store_at, stores_in
+from retape.redaction.values import is_generated, is_password, is_token
+from retape.redaction.vault import Label
 
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _COMMA = re.compile(rb"\s*,\s*")
+_NAMES_A_VALUE = ("name", "Name", "key", "Key", "ParameterKey", "secretKey", "label")
+_IS_A_VALUE = ("value", "Value", "ParameterValue", "secretValue")
 _NESTING = 8
 _REMEMBER_FROM = 200
 _MEMORY = 16 << 20
@@ -27,20 +34,26 @@ class Reach(NamedTuple):
     open: tuple[tuple[RedactRule, Position], ...] = ()
     chosen: tuple[RedactRule, ...] = ()
     """The rules that name this place, or one around it."""
+    store: Store | None = None
+    """The secret store that keeps a value here."""
 
     def down(self, step: Step) -> Reach:
         moved = [(rule, rule.json.descend(position, step)) for rule, position in self.open if rule.json]
         arrived = [rule for rule, position in moved if rule.json and rule.json.ends_at(position)]
-        return Reach(tuple(pair for pair in moved if pair[1]), (*self.chosen, *arrived))
+        return Reach(tuple(pair for pair in moved if pair[1]), (*self.chosen, *arrived), self.store)
 
 
 class Documents:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._roots = tuple((rule, rule.json.root) for rule in finder.rules if rule.json)
-        # Each turn of a chat repeats the last, so long strings that held nothing are passed over.
-        self._clean: set[tuple[bytes, tuple[int, ...]]] = set()
-        self._clean_size = self._clean_at = 0
+        # Each turn of a chat repeats the last, so the edits of long strings are kept, with the vault's generation.
+        self._known: dict[object, tuple[int, list[Edit]]] = {}
+        self._known_size = 0
+
+    @property
+    def has_paths(self) -> bool:
+        return bool(self._roots)
 
     def reach(self, steps: Steps) -> Reach:
         reach = Reach(self._roots)
@@ -48,11 +61,24 @@ class Documents:
             reach = reach.down(step)
         return reach
 
-    def edits(self, data: bytes, outer: Reach | None = None, depth: int = 0, skip: Collection[int] = ()) -> list[Edit]:
-        """A path may start at this document's root, or go on into it from `outer`. `skip` are starts of strings."""
+    def edits(
+        self,
+        data: bytes,
+        outer: Reach | None = None,
+        depth: int = 0,
+        skip: Collection[int] = (),
+        items: list[Token] | None = None,
+    ) -> list[Edit]:
+        """A path may start at this document's root, or go on into it from `outer`. `skip` are starts of strings.
+
+        `items` gets the objects in the lists that are members of the root.
+        """
         reaches: dict[Steps, Reach] = {
-            (): Reach((*outer.open, *self._roots), outer.chosen) if outer else self.reach(())
+            (): Reach((*outer.open, *self._roots), outer.chosen, outer.store) if outer else self.reach(())
         }
+        is_modern = self._finder.defaults is not None and self._finder.vault.format > 1
+        stores = stores_in(data) if is_modern else []
+        named: tuple[Steps, str] | None = None
 
         def reach(steps: Steps) -> Reach:
             if steps not in reaches and self._roots:
@@ -64,9 +90,19 @@ class Documents:
         for token in tokens(data):
             here = reach(token.steps)
             if token.type is Type.STRING and token.start not in skip:
+                if stores and (store := store_at(stores, token.steps)):
+                    here = here._replace(store=store)
+                # In {"name": "DB_PASSWORD", "value": "…"} one member names the other.
+                if is_modern and token.steps and token.steps[-1] in _NAMES_A_VALUE and token.end - token.start < 100:
+                    named = token.steps[:-1], data[token.start : token.end].decode(errors="replace")
+                elif named and token.steps and token.steps[-1] in _IS_A_VALUE and token.steps[:-1] == named[0]:
+                    token = token._replace(steps=(*named[0], 0, named[1]))
                 edits += self._string(data, token, here, depth)
+            elif token.type is Type.CONTAINER:
+                if items is not None and len(token.steps) == 2 and data[token.start] == ord("{"):
+                    items += [token] if isinstance(token.steps[0], str) and isinstance(token.steps[1], int) else []
             elif token.type is Type.BARE:
-                edits += self._bare(data[token.start : token.end], token, here)
+                edits += self._bare(data[token.start : token.end], token, here, depth)
             elif token.type is Type.NAME:
                 edits += self._string(data, token, Reach(), _NESTING)
             elif token.type is Type.REST:
@@ -82,49 +118,85 @@ class Documents:
     def value(self, text: bytes, steps: Steps, reach: Reach, depth: int = 0) -> list[Edit]:
         """For the content of a string."""
         finder = self._finder
-        if name := self._credential_name(steps, text):
+        if reach.store and reach.store.in_base64:
+            return self._in_base64(text, steps, reach._replace(store=reach.store._replace(in_base64=False)), depth)
+        if label := self._label(steps, text, depth):
             exposed = finder.vault.is_exposed(text)
             if finder.vault.own or not exposed:
-                new = finder.credential(text, f"field {name}", hunt=not exposed)
+                new = finder.credential(text, label._replace(hunted=not exposed))
                 return [Edit(0, len(text), new)] if new != text else []
         if depth < _NESTING and is_document(text):
-            return self.edits(text, reach, depth + 1)
-        return finder.text(text, reach.chosen)
-
-    def _string(self, data: bytes, token: Token, reach: Reach, depth: int) -> list[Edit]:
-        raw = data[token.start : token.end]
-        if not (self._finder.suspects(raw) or self._credential_name(token.steps, raw)):
-            return []
-        if self._clean_at != self._finder.vault.generation or self._clean_size > _MEMORY:
-            self._clean, self._clean_size, self._clean_at = set(), 0, self._finder.vault.generation
-        key = (raw, (hash(token.steps[-1:]), *map(id, reach.chosen), *(hash(place) for _, place in reach.open)))
-        if key in self._clean:
-            return []
-        content = Unescaped(raw)
-        edits = content.in_json(self.value(content.text, token.steps, reach, depth), token.start)
-        if not edits and len(raw) >= _REMEMBER_FROM:
-            self._clean.add(key)
-            self._clean_size += len(raw)
+            store = reach.store and reach.store._replace(holds=Holds.MEMBER)
+            return self.edits(text, reach._replace(store=store), depth + 1)
+        edits = finder.text(text, reach.chosen)
+        if reach.store and not edits and _is_stored_secret(text, reach.store):
+            new = finder.secret(text, Label(f"secret in {reach.store.name}", certain=False, chosen=not is_token(text)))
+            return [Edit(0, len(text), new)] if new != text else []
         return edits
 
-    def _bare(self, text: bytes, token: Token, reach: Reach) -> list[Edit]:
+    def _in_base64(self, text: bytes, steps: Steps, reach: Reach, depth: int) -> list[Edit]:
+        try:
+            content = base64.b64decode(text, validate=True)
+        except ValueError:
+            return self.value(text, steps, reach, depth)
+        bare = content.removesuffix(b"\n") if is_text(content) else content
+        if (edits := self.value(bare, steps, reach, depth)) and self._finder.vault.in_answer:
+            new = base64.b64encode(edited(content, edits))
+            # The agent may hand it on as it came, without decoding it.
+            self._finder.vault.hunt(text, new, bounded=True)
+        return [Edit(0, len(text), base64.b64encode(edited(content, edits)))] if edits else []
+
+    def _string(self, data: bytes, token: Token, reach: Reach, depth: int) -> list[Edit]:
+        raw, vault, key = data[token.start : token.end], self._finder.vault, None
+        if len(raw) >= _REMEMBER_FROM and not vault.in_answer:
+            place = (token.steps[-1:], depth, reach.store, *map(id, reach.chosen), *(at for _, at in reach.open))
+            since, edits = self._known.get(key := (raw, vault.author, place), (-1, []))
+            if since >= 0 and vault.first_hunted(raw, since=since) == len(raw):
+                self._known[key] = vault.generation, edits
+                return shifted(edits, token.start)
+        generation, edits = vault.generation, []
+        if reach.store or self._finder.suspects(raw) or self._label(token.steps, raw, depth):
+            content = Unescaped(raw)
+            edits = content.in_json(self.value(content.text, token.steps, reach, depth), 0)
+        if key is not None:
+            if self._known_size > _MEMORY:
+                self._known, self._known_size = {}, 0
+            self._known[key] = generation, edits
+            self._known_size += len(raw)
+        return shifted(edits, token.start)
+
+    def _bare(self, text: bytes, token: Token, reach: Reach, depth: int) -> list[Edit]:
         if text in (b"true", b"false", b"null"):
             return []
         if not _NUMBER.fullmatch(text):
             return shifted(self._finder.text(text, reach.chosen), token.start)
-        new = edited(text, self.value(text, token.steps, reach))
+        new = edited(text, self.value(text, token.steps, reach._replace(store=None), depth))
         if new == text:
             return []
         if any(rule.action is Action.MASK for rule in reach.chosen):
             new = b"0"
         return [Edit(token.start, token.end, new if _NUMBER.fullmatch(new) else b'"%b"' % new)]
 
-    def _credential_name(self, steps: Steps, value: bytes) -> str | None:
+    def _label(self, steps: Steps, value: bytes, depth: int) -> Label | None:
         name = next((step for step in reversed(steps) if isinstance(step, str)), "")
-        if not (self._finder.defaults and names.is_credential(name, value, in_url=False)):
-            return None
+        is_content = depth > 0 or any(isinstance(step, int) for step in steps)
+        label = self._finder.field(name, value, Place.CONTENT if is_content else Place.FIELD)
         # A model's own tokens are listed under that name too.
-        return None if any("logprob" in str(step).lower() for step in steps) else name
+        if label is None or any("logprob" in str(step).lower() for step in steps):
+            return None
+        return label._replace(in_text=self._finder.vault.author is Author.MODEL)
+
+
+def _is_stored_secret(value: bytes, store: Store) -> bool:
+    """For a value of a store in which nothing else was found. A host or a region beside a password is a setting."""
+    if holds_placeholder(value):
+        return False
+    if not is_text(value):
+        return True
+    if store.holds is Holds.SECRET:
+        return is_password(value) or (len(value.split()) > 2 and b"\n" not in value)
+    is_setting = re.fullmatch(rb"[a-z\d]+(?:[._-][a-z]+|[._-]\d{1,2})+|[A-Z]?[a-z]+|[\d.]+|.*\s.*|.+\.[a-z]{2,}", value)
+    return is_generated(value) or (len(value) >= 8 and is_password(value) and not is_setting)
 
 
 def _with_commas(data: bytes, members: list[tuple[int, int]]) -> list[Edit]:

@@ -8,11 +8,9 @@ from retape.jsontext.edits import edited
 from retape.jsontext.tokens import is_document
 from retape.redaction.contents import ContentRedactor
 from retape.redaction.finder import Finder
-from retape.redaction.names import is_credential_header
 from retape.store.events import Headers
 
 _COOKIE = re.compile(rb'(^|;\s*)([^=;]*)=("?)([^;"]+)')
-_SESSION = re.compile(rb"(?i)sess|auth|token|sid|jwt|csrf|secret|key")
 _DIGEST = re.compile(
     r"(?i)content-md5|(?:content-|repr-)?digest|x-amz-(?:crc32|content-sha256|checksum-.*)|x-goog-hash|x-ms-content-crc64"
 )
@@ -27,19 +25,21 @@ def wire_bytes(text: str) -> bytes:
 
 def credential_header(finder: Finder, name: str, value: str) -> str | None:
     """The value without its credentials. None if the header is not one that carries them."""
+    defaults, vault = finder.defaults, finder.vault
+    if defaults is None:
+        return None
     if (lower := name.lower()) in ("cookie", "set-cookie"):
 
         def without_value(cookie: re.Match[bytes]) -> bytes:
-            # A cookie such as lang=en-US must not make every en-US a secret.
-            hunt = len(cookie[4]) >= 20 or _SESSION.search(cookie[2]) is not None
-            hunt = hunt and (finder.vault.own or not finder.vault.is_exposed(cookie[4]))
-            return cookie[0][: -len(cookie[4])] + finder.vault.secret(cookie[4], "cookie", hunt=hunt)
+            label = defaults.cookie(cookie[2].decode("latin-1"), cookie[4])
+            if label is None:
+                return edited(cookie[0], finder.text(cookie[0]))
+            hunted = label.hunted and (vault.own or not vault.is_exposed(cookie[4]))
+            return cookie[0][: -len(cookie[4])] + finder.secret(cookie[4], label._replace(hunted=hunted))
 
         return _COOKIE.sub(without_value, wire_bytes(value), count=lower != "cookie").decode("latin-1")
-    if is_credential_header(name):
-        hunt = not lower.endswith("signature")
-        return finder.credential(wire_bytes(value), f"header {lower}", hunt=hunt).decode("latin-1")
-    return None
+    label = defaults.header(name, wire_bytes(value))
+    return label and finder.credential(wire_bytes(value), label).decode("latin-1")
 
 
 def redacted_headers(contents: ContentRedactor, headers: Headers) -> Headers:

@@ -1,40 +1,52 @@
-"""The names that announce a credential: of headers, fields and variables. Only whole names count."""
+"""What the name of a field, header or variable says of its value."""
 
 from __future__ import annotations
 
 import functools
 import re
+from enum import Enum
 
-_ALWAYS = (
-    "apikey", "apitoken", "apisecret", "accesstoken", "refreshtoken", "idtoken", "authtoken", "bearertoken",
-    "sessiontoken", "securitytoken", "authorizationtoken", "bottoken", "tokensecret", "clientsecret", "appsecret",
-    "consumersecret", "webhooksecret", "signingsecret", "clientassertion", "codeverifier", "password", "passwd",
-    "passphrase", "privatekey", "secretkey", "secretaccesskey", "accountkey", "subscriptionkey",
+
+class Hint(Enum):
+    PASSWORD = "a password, whatever it looks like"
+    CREDENTIAL = "a key or token, whatever it looks like"
+    MAYBE_PASSWORD = "a password, unless it is words"
+    TOKEN = "a secret, if it looks like one"
+    AMBIGUOUS = "data, unless a machine made it up"
+    DOUBTFUL = "data nearly always"
+
+
+KEYWORDS = (
+    "key", "keys", "keyId", "token", "secret", "password", "passwd", "passphrase", "passcode", "pass", "pwd", "pw",
+    "assertion", "verifier", "signature", "sig", "credential", "credentials", "cookie", "authorization", "auth", "jwt",
+    "appid", "pat", "sessionId", "session",
 )  # fmt: skip
-"""A name that ends in one of these, as `openai_api_key` does."""
-
-_NEVER = ("validtoken", "paidtoken", "gridtoken", "invalidtoken")
-_IN_URLS = ("xamzsignature", "xamzcredential", "xgoogsignature", "xgoogcredential", "awsaccesskeyid", "oauthsignature")
-
-# These also name data, so the value decides: it must be this long, and not a word or a phrase.
-_PERHAPS = {"token": 8, "secret": 8, "jwt": 8, "accesskey": 8, "credential": 12, "credentials": 12, "cookie": 12}
-_PERHAPS |= {"authorization": 16}
-_PERHAPS_IN_URLS = _PERHAPS | {"key": 12, "auth": 12, "sig": 12, "signature": 12, "assertion": 32, "appid": 32}
-_DATA = re.compile(rb"[A-Z]?[a-z]{0,14}|[\W_\d]{0,15}|0x[0-9a-fA-F]{40}")
-
-ENDINGS = (
-    "key", "keyId", "token", "secret", "password", "passwd", "passphrase", "assertion", "verifier", "signature", "sig",
-    "credential", "credentials", "cookie", "authorization", "auth", "jwt", "appid",
+"""Every name that gives a hint ends in one of these, or goes on with one of `QUALIFIERS`."""
+QUALIFIERS = (
+    "base", "value", "string", "b64", "base64", "hex", "prod", "production", "staging", "dev", "test", "live", "old",
+    "new", "confirmation", "confirm", "data", "1", "2", "3",
 )  # fmt: skip
-"""Every name above ends in one of these."""
 
-_HEADER = re.compile(
-    r"(?:^|[-_])(?:authorization|authentication|auth|apikey|key|token|secret|password|signature|jwt|assertion)$"
-)
-_DATA_HEADER = re.compile(
-    r"(?:idempotency|websocket|partition|cache|surrogate|routing|object|continuation|page|next|sync|cursor|client)"
-    r"[-_](?:key|token)$"
-)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_CREDENTIAL = (
+    "apikey", "apikeys", "apitoken", "apisecret", "accesstoken", "refreshtoken", "idtoken", "authtoken", "bearertoken",
+    "sessiontoken", "securitytoken", "authorizationtoken", "bottoken", "privatetoken", "subjecttoken", "actortoken",
+    "identitytoken", "tokensecret", "clientsecret", "appsecret", "consumersecret", "webhooksecret", "signingsecret",
+    "clientassertion", "codeverifier", "privatekey", "secretkey", "secretaccesskey", "accountkey", "subscriptionkey",
+    "xamzsignature", "xamzcredential", "xgoogsignature", "xgoogcredential", "awsaccesskeyid", "oauthsignature",
+)  # fmt: skip
+_SECRET_KEYS = (
+    "access", "signing", "encryption", "master", "license", "licence", "app", "application", "auth", "client",
+    "consumer", "service", "admin", "write", "shared", "session", "hmac", "routing", "integration", "deploy", "webhook",
+    "server", "role", "unseal", "recovery", "ssh", "tls", "aes", "jwt", "functions", "storage",
+)  # fmt: skip
+_ABOUT_DATA = (
+    "page", "next", "prev", "previous", "continuation", "continue", "pagination", "paging", "cursor", "sync", "delta",
+    "resume", "start", "starting", "forward", "backward", "scroll", "offset", "marker", "sequence", "change", "lock",
+    "idempotency", "request", "progress", "resumption", "cancellation", "eos", "bos", "pad", "stop", "unk", "valid",
+    "paid", "grid", "websocket", "partition", "cache", "surrogate", "object", "public", "sort", "row", "foreign",
+    "issue", "project", "dedup", "deduplication", "publishable", "site",
+)  # fmt: skip
 
 _SECRET_WORD = re.compile(
     r"(?:^|_)(?:[A-Z]*(?:TOKEN|SECRET|PASSWORD|PASSWD|APIKEY)|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|PRIVATE)_KEYS?)(?:_|$)"
@@ -51,35 +63,44 @@ _SETTING = re.compile(
 )
 """A key in base64 may begin with a slash too. Unlike a path's names, it has capitals anywhere."""
 
-# Test set-ups use these as passwords, and prompts use them as words.
-_STOCK = re.compile(
-    rb"(?i)password|postgres(?:ql)?|changeme|placeholder|undefined|required|optional|redacted|scrubbed|anything"
-    rb"|localhost|minioadmin|rabbitmq|(?:not|no)[ _-]?(?:needed|used|required|set)|your[ _-].*|<.*>|\$?\{.*\}|[*x.\d-]*"
-)
+
+@functools.lru_cache(4096)
+def hint(name: str) -> Hint | None:
+    words = [word.lower() for word in _WORD.findall(re.sub("(?i)[_.-]?(base|b)64$", "", name[-100:]))]
+    while len(words) > 1 and words[-1] in QUALIFIERS:
+        words.pop()
+    whole = "".join(words)
+    if whole.endswith(("password", "passwd", "passphrase", "passcode")):
+        return Hint.PASSWORD
+    if whole.endswith(_CREDENTIAL) and not whole.endswith(("validtoken", "paidtoken", "gridtoken")):
+        return Hint.CREDENTIAL
+    if not words or whole.removesuffix("token").removesuffix("key").endswith(_ABOUT_DATA):
+        return None
+    if words[-1] in ("pass", "pwd", "pw") or (whole.endswith("secret") and whole != "secret"):
+        return Hint.MAYBE_PASSWORD
+    if whole in ("token", "jwt", "auth", "sessionid") or words[-1] == "pat":
+        return Hint.DOUBTFUL if whole == "sessionid" else Hint.AMBIGUOUS
+    if whole.endswith(("token", "secret", "credential", "credentials", "authorization", "cookie")):
+        return Hint.TOKEN
+    if whole.endswith("key"):
+        is_secret = whole[:-3].endswith(_SECRET_KEYS) or (name.isupper() and is_secret_variable(name))
+        return Hint.TOKEN if is_secret else Hint.DOUBTFUL
+    return Hint.AMBIGUOUS if words[-1] in ("auth", "jwt") else None
 
 
 @functools.lru_cache(4096)
-def _folded(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower()) if len(name) < 100 else ""
+def header_hint(name: str) -> Hint | None:
+    """Headers are where credentials travel, so a name says more here."""
+    found = hint(name)
+    if re.search(r"(?i)(?:authorization|authentication|(?:^|[-_])(?:auth|signature|jwt|assertion))$", name):
+        return Hint.CREDENTIAL
+    if found in (None, Hint.PASSWORD, Hint.CREDENTIAL):
+        return found
+    return None if re.search(r"(?i)(?:cookie|session.?id|client.?token|routing.?key)$", name) else Hint.MAYBE_PASSWORD
 
 
-def is_credential(name: str, value: bytes, *, in_url: bool) -> bool:
-    """For a JSON field, or with `in_url`, for a query or form field."""
-    folded = _folded(name)
-    if (folded.endswith(_ALWAYS) and not folded.endswith(_NEVER)) or (in_url and folded in _IN_URLS):
-        return bool(value)
-    least = (_PERHAPS_IN_URLS if in_url else _PERHAPS).get(folded)
-    if least is None or len(value) < least or _DATA.fullmatch(value):
-        return False
-    if folded == "key":
-        return re.search(rb"[\s/:.@]", value) is None
-    spaces = len(value.split()) - 1
-    return not spaces or folded == "cookie" or (folded == "authorization" and spaces == 1)
-
-
-@functools.lru_cache(4096)
 def is_credential_header(name: str) -> bool:
-    return _HEADER.search(name := name.lower()) is not None and not _DATA_HEADER.search(name)
+    return header_hint(name) is not None
 
 
 def is_secret_variable(name: str) -> bool:
@@ -89,15 +110,3 @@ def is_secret_variable(name: str) -> bool:
 def is_setting(value: str) -> bool:
     """Whether the value of a secret-named variable is plainly no secret: a switch, a number or a path."""
     return _SETTING.fullmatch(value) is not None
-
-
-def is_distinctive(secret: bytes) -> bool:
-    """Whether text that equals `secret` must be that secret. Only then is it replaced wherever it appears."""
-    if len(secret) >= 16 and secret.isdigit():
-        return True
-    return (len(secret) >= 8 or (len(secret) >= 6 and not secret.isalpha())) and not _STOCK.fullmatch(secret)
-
-
-def looks_issued(value: bytes) -> bool:
-    """Whether a value in running text is a credential, and not an example of one."""
-    return len(value) >= 12 and is_distinctive(value) and re.search(rb"\d|[a-z][A-Z]", value) is not None

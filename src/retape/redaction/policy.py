@@ -27,6 +27,16 @@ class Action(StrEnum):
     MARKER = "marker"
 
 
+class Author(StrEnum):
+    """Where a text comes from, which decides whose its secrets are."""
+
+    AGENT = "agent"
+    MACHINE = "machine"
+    """It is neither sent nor answered: a file, a command line, a message for the user."""
+    HOST = "host"
+    MODEL = "model"
+
+
 @dataclass(frozen=True, slots=True)
 class RedactRule:
     """A place (`header`, `query` or `json`), a kind of text (`pattern` or `detect`), or one of each."""

@@ -20,7 +20,7 @@ class Rewriter:
     def __init__(self, replacements: Mapping[str, str]) -> None:
         """`replacements` is old to new. It may grow between uses."""
         self._replacements = replacements
-        self._contents = ContentRedactor(Finder(Vault(), defaults=False))
+        self._contents = ContentRedactor(Finder(Vault()))
         self._count = 0
 
     def response(self, response: Response) -> Response:
@@ -34,6 +34,9 @@ class Rewriter:
         if not scrubber.changed:
             return replace(response, headers=headers)
         return replace(response, headers=for_changed_body(headers, (body := Body(chunks)).size), body=body)
+
+    def content(self, data: bytes) -> bytes:
+        return self._current().redacted(data)
 
     def messages(self, messages: Iterable[Message]) -> list[Message]:
         conversation = MessageRedactor(self._current())

@@ -11,7 +11,7 @@ from retape.jsontext.framing import AWS_EVENTS, JSON_LINES, SERVER_EVENTS, Frame
 from retape.jsontext.tokens import Type, is_document, tokens
 from retape.redaction.contents import ContentRedactor
 from retape.redaction.deltas import TAIL, Deltas
-from retape.redaction.sieve import last_word
+from retape.redaction.policy import Author
 from retape.redaction.wrappings import GZIP
 from retape.store.body import WHOLE_LIMIT, Body, Chunk
 from retape.store.events import Headers, Message, MessageType, Sender, header
@@ -28,9 +28,11 @@ type _Step = Callable[[bool], tuple[int, list[Edit]]]
 
 
 class Scrubber:
-    def __init__(self, contents: ContentRedactor, headers: Headers, *, own: bool = False) -> None:
+    def __init__(self, contents: ContentRedactor, headers: Headers, author: Author = Author.HOST) -> None:
         self.changed = False
-        self._contents, self._own = contents, own
+        self.altered: dict[str, None] = {}
+        """What was taken out that no replay can put back."""
+        self._contents, self._author = contents, author
         self._type = header(headers, "content-type") or ""
         declared = header(headers, "content-length") or ""
         self._length = int(declared) if declared.isdecimal() and len(declared) < 20 else None
@@ -50,8 +52,10 @@ class Scrubber:
         return self._advance(True)
 
     def _advance(self, ended: bool) -> list[Chunk]:
-        self._contents.finder.vault.own = self._own
+        vault = self._contents.finder.vault
+        vault.author, vault.altered = self._author, self.altered
         count, edits = self._step(ended) if self._unread else (0, [])
+        vault.altered = {}
         self.changed |= bool(edits)
         del self._unread[:count]
         self._done += count
@@ -63,7 +67,7 @@ class Scrubber:
         if not ended and any(sign.startswith(start) and sign != start for sign in (*_EVENT_FIELDS, GZIP)):
             return 0, []
         opening = start.lstrip()[:1]
-        if self._own:
+        if self._author is Author.AGENT:
             self._step = self._window
         elif "amazon.eventstream" in media:
             self._step = _Frames(self._contents, AWS_EVENTS, self._unread).step
@@ -113,7 +117,7 @@ class Scrubber:
         data = self._context + self._unread
         edits = [edit for edit in after(self._contents.plain(data), self._context) if edit.start < count]
         count = max(count, edits[-1].end) if edits else count
-        self._context = last_word(data[: len(self._context) + count][-256:])
+        self._context = self._contents.finder.context(data[: len(self._context) + count])
         return count, edits
 
 
@@ -164,7 +168,7 @@ def _array_of_deltas(contents: ContentRedactor, data: bytes) -> list[Edit]:
 
 
 def redacted_message(contents: ContentRedactor, message: Message) -> Message:
-    contents.finder.vault.own = message.sender is Sender.CLIENT
+    contents.finder.vault.author = Author.AGENT if message.sender is Sender.CLIENT else Author.HOST
     if message.type is MessageType.CLOSE:
         return message._replace(data=(message.data[:2] + contents.redacted(message.data[2:]))[:_LONGEST_CLOSE])
     return message._replace(data=contents.redacted(message.data))
@@ -193,7 +197,7 @@ class MessageRedactor:
     def finish(self) -> list[Message]:
         if self._deltas is None:
             return []
-        self._contents.finder.vault.own = False
+        self._contents.finder.vault.author = Author.HOST
         edits = iter(self._deltas.release())
         waiting, self._waiting, self._size = self._waiting, [], 0
         return [each._replace(data=edited(each.data, next(edits))) if delta else each for each, delta in waiting]

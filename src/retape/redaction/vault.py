@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import base64
+import hashlib
+import hmac
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,14 +15,35 @@ from urllib.parse import quote_from_bytes
 
 from retape.jsontext.escapes import Bare, to_text
 from retape.redaction.exposure import Exposure
-from retape.redaction.names import is_distinctive
-from retape.redaction.placeholders import is_placeholder, placeholder
-from retape.redaction.policy import Action, RedactRule
+from retape.redaction.placeholders import (
+    NUMBERS,
+    Series,
+    format_1_placeholder,
+    is_placeholder,
+    may_be_placeholder,
+    placeholder,
+    unpadded,
+)
+from retape.redaction.policy import Action, Author, RedactRule
 from retape.redaction.sieve import Beginnings, Sieve
+from retape.redaction.values import is_distinctive, is_generated, is_stand_in, is_unguessable
 
 _ANCHOR = 12
 _SHORTEST_PERSONAL = 3
 _SHORTEST_IN_BASE64 = 8
+
+
+class Label(NamedTuple):
+    """What a secret is taken for."""
+
+    what: str
+    certain: bool = True
+    """It is a credential beyond doubt, in a place where credentials go."""
+    chosen: bool = False
+    """A person may have made it up."""
+    in_text: bool = False
+    """It is part of some content, which an agent may keep or hand on."""
+    hunted: bool = True
 
 
 class Spelling(NamedTuple):
@@ -31,14 +55,26 @@ class Spelling(NamedTuple):
     new: bytes
     bounded: bool
     """It counts only as a word of its own."""
+    lead: int = 0
+    """If not 0, so many bytes of `text` only lead up to the value, which counts where the agent has cut it short."""
 
 
 class Vault:
-    def __init__(self, exposure: Exposure | None = None) -> None:
-        self.exposure = exposure or Exposure()
-        self.own = True
-        """Whether the text at hand comes from the agent."""
+    def __init__(
+        self, exposure: Exposure | None = None, format_: int = 1, key: Callable[[], bytes] | None = None, first: int = 0
+    ) -> None:
+        """`key` is for the fingerprints of passwords. With `first`, lower numbers are in use already."""
+        self.exposure, self.format = exposure or Exposure(), format_
+        self._key, self._first = key or os.urandom(32).__bytes__, first
+        self.author = Author.AGENT
+        """Of the text at hand."""
         self.secrets: dict[bytes, bytes] = {}
+        self.values: dict[bytes, bytes] = {}
+        """For each placeholder, the secret."""
+        self.sent: dict[bytes, bytes] = {}
+        """The same, of those that the agent has sent."""
+        self.altered: dict[str, None] = {}
+        """What has been taken out of the answer at hand that no replay can put back."""
         self.found: list[tuple[str, bytes]] = []
         """What each value is, in the order met."""
         self.originals: dict[str, str] = {}
@@ -46,8 +82,6 @@ class Vault:
         self.sieve: Sieve[Spelling | None] = Sieve()
         """None: base64 that may hold a value."""
         self.beginnings = Beginnings()
-        self.generation = 0
-        """Goes up with each new value to hunt."""
         self.renumbers = False
         """Markers that are there already get new numbers, in one sequence with those that are added."""
         self.on_use: Callable[[bytes], object] = lambda new: None
@@ -55,23 +89,90 @@ class Vault:
         self._personal: dict[tuple[Action, str], bytes] = {}
         self._exposed: set[bytes] = set()
         self._hunted: set[bytes] = set()
-        self._counts: Counter[tuple[bool, bool]] = Counter()
+        self._needles: list[list[bytes]] = []
+        self._counts: Counter[object] = Counter()
 
-    def secret(self, value: bytes, what: str, *, hunt: bool = True, new: bytes = b"") -> bytes:
-        """The placeholder for a credential."""
-        if (known := self.secrets.get(value)) is not None:
-            return self.used(known)
-        if is_placeholder(value):
-            return value
-        self.secrets[value] = new = new or placeholder("0" if self.own else "1", self._count(True), value)
-        self.found.append((what, value))
-        if hunt and is_distinctive(value):
+    @property
+    def own(self) -> bool:
+        return self.author is Author.AGENT
+
+    @property
+    def in_answer(self) -> bool:
+        return self.author in (Author.HOST, Author.MODEL)
+
+    @property
+    def generation(self) -> int:
+        """Goes up with each new value to hunt."""
+        return len(self._needles)
+
+    def first_hunted(self, data: bytes, *, since: int) -> int:
+        """The first place in `data` that may hold a value which came after that generation, or else its end."""
+        places = (data.find(needle) for needles in self._needles[since:] for needle in needles)
+        return min((place for place in places if place >= 0), default=len(data))
+
+    def secret(self, value: bytes, label: Label, *, signs_jwt: bool = False) -> bytes:
+        """The placeholder for a secret, or the value itself if it is to stay."""
+        value, padding = unpadded(value) if self.format > 1 else (value, b"")
+        if value not in self.secrets:
+            if self._stays(value, label):
+                return value + padding
+            self.keep(value, label, self._placeholder(value, label, signs_jwt))
+            if label.in_text and self.in_answer:
+                self.altered[label.what] = None
+        return self.used(self.secrets[value]) + padding
+
+    def keep(self, value: bytes, label: Label, new: bytes) -> None:
+        self.secrets[value], self.values[new] = new, value
+        self.found.append((label.what, value))
+        hunted = is_distinctive(value)
+        if self.format > 1 and self.in_answer:
+            # Nothing gives an issued secret back, so one that may be a plain word is not sought in prose.
+            is_word = value.isalpha() and len(value) < _ANCHOR and not is_generated(value)
+            hunted = (hunted and not is_word) or (value.isdigit() and len(value) >= 6)
+        if hunted and label.hunted:
             self.hunt(value, new, bounded=len(value) < _ANCHOR)
-        return new
 
     def used(self, new: bytes) -> bytes:
         self.on_use(new)
+        if self.own and new in self.values:
+            self.sent[new] = self.values[new]
         return new
+
+    def _stays(self, value: bytes, label: Label) -> bool:
+        if is_placeholder(value) or self.format == 1:
+            return is_placeholder(value)
+        if value in self.values or (self._first and may_be_placeholder(value)):
+            return True
+        if not self.in_answer:
+            return False
+        # A model knows no secret that it was not told. The passwords that it makes up are for samples and tests.
+        is_made_up = self.author is Author.MODEL and not is_generated(re.sub(rb"[^\w+/.-]", b"", value))
+        return is_made_up or len(value) < 4 or (label.chosen and is_stand_in(value)) or self.is_exposed(value)
+
+    def _placeholder(self, value: bytes, label: Label, signs_jwt: bool) -> bytes:
+        if self.format == 1:
+            return format_1_placeholder("0" if self.own else "1", self._count(("secret", self.own)), value)
+        if self.in_answer:
+            # Cookies come and go by chance. Counted apart, they leave the other numbers the same in two runs.
+            is_cookie = label.what == "cookie"
+            series, number = Series.ISSUED, self._first + 2 * self._count(("issued", is_cookie)) - (not is_cookie)
+        elif label.certain:
+            series, number = Series.CERTAIN, self._first + self._count("certain")
+        else:
+            # A plain digest would let anyone with the cassette try out passwords.
+            is_safe = not label.chosen and is_unguessable(value)
+            digest = hashlib.sha256(value).digest() if is_safe else hmac.digest(self._key(), value, "sha256")
+            series, number = Series.GUESSED, int.from_bytes(digest[:8]) % NUMBERS
+        made = (placeholder(series, number + n, value, chosen=label.chosen, signs_jwt=signs_jwt) for n in range(100))
+        first = next(made)
+        return first if first not in self.values else next((each for each in made if each not in self.values), first)
+
+    def expect_cut(self, lead: bytes, value: bytes, new: bytes) -> None:
+        """An agent that shortens a page may send `lead` and only the start of `value`."""
+        if len(new) == len(value) and new != value and re.search(rb"[A-Za-z0-9]{3}", lead):
+            anchor = _anchor(lead)
+            self.sieve.add(anchor, Spelling(lead + value, lead.index(anchor), new, False, len(lead)))
+            self._needles.append([anchor])
 
     def is_exposed(self, value: bytes) -> bool:
         if value not in self.secrets and is_distinctive(value) and self.exposure.holds(value, own=self.own):
@@ -89,7 +190,7 @@ class Vault:
         if key not in self._personal:
             self.found.append((rule.name, value))
             if rule.action is Action.MARKER:
-                marker = markers.marker(text, own=self.own, count=self._count(False))
+                marker = markers.marker(text, own=self.own, count=self._count(("marker", self.own)))
                 self._personal[key] = marker.encode()
                 if self.own:
                     self.originals[marker] = text
@@ -107,24 +208,27 @@ class Vault:
         if value in self._hunted:
             return
         self._hunted.add(value)
-        self.generation += 1
+        needles: list[tuple[bytes, Spelling | None]] = []
         for text in {value, Bare(value).text, value.replace(b" ", b"+")}:
             anchor = _anchor(text)
-            self.sieve.add(anchor, Spelling(text, text.index(anchor), new, bounded))
+            needles.append((anchor, Spelling(text, text.index(anchor), new, bounded)))
             self.beginnings.add(text)
             if not anchor.isalnum():
                 for escaped in (quote_from_bytes(anchor), json.dumps(to_text(anchor))[1:-1]):
-                    self.sieve.add(escaped.encode(), None)
+                    needles.append((escaped.encode(), None))
         if len(value) >= _SHORTEST_IN_BASE64:
             for core in base64_cores(value):
                 self.beginnings.add(core)
                 # One from each half, since a line may break in the other.
                 for half in (core[: len(core) // 2], core[len(core) // 2 :]) if len(core) >= 16 else (core,):
-                    self.sieve.add(_anchor(half), None)
+                    needles.append((_anchor(half), None))
+        for needle, meaning in needles:
+            self.sieve.add(needle, meaning)
+        self._needles.append([needle for needle, _ in needles])
 
-    def _count(self, secret: bool) -> int:
-        self._counts[secret, self.own] += 1
-        return self._counts[secret, self.own]
+    def _count(self, what: object) -> int:
+        self._counts[what] += 1
+        return self._counts[what]
 
     @staticmethod
     def _blank(rule: RedactRule) -> bytes:

@@ -11,7 +11,7 @@ import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
-from retape.redaction.placeholders import STEM, without_credentials
+from retape.redaction.placeholders import holds_placeholder, without_credentials
 from retape.store.body import WHOLE_LIMIT
 
 GZIP = b"\x1f\x8b\x08"
@@ -45,11 +45,19 @@ def rewrapped_base64(run: bytes, change: Change, *, plainly: bool) -> bytes | No
         end = len(letters) - ((len(letters) - skip) % 4 == 1)
         content = base64.b64decode(letters[skip:end] + b"==", b"-_")
         changed = change(content)
-        if plainly and (changed != content or STEM in content):
+        if plainly and (changed != content or holds_placeholder(content)):
             return (letters[:skip] + base64.b64encode(without_credentials(changed))).translate(_URL_SAFE, b"=")
         if changed != content:
             return _in_the_style_of(run, letters[:skip], base64.b64encode(changed))
     return None
+
+
+def rewrapped_claims(claims: bytes, change: Change) -> bytes:
+    """For the middle part of a JWT, which it gives back as it is if there is nothing to change."""
+    if len(claims) % 4 == 1:
+        return claims
+    changed = change(content := base64.urlsafe_b64decode(claims + b"=="))
+    return claims if changed == content else base64.urlsafe_b64encode(changed).rstrip(b"=")
 
 
 def _in_the_style_of(run: bytes, prefix: bytes, encoded: bytes) -> bytes:
@@ -71,7 +79,9 @@ def rewrapped_gzip(data: bytes, change: Change, *, plainly: bool) -> bytes | Non
         content = decompressor.decompress(data, WHOLE_LIMIT)
     except zlib.error:
         return None
-    if not decompressor.eof or ((changed := change(content)) == content and not (plainly and STEM in content)):
+    if not decompressor.eof or (
+        (changed := change(content)) == content and not (plainly and holds_placeholder(content))
+    ):
         return None
     return zlib.compress(without_credentials(changed) if plainly else changed, wbits=31) + decompressor.unused_data
 

@@ -82,7 +82,7 @@ class Conversation:
         return None
 
     async def _say(self, messages: list[Message]) -> None:
-        for message in rebound_messages(messages, self._matcher.bindings):
+        for message in self._redactor.restorer.messages(rebound_messages(messages, self._matcher.bindings)):
             if not self._playback.is_due(message.at):
                 await self._listening_until(message.at)
             if message.type is MessageType.CLOSE and self._crossed:

@@ -51,8 +51,10 @@ class FromCassette:
     ) -> None:
         """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
         settings = plan.settings
+        plan.redactor.follow(plan.cassette.header)
         self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.present, plan.places)
         self.misses = Misses(matcher)
+        matcher.secrets.on_bind = plan.redactor.restorer.bind
         self.scheduler = Scheduler(
             on_event_loop(idle),
             matcher.steps,
@@ -153,8 +155,7 @@ class FromCassette:
             response = with_expiries_shifted(response, self._began + match.entry.start, self._clock.now())
         if self._translator:
             response = self._translator.as_asked(request, match.entry, response)
-        if restorer := self._redactor.restorer():
-            response = restorer.response(response)
+        response = self._redactor.restorer.response(response, match.entry.request, request)
         if is_untimed:
             await exchange.respond(replace(response, headers=split_framing(response.headers)[0]))
         elif response.status == 101 or (

@@ -17,6 +17,7 @@ from urllib.parse import quote
 
 from retape.errors import InputError
 from retape.redaction.placeholders import without_credentials
+from retape.redaction.policy import Author
 from retape.redaction.redactor import Redactor
 from retape.session.spec import SessionSpec
 from retape.store.body import Body
@@ -96,7 +97,7 @@ class Inputs:
         """A warning for each input that differs. A cassette may name any file, so today's content is not shown."""
         for entry in self.recorded:
             response, value = entry.response(), self.values[entry.operation]
-            today = redactor.response(_answer(value))
+            today = redactor.response(_answer(value), Author.MACHINE)
             old, new = _read(response.body.read() if response else b""), _read(today.body.read())
             if old != new:
                 name = one_line(entry.operation.replace("/", " ", 1))

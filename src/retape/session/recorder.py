@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from retape.matching.keys import Keyer
 from retape.redaction.heads import for_changed_body
-from retape.redaction.redactor import Redactor
+from retape.redaction.redactor import Redactor, answerer
 from retape.store.body import Body, Chunk
 from retape.store.events import Ending, Event, Headers, Message, Request, Response, Role
 from retape.store.writer import CassetteWriter
@@ -19,6 +19,8 @@ class Recorder:
         self.writer, self.redactor, self.keyer = writer, redactor, keyer
         self.count = 0
         self.under_way = 0
+        self.altered: dict[int, list[str]] = {}
+        """`Event.altered`, of the events that have any."""
         self._zero = time.monotonic() - (time.time() - writer.header.time)
         self._latest = 0.0
         self.moment: float | None = None
@@ -76,7 +78,7 @@ class PendingEvent:
         redactor = self._recorder.redactor
         headers, reason = redactor.headers(head.headers), redactor.text(head.reason)
         self.event.response = replace(head, headers=headers, reason=reason, trailers=[])
-        self._body = redactor.body(head.headers)
+        self._body = redactor.body(head.headers, answerer(self.event))
 
     def add(self, data: bytes) -> None:
         self._held += self._body.feed(Chunk(data, self.elapsed()))
@@ -110,6 +112,8 @@ class PendingEvent:
         self._write_messages(self._messages.finish())
         if event.response is not None:
             self._held += self._body.finish()
+            if self._body.altered and recorder.writer.header.format > 1:
+                event.altered = recorder.altered[self.seq] = [*self._body.altered]
             event.response.trailers = recorder.redactor.headers(trailers) if trailers else []
         if self._begun:
             self.save()

@@ -8,12 +8,14 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from retape.home import fingerprint_key
 from retape.matching.keys import Keyer
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.redaction.policy import RedactRule
 from retape.redaction.redactor import Redactor
 from retape.settings.local import LocalTarget
 from retape.store.access import Access
+from retape.store.cassette import Header
 from retape.store.framing import NEW_FORMAT
 
 
@@ -43,6 +45,8 @@ class Files(StrEnum):
 class Settings:
     file: Path | None = None
     """The retape.toml that was read."""
+    parent: Header | None = None
+    """Of the cassette that is replayed or copied. It is no setting, but redaction must follow it."""
 
     isolate: Isolate = Isolate.AUTO
     publish: tuple[int, ...] = ()
@@ -93,12 +97,15 @@ class Settings:
         """The rules as a cassette's header keeps them."""
         return {"ignore": [rule.table for rule in self.ignore], "redact": [rule.table for rule in self.redact]}
 
-    def redactor(self, environ: Mapping[str, str]) -> Redactor:
+    def redactor(self, environ: Mapping[str, str], *, wary: bool = False) -> Redactor:
         return Redactor(
             self.redact,
             environ,
             secret_variables=self.secret_variables,
             plain_variables=self.plain_variables,
+            parent=self.parent,
+            key=fingerprint_key,
+            wary=wary,
         )
 
     def keyer(self, redactor: Redactor, format_: int = NEW_FORMAT) -> Keyer:

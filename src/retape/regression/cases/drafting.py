@@ -10,6 +10,7 @@ from typing import Any
 from retape.analysis.story import Story
 from retape.jsontext.values import obj
 from retape.matching.clock import find_moments
+from retape.redaction.placeholders import holds_placeholder
 from retape.regression.cases.observed_calls import ObservedCall, ObservedRun
 from retape.regression.cases.schemas import flaw, inferred, violation
 
@@ -68,7 +69,11 @@ def _is_steady(value: Any, noise: Collection[str]) -> bool:
 
 
 def _is_noisy(text: str, noise: Collection[str]) -> bool:
-    return any(find_moments(text)) or "RetapeSecret" in text or any(value in text for value in noise)
+    return (
+        any(find_moments(text))
+        or holds_placeholder(text.encode(errors="replace"))
+        or any(value in text for value in noise)
+    )
 
 
 def _schema(call: ObservedCall, declared: Any, conduct: ObservedRun) -> Any:

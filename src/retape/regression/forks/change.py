@@ -14,7 +14,7 @@ from retape.jsontext.framing import split_stream
 from retape.jsontext.paths import JsonPath, Steps, spell
 from retape.jsontext.values import obj, parse
 from retape.proxy.exchange import phrase
-from retape.redaction.redactor import Redactor
+from retape.redaction.redactor import Redactor, answerer
 from retape.store.body import Body, Chunk
 from retape.store.events import Ending, Event, Headers, Response, Source, header, media_type, without
 
@@ -46,7 +46,7 @@ def changed(event: Event, change: AnswerChange, redactor: Redactor) -> Event:
     _check_fits(event, change)
     new = replace(event, source=Source.FIXTURE, accepted=False)
     if change.rewrites:
-        new.response = redactor.response(_rewritten(event, change))
+        new.response = redactor.response(_rewritten(event, change), answerer(event))
         if event.response is None or change.body is not None or event.messages:
             new.ending, new.detail, new.messages = Ending.COMPLETE, "", []
     if change.cut is not None:

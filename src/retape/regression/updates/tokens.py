@@ -6,7 +6,7 @@ import re
 from urllib.parse import parse_qsl
 
 from retape.jsontext.values import obj, parse, string
-from retape.redaction.placeholders import placeholder_spans
+from retape.redaction.placeholders import placeholders
 from retape.regression.endpoints import ModelEndpoint
 from retape.store.cassette import Cassette
 from retape.store.events import Kind, Request
@@ -56,4 +56,4 @@ def placeholders_in(request: Request, *, body: bool) -> set[bytes]:
 
 
 def _placeholders(data: bytes) -> set[bytes]:
-    return {data[start:end] for start, end in placeholder_spans(data)}
+    return {data[start:end] for start, end, *_ in placeholders(data)}

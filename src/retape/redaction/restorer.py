@@ -1,0 +1,108 @@
+"""Giving a replayed agent its own values back. What it has not sent, it is not given."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from retape.redaction.placeholders import own_placeholders, without_credentials
+from retape.redaction.policy import Author
+from retape.store.events import Headers, Message, Request, Response
+
+if TYPE_CHECKING:
+    from retape.redaction.redactor import Redactor
+    from retape.redaction.rewrite import Rewriter
+
+# Each stem less its R, which may be escaped; gzip; and the stems in base64, at each of the three alignments.
+_PLAIN_SIGNS = (b"etapeSecret", b"tpC", b"tpE", b"tpG", b"7e7a9e5e")
+_WRAPPED_SIGNS = b"\x1f\x8b\x08 H4sI UmV0YXBl JldGFwZV SZXRhcGV UnRwQ UnRwR J0cE SdHBD SdHBF SdHBH".split()
+
+
+class Restorer:
+    def __init__(self, redactor: Redactor, *, has_markers: bool) -> None:
+        self._redactor, self._has_markers = redactor, has_markers
+        self._bound: dict[bytes, bytes] = {}
+        self._replacements: dict[str, str] = {}
+        self._rewriter: Rewriter | None = None
+
+    def bind(self, pairs: Mapping[bytes, bytes]) -> None:
+        """For each recorded placeholder, the one that this run's request had in its place."""
+        for old, new in pairs.items():
+            # An agent may hold a variable's placeholder and also read the real value from a file, which it will quote.
+            if new in self._redactor.vault.sent or self._bound.get(old) not in self._redactor.vault.sent:
+                self._bound[old] = new
+
+    def response(self, response: Response, recorded: Callable[[], Request], sent: Request) -> Response:
+        """`recorded` gives the request that this answer was recorded for, and `sent` is the one that it answers now."""
+        if response.body.is_large:
+            return response
+        headers = "\n".join([value for _, value in response.headers]).encode(errors="replace")
+        if holds := _may_hold_own(headers) or _may_hold_own(response.body.read()):
+            self._bind_headers(recorded().headers, self._redactor.headers(sent.headers, Author.AGENT))
+        rewriter = self._current() if holds or self._has_markers else None
+        return rewriter.response(response) if rewriter else response
+
+    def messages(self, messages: list[Message]) -> list[Message]:
+        holds = self._has_markers or any(_may_hold_own(message.data) for message in messages)
+        return rewriter.messages(messages) if holds and (rewriter := self._current()) else messages
+
+    def file(self, recorded: bytes, today: bytes = b"") -> bytes:
+        """A file that `Redactor.file` redacted, with the secrets that `today`, the same file here, has in its lines.
+
+        A placeholder for which neither that nor the agent has a value stays, and matches when the agent sends it.
+        """
+        if not (self._has_markers or _may_hold_own(recorded)):
+            return recorded
+        redacted, vault = self._redactor.file(today), self._redactor.vault
+        if without_credentials(redacted) == without_credentials(recorded):
+            return today
+        lines: dict[bytes, list[bytes]] = {}
+        for line in redacted.splitlines():
+            if _may_hold_own(line):
+                lines.setdefault(without_credentials(line.strip()), []).append(line)
+        pairs = {new: new for new, _ in own_placeholders(redacted)}
+        for line in recorded.splitlines():
+            if _may_hold_own(line) and (alike := lines.get(without_credentials(line.strip()))):
+                pairs = dict(_paired(line, alike.pop(0))) | pairs
+        rewriter = self._current({old: vault.values[new] for old, new in pairs.items() if new in vault.values})
+        return rewriter.content(recorded) if rewriter else recorded
+
+    def _bind_headers(self, recorded: Headers, sent: Headers) -> None:
+        values = {name.lower(): value for name, value in sent}
+        for name, value in recorded:
+            self.bind(
+                dict(_paired(value.encode(errors="replace"), values.get(name.lower(), "").encode(errors="replace")))
+            )
+
+    def _current(self, more: Mapping[bytes, bytes] | None = None) -> Rewriter | None:
+        from retape.redaction.rewrite import Rewriter
+
+        vault = self._redactor.vault
+        secrets = {new: value for new, value in vault.sent.items() if _is_own(new)}
+        secrets |= {old: vault.sent.get(new, new) for old, new in self._bound.items()}
+        secrets |= more or {}
+        wanted = vault.originals | {
+            old.decode(): value.decode(errors="surrogateescape") for old, value in secrets.items() if old != value
+        }
+        # A rewriter learns more values, and forgets none.
+        if self._rewriter is None or any(wanted.get(old) != new for old, new in self._replacements.items()):
+            self._replacements = {}
+            self._rewriter = Rewriter(self._replacements)
+        self._replacements |= wanted
+        return self._rewriter if wanted else None
+
+
+def _may_hold_own(data: bytes) -> bool:
+    """Quick, since every answer of a replay is asked."""
+    return any(sign in data for sign in (*_PLAIN_SIGNS, *_WRAPPED_SIGNS))
+
+
+@functools.lru_cache(4096)
+def _is_own(placeholder: bytes) -> bool:
+    return bool(own_placeholders(placeholder))
+
+
+def _paired(recorded: bytes, sent: bytes) -> Iterable[tuple[bytes, bytes]]:
+    old, new = ([text for text, _ in own_placeholders(side)] for side in (recorded, sent))
+    return zip(old, new, strict=True) if len(old) == len(new) else ()
