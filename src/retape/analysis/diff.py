@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from retape.analysis.decisions import Act, Decision, RunNoise, comparable, decisions_of, words
+from retape.analysis.file_changes import FileDifference, file_differences
 from retape.analysis.story import Story
 from retape.jsontext.canonical import canonical
 from retape.jsontext.paths import spell
@@ -73,6 +74,10 @@ class Diff:
     """What was changed besides: the model, its revision, its parameters, an input."""
     notes: list[str]
     """What the model was told differently, and so may explain the differences."""
+
+    @property
+    def files(self) -> list[FileDifference]:
+        return file_differences(self.a.cassette, self.b.cassette)
 
     @property
     def same_decisions(self) -> bool:

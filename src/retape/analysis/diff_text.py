@@ -7,6 +7,7 @@ from typing import Any
 from retape.analysis import figures, narrative
 from retape.analysis.decisions import Act, Decision
 from retape.analysis.diff import Change, Diff, Pair
+from retape.analysis.file_changes import print_patch
 from retape.analysis.screen import Screen
 from retape.analysis.story import Story
 from retape.jsontext.values import Object, compact
@@ -54,6 +55,10 @@ def print_diff(diff: Diff, screen: Screen) -> None:
         for effect in pair.effects:
             screen.line(("  and so, ", "dim"), headline(effect))
             _print_fields(effect, "    ", screen)
+    for file in diff.files:
+        screen.line()
+        screen.line((f"file {file.summary}", "bold"))
+        print_patch(file.patch, screen)
     screen.line()
     for side, story in (("A", diff.a), ("B", diff.b)):
         screen.line((f"{side}  ", "bold"), story.cassette.name, (f"  {narrative.totals(story)}", "dim"))
@@ -96,6 +101,7 @@ def diff_json(diff: Diff) -> Object:
         "b": _run(diff.b),
         "firstDifference": differences[0] if differences else None,
         "differences": differences,
+        "files": [file.to_json() for file in diff.files],
         "warnings": diff.warnings,
         "notes": diff.notes,
     }

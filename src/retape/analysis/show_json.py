@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any, TextIO, assert_never
 
 from retape.analysis.figures import moment
+from retape.analysis.file_changes import files_json
 from retape.analysis.story import Step, Story
 from retape.dialects.plain import as_text
 from retape.dialects.turn import Attachment, Part, Text, Thinking, ToolCall, ToolResult, Turn, Usage
@@ -40,6 +41,8 @@ def _run(story: Story) -> Object:
         "command": seal.command if seal else [],
         "exitCode": seal and seal.exit_code,
         "unrecorded": seal.unrecorded if seal else [],
+        "snapshot": seal is not None and seal.snapshot,
+        "files": files_json(cassette),
         "commit": header.commit,
         "labels": header.labels,
         "importedFrom": header.imported_from,

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from retape.analysis import figures, narrative
 from retape.analysis.decisions import RunNoise
+from retape.analysis.file_changes import print_files
 from retape.analysis.narrative import Narrator, Passage
 from retape.analysis.screen import Screen, Span, pad
 from retape.analysis.story import Step, Story
@@ -33,8 +34,12 @@ def print_timeline(story: Story, screen: Screen, *, brief: bool = False) -> None
     """A line for each step and, unless `brief`, under it what is new there."""
     screen.line((story.cassette.name, "bold"))
     screen.fields([*narrative.facts(story), ("total", narrative.totals(story))])
-    if not story.steps:
-        return
+    if story.steps:
+        _print_steps(story, screen, brief)
+    print_files(story.cassette, screen, patches=not brief)
+
+
+def _print_steps(story: Story, screen: Screen, brief: bool) -> None:
     rows = [_cells(step) for step in story.steps]
     widths = {
         name: max(map(cell_len, (name, *cells)))
@@ -195,3 +200,5 @@ def print_stable(story: Story, screen: Screen) -> None:
         for passage in told:
             if passage.label != "thinking":
                 _print_passage(passage, 2, screen)
+    if story.cassette.seal and story.cassette.seal.snapshot:
+        print_files(story.cassette, screen, patches=True, whole=True)

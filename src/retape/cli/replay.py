@@ -25,6 +25,18 @@ from retape.terminal import say
     help="Hold this step's answer until you continue, and print the pid to attach a debugger to.",
 )
 @click.option("--fail-fast", is_flag=True, help="Stop CMD at the first divergence.")
+@click.option(
+    "--files",
+    type=click.Choice(["discard", "real"]),
+    help="Throw away what CMD writes, or let it all through. A cassette with a snapshot discards by default.",
+)
+@click.option(
+    "--save-files",
+    metavar="DIR",
+    type=click.Path(file_okay=False),
+    help="Throw away what CMD writes, but keep a copy of those files here.",
+)
+@click.option("--clock", type=click.Choice(["recorded", "real"]), help="The time that CMD sees. recorded by default.")
 @options.isolate
 @options.local
 @options.publish
@@ -40,6 +52,7 @@ def command(
     html: str | None,
     plaintext: bool,
     save_result: bool,
+    save_files: str | None,
     breakpoints: tuple[int, ...],
     fail_fast: bool,
     **flags: object,
@@ -82,7 +95,13 @@ def command(
         open_session = partial(DebugSession, breakpoints=breakpoints, fail_fast=fail_fast)
     spec = SessionSpec(settings, shares_stdin=True)
     replayed = replay(
-        cassette, argv, spec, confine=not (save_result and "://" in tape), spare=spare, open_session=open_session
+        cassette,
+        argv,
+        spec,
+        confine=not (save_result and "://" in tape),
+        spare=spare,
+        save_files=save_files,
+        open_session=open_session,
     )
     document = replayed.report.to_json() if report is not None or html is not None else {}
     if cassette.header.parent is None:

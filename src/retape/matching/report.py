@@ -41,6 +41,9 @@ class ReportJson(TypedDict):
     firstDivergence: DivergenceJson | None
     divergences: list[DivergenceJson]
     warnings: list[str]
+    exitCode: int | None
+    clock: Literal["recorded", "real"]
+    files: dict[str, Any] | None
 
 
 class _Absent(Enum):
@@ -137,6 +140,11 @@ class Report:
     tolerated: list[Tolerated] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    exit_code: int | None = None
+    """The command's own, if Retape ran one."""
+    clock: str = "real"
+    files: dict[str, Any] | None = None
+    """What became of the command's writes, if Retape ran one."""
 
     def to_json(self) -> dict[str, Any]:
         divergences = [divergence.to_json() for divergence in self.divergences]
@@ -153,4 +161,7 @@ class Report:
             "firstDivergence": divergences[0] if divergences else None,
             "divergences": divergences,
             "warnings": self.warnings,
+            "exitCode": self.exit_code,
+            "clock": self.clock,
+            "files": self.files,
         }

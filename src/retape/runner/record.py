@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retape.proxy.authority import Authority
+from retape.runner.restoration import seeded, watched_files
 from retape.runner.wrapper import Exited, start, supervise
 from retape.sandbox.spec import NetworkSpec, SandboxSpec, Stdio
 from retape.session.record import RecordSession
@@ -13,11 +14,11 @@ from retape.session.spec import SessionSpec
 
 def record(location: str, command: Sequence[str], spec: SessionSpec, *, force: bool) -> tuple[RecordSession, Exited]:
     authority, settings = Authority.load(), spec.settings
-    session = RecordSession(spec, location, force=force)
+    session = RecordSession(spec := seeded(spec), location, force=force)
     network = NetworkSpec(settings.isolate, settings.publish, local=settings.local)
-    child = start(
-        session, SandboxSpec(command, spec.environ, network, spec.cwd, Stdio(session.inputs.stdin)), authority
-    )
+    stdio = Stdio(session.inputs.stdin)
+    sandbox = SandboxSpec(command, spec.environ, network, spec.cwd, stdio, files=watched_files(spec))
+    child = start(session, sandbox, authority)
     exited = supervise(child, session)
     if not session.calls and not session.report.background:
         session.warn(_no_calls(sorted(child.refused)))

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from retape.errors import DIVERGED
 from retape.proxy.authority import Authority
+from retape.runner.restoration import Restoration
 from retape.runner.wrapper import supervise
 from retape.sandbox.child import Spare, launch
 from retape.sandbox.spec import INHERITED, NetworkSpec, SandboxSpec, Stdio
 from retape.session.replay_plan import ReplayPlan
 from retape.session.spec import SessionSpec
 from retape.store.cassette import Cassette
+from retape.store.snapshot import FileChange
 
 if TYPE_CHECKING:
     from retape.matching.report import Report
@@ -25,6 +27,9 @@ class Replayed(NamedTuple):
     timed_out: bool
     interrupted: bool
     """Retape was told to stop."""
+    restoration: Restoration
+    changes: Sequence[FileChange]
+    """What the command did to its files, if its writes were thrown away. Not redacted."""
 
     @property
     def report(self) -> Report:
@@ -45,26 +50,36 @@ def replay(
     timeout: float | None = None,
     confine: bool = False,
     spare: Spare | None = None,
+    save_files: str | None = None,
     open_session: Callable[[ReplayPlan], ReplaySession] | None = None,
 ) -> Replayed:
     """With `confine`, this process gives up the network for good."""
     plan, settings = ReplayPlan(cassette, spec), spec.settings
+    restoration = Restoration(plan, save_files)
     sandbox = SandboxSpec(
         command,
-        {**spec.environ, **plan.placeholders},
+        {**spec.environ, **plan.placeholders, **restoration.variables},
         NetworkSpec(settings.isolate, settings.publish, plan.addresses, plan.refused, settings.local),
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),
         timeout,
+        restoration.files,
+        restoration.clock,
     )
-    child = launch(sandbox, Authority.load(public_roots=False), spare)
+    child = launch(sandbox, authority := Authority.load(public_roots=False), spare)
     try:
+        restoration.started(child.surroundings, authority)
         if confine:
             child.confine()
         from retape.session.replay import ReplaySession  # The command is starting while this loads.
 
         session = (open_session or ReplaySession)(plan)
+        session.report.clock = plan.clock.kind
+        for warning in restoration.warnings:
+            session.warn(warning)
     except BaseException:
         child.close()
         raise
-    return Replayed(session, *supervise(child, session))
+    exited = supervise(child, session)
+    session.report.exit_code, session.report.files = exited.code, restoration.to_json(child.settled.changes)
+    return Replayed(session, *exited, restoration, child.settled.changes)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from retape.matching.report import Cause, Divergence, Reason
 from retape.matching.wording import summary
+from retape.runner.advice import file_notes, likely_causes
 from retape.runner.replay import Replayed
 from retape.store.events import Kind
 from retape.terminal import one_line
@@ -17,7 +18,7 @@ def verdict(replayed: Replayed, command: Sequence[str]) -> str:
     if not report.divergences:
         steps = ", ".join(str(entry.seq) for entry in session.cassette.entries if entry.accepted)
         unseen = f"\n  The model never saw the prompts of step {steps}. `retape update` asks it." if steps else ""
-        return summary(report) + unseen
+        return "\n  ".join([summary(report) + unseen, *map(one_line, file_notes(report))])
     run = one_line(f"{shlex.quote(session.location)} -- {_spelled(session.redactor.command(command))}")
     first = report.divergences[0]
     lines = [summary(report, run)]
@@ -26,6 +27,7 @@ def verdict(replayed: Replayed, command: Sequence[str]) -> str:
     if first.reason is Reason.BLOCKED:
         lines.append("To replay it, put the code that makes this connection in a @retape.boundary function.")
     else:
+        lines += map(one_line, likely_causes(session.plan, replayed.restoration, report, run))
         if first.reason is Reason.OUT_OF_ORDER:
             lines.append("If the order does not matter: pass --order any")
         if first.cause is None and _looks_generated(first):

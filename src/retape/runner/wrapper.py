@@ -38,6 +38,8 @@ def supervise(child: Child, session: Session, *, always_replace: bool = False) -
     session.stop_agent = child.kill
     if child.weaker:
         session.warn(child.weaker)
+    for warning in child.surroundings.arranged.warnings:
+        session.warn(warning)
 
     def hear(number: int) -> None:
         if number in STOPPING:
@@ -58,7 +60,10 @@ def supervise(child: Child, session: Session, *, always_replace: bool = False) -
         code = await running
         if driving is not None and await driving and not late:
             code = 0
-        await session.finish(Outcome(always_replace or code == 0, code, child.spec.argv, child.refused))
+        for warning in child.settled.warnings:
+            session.warn(warning)
+        files = child.settled.changes if child.spec.files and child.spec.files.watch else None
+        await session.finish(Outcome(always_replace or code == 0, code, child.spec.argv, child.refused, files))
         return Exited(code, bool(late), child.interrupted)
 
     return asyncio.run(run())

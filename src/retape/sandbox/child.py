@@ -22,7 +22,7 @@ from retape.sandbox.local_services import LocalServices
 from retape.sandbox.loopback import Loopback
 from retape.sandbox.outside import Outside
 from retape.sandbox.portable import PortableProcess
-from retape.sandbox.process import Command, NoIsolation, Process, Sockets, SocketWatch
+from retape.sandbox.process import Command, NoIsolation, Process, Settled, Sockets, SocketWatch
 from retape.sandbox.signals import Forwarding
 from retape.sandbox.spec import SandboxSpec
 from retape.settings.schema import Isolate
@@ -70,6 +70,9 @@ class Child:
         self.isolation = "namespace" if process.network else "variables"
         self.weaker = weaker
         """Why `auto` fell back to the variables, as one line for the user."""
+        self.surroundings = process.surroundings
+        self.settled = Settled([], [])
+        """What became of the command's files. `run` sets it."""
         self._process = process
         self._sockets = sockets
         self._loopback = loopback
@@ -109,6 +112,7 @@ class Child:
                 process, self._sockets, self._loopback, self._authority, session, outside, self._services
             ):
                 status = await self._process.wait()
+            self.settled = self.surroundings.finish()
         return 128 - status if status < 0 else status
 
     def connect(self, port: int) -> socket.socket | None:
@@ -156,7 +160,7 @@ def launch(spec: SandboxSpec, authority: Authority, spare: Spare | None = None) 
             clients = client_variables(url, authority, spec.environ, isolated=isolated)
             environment = {**spec.environ, **clients, "RETAPE_URL": url}
             own_group = spec.timeout is not None or not _has_terminal()
-            described = Command(spec.argv, environment, spec.cwd, *spec.stdio, own_group)
+            described = Command(spec.argv, environment, spec.cwd, *spec.stdio, own_group, spec.files, spec.clock)
             try:
                 process = _start(described, authority.certificate, watch, isolated=isolated, spare=spare)
             except OSError as error:

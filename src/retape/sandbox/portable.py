@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from retape.sandbox.process import GRACE, Command
 from retape.sandbox.signals import KEYBOARD
+from retape.sandbox.surroundings import Surroundings
 
 if TYPE_CHECKING:
     import psutil
@@ -30,7 +31,13 @@ class PortableProcess:
             # Windows itself finds only .exe files, and `npx` is a .cmd.
             program = shutil.which(program, path=command.environment.get("PATH")) or program
         self._group = command.own_group and os.name == "posix"
-        self._child = command.spawn([program, *arguments])
+        self.surroundings = Surroundings(command.files)
+        try:
+            self.surroundings.scan()
+            self._child = self.surroundings.cover(command).spawn([program, *arguments])
+        except BaseException:
+            self.surroundings.close()
+            raise
         self._descendants = Descendants(self._child.pid, self._group)
 
     async def wait(self) -> int:
@@ -71,6 +78,7 @@ class PortableProcess:
         if self._child.poll() is None:
             self.kill()
             self._child.wait()
+        self.surroundings.close()
 
 
 class Descendants:

@@ -7,11 +7,14 @@ import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from retape.proxy.descriptors import limit_restorer
+from retape.sandbox.covers import FilesSpec
 from retape.sandbox.spec import Stream
+from retape.store.snapshot import FileChange
 
 if TYPE_CHECKING:
     from retape.sandbox.channel import Channel
@@ -48,6 +51,8 @@ class Command(NamedTuple):
     stderr: Stream
     own_group: bool
     """Without it the command shares Retape's process group, and with that the terminal and its signals."""
+    files: FilesSpec | None = None
+    clock: float | None = None
 
     def spawn(self, argv: Sequence[str] | None = None) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -62,6 +67,37 @@ class Command(NamedTuple):
             preexec_fn=limit_restorer(),
             process_group=0 if self.own_group and os.name == "posix" else None,
         )
+
+
+@dataclass(slots=True)
+class Arranged:
+    """What the command was really given."""
+
+    clock_offset: float | None = None
+    """Seconds that its clock is ahead of the real one. None if it was not moved."""
+    clock_refused: str = "only Linux can move it"
+    """Why not, as a clause."""
+    cover: str | None = None
+    """`overlay` or `copy`, if any folder is covered."""
+    moved: dict[str, str] = field(default_factory=dict)
+    """For each folder that it sees as a copy, that copy's path."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class Settled(NamedTuple):
+    changes: list[FileChange]
+    warnings: list[str]
+
+
+class Surrounded(Protocol):
+    """What Retape asks of the surroundings, in whichever process they are."""
+
+    arranged: Arranged
+
+    def move_clock(self, offset: float) -> None: ...
+
+    def finish(self) -> Settled:
+        """Call it once, when the command and its descendants have ended."""
 
 
 class Sockets(NamedTuple):
@@ -85,6 +121,9 @@ class Network(Protocol):
 class Process(Protocol):
     @property
     def network(self) -> Network | None: ...
+
+    @property
+    def surroundings(self) -> Surrounded: ...
 
     @property
     def socket_calls(self) -> Channel | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from retape.sandbox.covers import FilesSpec
 from retape.settings.local import LocalTarget
 from retape.settings.schema import Isolate
 
@@ -45,3 +46,7 @@ class SandboxSpec:
     stdio: Stdio = INHERITED
     timeout: float | None = None
     """Seconds after which the command is killed. Such a command is unattended, and gets its own process group."""
+    files: FilesSpec | None = None
+    """None leaves the command's files alone, and unwatched."""
+    clock: float | None = None
+    """The time that the command is to see as it starts, in seconds since the epoch. None for the real one."""

@@ -15,16 +15,20 @@ from retape.proxy.dialling import Dialler, dialler_for
 from retape.proxy.exchange import Exchange
 from retape.proxy.upstream import Upstream
 from retape.session.clock import zone_name
+from retape.session.credentials import CredentialUse
 from retape.session.handlers import SkipBackground, Switch, Unanswered
 from retape.session.inputs import Inputs
 from retape.session.live import Live, LivePassthrough
 from retape.session.recorder import Recorder
 from retape.session.session import Session
+from retape.session.snapshot import kept_changes
 from retape.session.spec import Outcome, SessionSpec
 from retape.session.tee import Tee
 from retape.session.whereabouts import places_to_keep
 from retape.store.access import Access
+from retape.store.body import Body
 from retape.store.cassette import Header, Seal
+from retape.store.events import Request
 from retape.store.writer import CassetteWriter
 
 
@@ -48,7 +52,9 @@ class WritingSession(Session):
         """
         settings = spec.settings
         header = header or _new_header(spec)
-        super().__init__(spec, redactor := settings.redactor(spec.environ), Report(spec.run_id or header.run_id))
+        self._credentials = CredentialUse(spec)
+        redactor = settings.redactor({**self._credentials.dotenv, **spec.environ})
+        super().__init__(spec, redactor, Report(spec.run_id or header.run_id))
         if reuses_answers:
             redactor.renumber_markers()
         self.location, self.inputs, self.keyer = location, Inputs.to_keep(spec), settings.keyer(redactor, header.format)
@@ -64,7 +70,8 @@ class WritingSession(Session):
             places=places_to_keep(spec) if header.format > 1 else {},
             commit=_git_commit(spec.cwd),
             labels={name: redactor.text(value) for name, value in settings.labels.items()},
-            secret_variables={**header.secret_variables, **redactor.variables},
+            secret_variables=header.secret_variables
+            | {name: value for name, value in redactor.variables.items() if name in spec.environ},
         )
         writer = CassetteWriter(location, header, access or settings.access, force=force)
         self.recorder = Recorder(writer, redactor, self.keyer)
@@ -79,6 +86,17 @@ class WritingSession(Session):
     def calls(self) -> int:
         return self.recorder.count - len(self.inputs.values)
 
+    async def handle(self, exchange: Exchange) -> None:
+        try:
+            await super().handle(exchange)
+        finally:
+            if self._credentials.is_looking:
+                self._credentials.notice(
+                    Request(
+                        exchange.method, exchange.origin, exchange.target, exchange.headers, exchange.body or Body()
+                    )
+                )
+
     def discard(self) -> None:
         self.recorder.writer.discard()
 
@@ -91,12 +109,18 @@ class WritingSession(Session):
             self.fail(RetapeError(f"{recorder.under_way:,} of {recorder.count:,} events could not be written."))
         if self.error is not None:
             raise type(self.error)(f"{self.error}\n  What was recorded before that is in {recorder.writer.close()}.")
+        snapshot = self.spec.settings.snapshot and outcome.files is not None
+        if self.spec.settings.snapshot and not snapshot:
+            self.warn("this cassette has no snapshot: only `retape record -- COMMAND` sees which files change.")
         seal = Seal(
             command=self.redactor.command(outcome.command),
             exit_code=outcome.exit_code,
             duration=recorder.now(),
             unrecorded=sorted(self.unrecorded),
             refused=sorted(outcome.refused),
+            files=kept_changes(outcome.files, self.redactor, self.warn, snapshot=snapshot) if outcome.files else b"",
+            snapshot=snapshot,
+            credentials=self._credentials.files(self.redactor),
         )
         # Other runs may share the loop, which must not wait for a disk or a bucket.
         self.location = await asyncio.to_thread(recorder.writer.seal, seal, replace=outcome.replaces)

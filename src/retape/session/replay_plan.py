@@ -8,6 +8,7 @@ from retape.errors import CassetteError, SettingsError
 from retape.redaction.placeholders import is_safe_variable
 from retape.redaction.policy import RedactRule
 from retape.session.clock import AgentClock
+from retape.session.credentials import DOTENV, dotenv_variables, stand_ins
 from retape.session.inputs import Inputs
 from retape.session.spec import SessionSpec
 from retape.session.whereabouts import places_of
@@ -20,10 +21,13 @@ class ReplayPlan:
         header, seal = cassette.header, cassette.seal
         self.cassette, self.spec = cassette, spec
         self.settings = as_recorded(cassette, spec.settings)
-        self.redactor = self.settings.redactor(spec.environ)
+        credentials = seal.credentials if seal else []
+        dotenv = dotenv_variables(spec) if any(file.kind == DOTENV for file in credentials) else {}
+        self.redactor = self.settings.redactor({**dotenv, **spec.environ})
         self.keyer = self.settings.keyer(self.redactor, cassette.format)
         recorded = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
-        self.placeholders = {**self.redactor.variables, **recorded}
+        own = {name: value for name, value in self.redactor.variables.items() if name in spec.environ}
+        self.placeholders = {**stand_ins(credentials, spec), **own, **recorded}
         """The agent gets these in place of secrets, so it needs no key and holds none."""
         spoken = {(entry.origin, entry.protocol) for entry in cassette.entries}
         self.http2_origins = {origin for origin, protocol in spoken if protocol == "h2"}

@@ -15,6 +15,8 @@ from retape.regression.cases.schemas import read_schema, violation
 from retape.tables import Table
 
 _SHOWN = 160
+_ABOUT_FILES = ("file", "file_unchanged")
+_CHANGES = ("created", "changed", "deleted")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +29,13 @@ class Assertion:
     after_error: str | None = None
     schema: Any = None
     in_trials: bool = True
+    change: str | None = None
+    contains: str | None = None
 
     @classmethod
     def read(cls, values: object, where: str, folder: Path) -> Assertion:
         """A schema in a file is sought from `folder`."""
-        table = Table(values, where, [*_KINDS, "with", "times", "after_error", "schema", "trial"])
+        table = Table(values, where, [*_KINDS, "with", "times", "after_error", "schema", "change", "contains", "trial"])
         kinds = [kind for kind in _KINDS if kind in table.values]
         if len(kinds) != 1:
             raise table.error(f"give exactly one of: {', '.join(_KINDS)}.")
@@ -45,6 +49,8 @@ class Assertion:
             raise table.error(f"'{kind}' is empty, so it would assert nothing.")
         if kind == "output_matches":
             table.pattern(kind)
+        if (change := table.get("change", str)) not in (None, *_CHANGES):
+            raise table.error(f"'change' must be one of: {', '.join(_CHANGES)}.")
         having = table.get("with", dict)
         return cls(
             kind,
@@ -53,13 +59,21 @@ class Assertion:
             table.get("times", int),
             table.get("after_error", str),
             read_schema(table, folder) if kind == "arguments_of" else None,
-            table.get("trial", bool) is not False,
+            table.get("trial", bool) is not False and kind not in _ABOUT_FILES,
+            change,
+            table.get("contains", str),
         )
+
+    @property
+    def is_about_files(self) -> bool:
+        return self.kind in _ABOUT_FILES
 
     def __str__(self) -> str:
         text = f"{self.kind} {brief(self.subject, _SHOWN)}"
         text += f" with {brief(self.having, _SHOWN)}" if self.having else ""
         text += f" after an error of {self.after_error}" if self.after_error else ""
+        text += f" {self.change}" if self.change else ""
+        text += f" contains {brief(self.contains, _SHOWN)}" if self.contains else ""
         return text if self.times is None else f"{text}, times {self.times}"
 
     def problem(self, conduct: ObservedRun) -> str | None:
@@ -136,6 +150,24 @@ def _output(assertion: Assertion, conduct: ObservedRun) -> str | None:
     return f"the output ended: {ending}" if ending else "there was no output"
 
 
+def _file(assertion: Assertion, conduct: ObservedRun) -> str | None:
+    changes = conduct.changed(assertion.subject)
+    if not changes:
+        others = ", ".join(change.name for change in conduct.files)
+        return f"it was not touched; the run changed {brief(others, _SHOWN)}" if others else "no file was touched"
+    fitting = [change for change in changes if assertion.change in (None, change.verb)]
+    if not fitting:
+        return f"{changes[0].name} was {changes[0].verb}"
+    contents = [change.after.content or b"" for change in fitting if change.after]
+    if assertion.contains is None or any(assertion.contains.encode() in content for content in contents):
+        return None
+    return f"{fitting[0].name} {'does not hold that text' if contents else 'was deleted'}"
+
+
+def _file_unchanged(assertion: Assertion, conduct: ObservedRun) -> str | None:
+    return next((f"{change.name} was {change.verb}" for change in conduct.changed(assertion.subject)), None)
+
+
 class _Kind(NamedTuple):
     check: Callable[[Assertion, ObservedRun], str | None]
     narrowed_by: tuple[str, ...] = ()
@@ -149,6 +181,8 @@ _KINDS = {
     "exit_code": _Kind(_exit_code),
     "output": _Kind(_output),
     "output_matches": _Kind(_output),
+    "file": _Kind(_file, ("change", "contains")),
+    "file_unchanged": _Kind(_file_unchanged),
 }
 
 

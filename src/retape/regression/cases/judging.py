@@ -17,8 +17,9 @@ from retape.regression.forks.consequences import consequences
 from retape.runner.replay import Replayed, replay
 from retape.sandbox.spec import Stdio
 from retape.session.spec import SessionSpec, keep_quiet
-from retape.settings.schema import Order, Settings
+from retape.settings.schema import Files, Order, Settings
 from retape.store.cassette import Cassette
+from retape.store.snapshot import outputs
 from retape.terminal import plural
 
 
@@ -59,6 +60,8 @@ class Judged:
 
 def judge(case: Case, cassette: Cassette, settings: Settings, *, confine: bool = False) -> Judged:
     order = Order.ANY if Allowance.UNCONSUMED in case.allow else case.order or settings.order
+    if any(assertion.is_about_files for assertion in case.assertions):
+        settings = replace(settings, files=Files.DISCARD)
     environ = {**os.environ, **case.env, "PWD": str(case.folder)}
     with streams(case.stdin) as files:
         replayed = replay(
@@ -76,6 +79,7 @@ def judge(case: Case, cassette: Cassette, settings: Settings, *, confine: bool =
         assert isinstance(session, CaseSession)
         stdout, stderr = (session.redactor.text(written(file)) for file in (files.stdout, files.stderr))
     conduct = ObservedRun(calls_of(session.observed(), replayed.report.divergences), replayed.command_exit_code, stdout)
+    conduct.files = outputs(replayed.changes)
     checks = [Check(assertion, assertion.problem(conduct)) for assertion in _assertions(case, cassette)]
     return Judged(case, replayed, conduct, stderr, checks, _not_allowed(case, replayed), session.reworded)
 

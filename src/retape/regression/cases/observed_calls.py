@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from retape.jsontext.values import obj
 from retape.matching.report import Divergence, Reason
 from retape.store.body import WHOLE_LIMIT
 from retape.store.events import Ending, Event, Kind, Role
+from retape.store.snapshot import FileChange
 
 _MCP_TOOL = f"{MCP_PREFIX}tools/call "
 _MCP_UPKEEP = re.compile(f"{MCP_PREFIX}(?!tools/call|resources/read|prompts/get).*")
@@ -51,9 +52,14 @@ class ObservedRun:
     """In the order in which they began."""
     exit_code: int | None = None
     output: str = ""
+    files: Sequence[FileChange] = ()
+    """What it did to the project's files. Known only if its writes were thrown away."""
 
     def named(self, pattern: str) -> list[ObservedCall]:
         return [call for call in self.calls if call.is_named(pattern)]
+
+    def changed(self, pattern: str) -> list[FileChange]:
+        return [change for change in self.files if _glob(pattern).fullmatch(change.name)]
 
 
 def calls_of(events: Iterable[tuple[Event, bool]], divergences: Iterable[Divergence] = ()) -> list[ObservedCall]:

@@ -25,6 +25,7 @@ from retape.store.access import Access, access_for_copy
 from retape.store.cassette import Cassette, Seal
 from retape.store.library import is_remote
 from retape.store.reader import open_cassette
+from retape.store.snapshot import pack_changes, unpack_changes
 from retape.store.writer import write_cassette
 from retape.terminal import plural
 
@@ -150,7 +151,12 @@ def _strip(cassette: Cassette, location: str, case: Case, before: Judged, settin
     keyer, output = before.replayed.session.matcher.keyer, before.conduct.output
     header = fork_header(cassette, "stripped to what a case needs")
     header = replace(header, normalisation=keyer.name, labels={STRIPPED: "true"})
-    seal = replace(cassette.seal or Seal(), command=[])
+    seal = cassette.seal or Seal()
+    # A replay needs the files only as they were before the run.
+    files = (
+        each._replace(after=each.after and each.after._replace(content=None)) for each in unpack_changes(seal.files)
+    )
+    seal = replace(seal, command=[], files=pack_changes(files))
 
     def write(place: str, fields: set[str], access: Access, force: bool) -> None:
         events = stripped(cassette, output, fields, keyer, settings.match_headers)

@@ -15,11 +15,14 @@ from retape.jsontext.editor import leaves
 from retape.redaction.redactor import Redactor
 from retape.regression.forks.change import AnswerChange, changed
 from retape.regression.lineage import fork_header, inherited_settings
+from retape.session.snapshot import kept_changes
+from retape.session.spec import keep_quiet
 from retape.settings.schema import Settings
 from retape.store.access import access_for_copy
 from retape.store.cassette import Cassette, Header, Seal
 from retape.store.entry import Entry
 from retape.store.events import Event, Role
+from retape.store.snapshot import unpack_changes
 from retape.store.writer import CassetteWriter, write_cassette
 
 _MOST_VALUES = 50
@@ -155,5 +158,6 @@ def redact(
         writer.discard()
         raise
     seal = parent.seal or Seal()
-    writer.seal(replace(seal, command=redactor.command(seal.command)))
+    files = kept_changes(unpack_changes(seal.files), redactor, keep_quiet, snapshot=seal.snapshot)
+    writer.seal(replace(seal, command=redactor.command(seal.command), files=files))
     return changed

@@ -22,6 +22,15 @@ def cover(target: str, source: str) -> None:
     _check(_libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_BIND), None))
 
 
+def bind(target: str, source: str) -> None:
+    """As `cover`, along with all that is mounted inside `source`."""
+    _check(_libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_BIND | _RECURSIVE), None))
+
+
+def mount(kind: str, target: str, options: str) -> None:
+    _check(_libc.mount(b"retape", os.fsencode(target), kind.encode(), ctypes.c_ulong(0), options.encode()))
+
+
 def _check(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

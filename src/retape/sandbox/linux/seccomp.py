@@ -85,7 +85,8 @@ _ALL_THREADS, _KEEP_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE = 0x11, 0x4, 0x8,
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _CONTINUE = _AT_NUMBER = _WAKE_ON_SAME_CORE = 1
 _NOTIFICATION, _RESPONSE = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
-_PAGE, _PATH_MAX = 4096, 4096
+_VECTOR, _ZERO, _ONE = struct.Struct("=QQ"), ctypes.c_ulong(0), ctypes.c_ulong(1)
+_USUAL_PATH, _PATH_MAX = 256, 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -123,28 +124,26 @@ class SystemCall:
         return ((self.arguments[position] & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
 
     def read(self, address: int, size: int) -> bytes:
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
-        try:
-            return os.pread(memory, size, address)
-        except OverflowError:
-            raise OSError(errno.EFAULT, os.strerror(errno.EFAULT)) from None
-        finally:
-            os.close(memory)
+        """Less than `size` if the caller's memory ends sooner."""
+        buffer = ctypes.create_string_buffer(size)
+        return ctypes.string_at(buffer, self._transfer(_libc.process_vm_readv, buffer, address))
 
     def read_string(self, address: int) -> bytes:
         """A C string no longer than a path."""
-        text, end, _ = self.read(address, _PAGE - address % _PAGE).partition(b"\0")
+        text, end, _ = self.read(address, _USUAL_PATH).partition(b"\0")
         return text if end else self.read(address, _PATH_MAX).partition(b"\0")[0]
 
     def write(self, address: int, data: bytes) -> None:
-        """Change the caller's memory, even where it is read-only."""
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_WRONLY)
-        try:
-            # Had the caller gone, its id might now be another process's.
-            fcntl.ioctl(self._listener, _IS_VALID, struct.pack("=Q", self._id))
-            os.pwrite(memory, data, address)
-        finally:
-            os.close(memory)
+        # Had the caller gone, its id might now be another process's.
+        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("=Q", self._id))
+        self._transfer(_libc.process_vm_writev, ctypes.create_string_buffer(data, len(data)), address)
+
+    def _transfer(self, function: Callable[..., int], buffer: ctypes.Array[ctypes.c_char], address: int) -> int:
+        """Unlike /proc/PID/mem, this also reaches a process that has made itself undumpable."""
+        here, there = _VECTOR.pack(ctypes.addressof(buffer), len(buffer)), _VECTOR.pack(address, len(buffer))
+        if (count := function(self.thread, here, _ONE, there, _ONE, _ZERO)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return count
 
     def copy_descriptor(self, number: int) -> int:
         """A descriptor in this process for the file that the caller has open as `number`."""

@@ -20,6 +20,7 @@ from retape.sandbox.channel import Channel
 from retape.sandbox.linux import namespace, netlink, supervisor, tree
 from retape.sandbox.linux.netlink import Listening, listeners
 from retape.sandbox.linux.supervisor import Launch
+from retape.sandbox.linux.surroundings import RemoteSurroundings
 from retape.sandbox.portable import Descendants
 from retape.sandbox.process import Command, NoIsolation, SocketWatch
 
@@ -92,6 +93,7 @@ class SupervisedProcess:
             self.close()
             raise
         self.socket_calls = Channel(self._sockets["calls"]) if "calls" in self._sockets else None
+        self.surroundings = RemoteSurroundings(self._sockets["surroundings"])
         self.network = _Network(self._sockets, self) if isolated else None
 
     async def wait(self) -> int:
@@ -170,6 +172,8 @@ class SupervisedProcess:
                     return int(pid)
                 case ["refused", *reason]:
                     raise NoIsolation(" ".join(reason))
+                case ["error", *words]:
+                    raise RetapeError(" ".join(words))
                 case ["failed", code]:
                     raise OSError(int(code), os.strerror(int(code)))
                 case _:

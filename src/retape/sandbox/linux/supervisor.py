@@ -4,8 +4,8 @@ Every orphan of the command becomes the supervisor's child, so none can slip awa
 Retape is gone, even by SIGKILL. A PID namespace would do the same, but would give the agent process ids that
 mean nothing outside it.
 
-Its messages to Retape are `map`, `refused REASON`, `failed ERRNO`, `started PID ROLE...` (with its
-sockets) and `exited STATUS`. Retape sends the number of a signal, or of an address family on `supply`.
+Its messages to Retape are `map`, `refused REASON`, `error MESSAGE`, `failed ERRNO`, `started PID ROLE...` (with
+its sockets) and `exited STATUS`. Retape sends the number of a signal, or of an address family on `supply`.
 """
 
 import contextlib
@@ -22,9 +22,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from retape.errors import RetapeError
 from retape.sandbox.channel import Channel
 from retape.sandbox.linux import libc, namespace, rules, seccomp, tree
 from retape.sandbox.linux.socket_calls import SocketCalls
+from retape.sandbox.linux.surroundings import KernelSurroundings, receive, send
 from retape.sandbox.process import GRACE, Command, NoIsolation, SocketWatch
 from retape.sandbox.signals import FORWARDED, KEYBOARD
 
@@ -47,7 +49,11 @@ def main(task: Callable[[], Launch], control: socket.socket, supply: socket.sock
         # Retape's objects live on in this copy, and none of them may close or flush anything from here.
         gc.disable()
         signal.set_wakeup_fd(-1)
-        _Supervisor(task(), control, supply).run()
+        launch = task()
+        with contextlib.closing(KernelSurroundings(launch.command, launch.certificate)) as surroundings:
+            _Supervisor(launch, surroundings, control, supply).run()
+    except RetapeError as error:
+        control.send(f"error {error}".encode(errors="replace"))
     except NoIsolation as reason:
         control.send(f"refused {reason}".encode())
     finally:
@@ -55,14 +61,18 @@ def main(task: Callable[[], Launch], control: socket.socket, supply: socket.sock
 
 
 class _Supervisor:
-    def __init__(self, launch: Launch, control: socket.socket, supply: socket.socket) -> None:
+    def __init__(
+        self, launch: Launch, surroundings: KernelSurroundings, control: socket.socket, supply: socket.socket
+    ) -> None:
+        self._surroundings = surroundings
+        self._link, self._far_link = socket.socketpair()
         self._launch, self._command = launch, launch.command
         self._traps: list[seccomp.Trap] = []
         """The command's system calls that a thread of this process answers."""
-        self._kept = {control.fileno(), supply.fileno()}
+        self._kept = {control.fileno(), supply.fileno(), self._link.fileno()}
         """The descriptors that stay open here once the command has started."""
-        self._tidied = threading.Event()
-        """Set once the other descriptors are closed. One that a handler opened earlier could be among them."""
+        self._announced = threading.Event()
+        """Set once Retape has been told of the start, and so can answer for the socket calls."""
         self._control = control
         self._supply = supply
         self._pid = 0
@@ -85,6 +95,11 @@ class _Supervisor:
         with contextlib.suppress(OSError):  # Some emulators lack it.
             libc.adopt_orphans()
         sockets["calls"] = self._watch_sockets()
+        sockets["surroundings"] = self._far_link
+        # Listed now, since what is opened from here on is in use. The list's own descriptor is closed by then.
+        inherited = {int(name) for name in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{name}")}
+        self._command = self._surroundings.cover(self._command)
+        self._traps += self._surroundings.traps()
         try:
             child = self._spawn(sockets)
         except (OSError, ValueError) as error:
@@ -99,12 +114,17 @@ class _Supervisor:
             shared = {role: each.fileno() for role, each in sockets.items() if role != "rules"}
             started = " ".join(["started", str(child.pid), *shared])
             socket.send_fds(self._control, [started.encode()], list(shared.values()))
-            self._close_inherited_files()
-            self._tidied.set()
+            send(self._link, self._surroundings.arranged)
+            # A pipe or a lock that stayed open here would keep its other users waiting.
+            for descriptor in inherited - self._kept:
+                os.close(descriptor)
+            self._announced.set()
             self._watch()
         finally:
             self._kill_all()
-        self._control.send(b"exited %d" % (-signal.SIGKILL if self._status is None else self._status))
+        with contextlib.suppress(OSError):  # Even if Retape has gone, the writes that go through must be made.
+            self._control.send(b"exited %d" % (-signal.SIGKILL if self._status is None else self._status))
+        send(self._link, self._surroundings.finish())
 
     def _watch_sockets(self) -> socket.socket:
         """Add the rows for socket calls. Returns the end of the channel on which Retape answers them."""
@@ -113,7 +133,12 @@ class _Supervisor:
         self._kept.add(ours.end.fileno())
         internet = watch.replays and self._launch.certificate is None
         calls = SocketCalls(
-            ours, os.getpid(), self._tidied.wait, internet=internet, own_ports=[watch.proxy_port], strict=watch.strict
+            ours,
+            os.getpid(),
+            self._announced.wait,
+            internet=internet,
+            own_ports=[watch.proxy_port],
+            strict=watch.strict,
         )
         self._traps += calls.traps(datagrams=watch.replays)
         return theirs.end
@@ -126,9 +151,9 @@ class _Supervisor:
             if self._launch.watch.strict:
                 raise NoIsolation(f"the kernel will not let Retape stop system calls: {error.strerror}") from None
             del sockets["calls"]
+            self._surroundings.do_without_traps(error)
             return self._command.spawn()
         with filtered:
-            self._kept.add(filtered.listener.fileno())
             return filtered.run(self._command.spawn)
 
     def _hear(self, number: int, _frame: object) -> None:
@@ -146,21 +171,12 @@ class _Supervisor:
         if code := int(self._control.recv(16)):
             raise OSError(code, os.strerror(code))
 
-    def _close_inherited_files(self) -> None:
-        """A pipe or a lock that stayed open here would keep its other users waiting."""
-        first = 0
-        for kept in sorted(self._kept):
-            if first < kept:
-                os.closerange(first, kept)
-            first = kept + 1
-        os.closerange(first, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-
     def _watch(self) -> None:
         """Returns when no descendant is left, or when those that are left must be killed."""
         woken, waker = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         events = select.poll()
-        for source in (woken, self._control, self._supply):
+        for source in (woken, self._control, self._supply, self._link):
             events.register(source, select.POLLIN)
         deadline = None
         while self._reap():
@@ -179,6 +195,9 @@ class _Supervisor:
                 self._forward(number)
             elif self._supply.fileno() in ready:
                 self._supply_socket()
+            elif self._link.fileno() in ready:
+                self._surroundings.move_clock(receive(self._link))
+                send(self._link, None)
 
     def _forward(self, number: int) -> None:
         if self._status is not None:

@@ -1,0 +1,98 @@
+"""The causes of a divergence that lie outside the traffic: files, caches, credentials and the clock."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+from retape.matching.report import Reason, Report
+from retape.runner.restoration import Restoration
+from retape.sandbox.areas import is_cache, is_disposable
+from retape.session.credentials import DOTENV, missing
+from retape.session.replay_plan import ReplayPlan
+from retape.settings.schema import Clock, Files
+from retape.store.snapshot import FileChange
+from retape.terminal import plural
+
+_DAY = 86400
+_DOWNLOADS = {
+    "openaipublic.blob.core.windows.net": "TIKTOKEN_CACHE_DIR",
+    "huggingface.co": "HF_HOME",
+    "raw.githubusercontent.com/nltk": "NLTK_DATA",
+    "chroma-onnx-models": "~/.cache/chroma",
+    "registry.npmjs.org": "~/.npm",
+    "files.pythonhosted.org": "UV_CACHE_DIR or PIP_CACHE_DIR",
+}
+"""Where libraries download from once, and what says where they keep it."""
+
+
+def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, run: str) -> Iterator[str]:
+    """A line for each, with what mends it. `run` is the cassette and the command, as the user would type them."""
+    first = report.divergences[0]
+    if first.operation.startswith(("GET ", "HEAD ")) and first.reason is not Reason.UNCONSUMED:
+        yield from _download(plan, first.operation, run)
+    yield from _credentials(plan)
+    yield from _files(plan, restoration, run)
+    if plan.clock.kind is Clock.REAL and time.time() - plan.cassette.header.time > _DAY and first.differences:
+        if plan.clock.refused:
+            yield f"If it depends on the date: it saw today's, since {plan.clock.refused}. `retape doctor` has the fix."
+        elif any("20" in str(each.expected) or "17" in str(each.expected) for each in first.differences):
+            yield f"If it depends on the date: retape replay --clock recorded {run}"
+
+
+def file_notes(report: Report) -> Iterator[str]:
+    """For a replay that matched: what it did to the files, if those writes were thrown away."""
+    files = report.files or {}
+    if changes := files.get("changes"):
+        yield f"Changes to {plural(len(changes), 'file')} were thrown away. --save-files DIR keeps them."
+    others = [each["path"] for each in changes or () if each["asRecorded"] is False] + files.get("notRepeated", [])
+    if others:
+        yield f"Not as the recording left them: {_listed(others)}."
+
+
+def _download(plan: ReplayPlan, operation: str, run: str) -> Iterator[str]:
+    cache = next((cache for source, cache in _DOWNLOADS.items() if source in operation), None)
+    host = operation.split(" ")[1].partition("/")[0].partition(":")[0]
+    if cache is None and (not plan.addresses or any(host == known for known, _ in plan.addresses)):
+        return
+    yield (
+        f"If this is a download that was cached when you recorded: fill that cache{f' ({cache})' if cache else ''} "
+        "before the replay, or record with empty ones: "
+        f"HOME=$(mktemp -d) TMPDIR=$(mktemp -d) retape record --force {run}"
+    )
+
+
+def _credentials(plan: ReplayPlan) -> Iterator[str]:
+    seal, given = plan.cassette.seal, {**plan.spec.environ, **plan.placeholders}
+    for file in missing(seal.credentials if seal else [], plan.spec):
+        if file.kind != DOTENV:
+            yield f"The recording had the credential file {file.name}, which is missing here."
+        elif unset := [name for name in file.sections.get("variables", {}) if name not in given]:
+            yield f"The recording had a .env file, which is missing here. You may need to set {_listed(unset, 8)}."
+        else:
+            yield "The recording had a .env file. Its variables are set; if the agent opens the file itself: touch .env"
+
+
+def _files(plan: ReplayPlan, restoration: Restoration, run: str) -> Iterator[str]:
+    def is_filled_cache(change: FileChange) -> bool:
+        return is_cache(change.area, change.path) and (change.before is None or is_disposable(change.area, change.path))
+
+    caches = [change.name for change in restoration.left if is_filled_cache(change)]
+    others = [change for change in restoration.left if not (is_filled_cache(change) or change.is_folder)]
+    files = [change.name for change in sorted(others, key=lambda change: change.before is None)]
+    if plan.settings.files is Files.REAL and (caches or (files and restoration.has_snapshot)):
+        yield f"The recording changed {_listed(caches + files)}. To undo that in replay, leave out --files real."
+        return
+    if caches:
+        yield f"The recording filled {_listed(caches)}, which could not be hidden. Remove that, and replay again."
+    if files and restoration.has_snapshot:
+        yield f"The recording changed {_listed(files)}, which cannot be rewound. If the agent reads that, put it back."
+    elif files:
+        yield (
+            f"The recording changed {_listed(files)}. If the agent reads that: put it back before each replay, "
+            f"or record from a clean state with: retape record --force --snapshot {run}"
+        )
+
+
+def _listed(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
