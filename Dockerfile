@@ -9,7 +9,7 @@ RUN python3 -m venv /opt/retape \
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/retape /opt/retape
 # /ca is for a volume, which takes this mode, so that the image can run as any user.
-RUN install -d -m 777 /ca && install -d -o 10001 -g 10001 /cassettes
+RUN install -d -m 777 /ca && install -d -o 10001 -g 10001 /cassettes /state
 ENV PATH=/opt/retape/bin:$PATH \
     RETAPE_HOME=/tmp/retape \
     RETAPE_CASSETTES=/cassettes \

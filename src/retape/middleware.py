@@ -18,6 +18,7 @@ from typing import Any
 
 from retape.boundaries import exchange
 from retape.boundaries.address import run_url
+from retape.boundaries.claims import patch_drivers
 from retape.boundaries.tracing import trace_headers
 
 __all__ = ["ASGIMiddleware", "WSGIMiddleware", "keep"]
@@ -120,7 +121,8 @@ def _additions(get: Callable[[str], str | None]) -> dict[str, str]:
 
 
 @functools.cache
-def _patch_once() -> None:
+def _patch_once(url: str) -> None:
+    patch_drivers(url)
     _patch_http_client()
     _patch_thread_pools()
     for name, patch in (("httpx", _patch_httpx), ("httpx2", _patch_httpx), ("aiohttp", _patch_aiohttp)):
@@ -131,9 +133,9 @@ def _patch_once() -> None:
 
 def _instrument_clients() -> bool:
     """Returns False, and changes nothing, in a process that Retape does not serve."""
-    if run_url() is None:
+    if (url := run_url()) is None:
         return False
-    _patch_once()
+    _patch_once(url)
     return True
 
 

@@ -2,10 +2,11 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
-from retape.cli import options
+from retape.cli import options, per_request
 from retape.runner.record import record
 from retape.session.spec import SessionSpec
 from retape.settings.loading import load_settings
@@ -19,6 +20,8 @@ from retape.terminal import plural, say
 @options.isolate
 @options.local
 @options.publish
+@per_request.flags
+@click.option("--metrics", metavar="[HOST:]PORT", help="With --per-request: serve /metrics here, for Prometheus.")
 @options.labels
 @click.option(
     "--input-file",
@@ -33,16 +36,24 @@ from retape.terminal import plural, say
 @options.recipients
 @options.keep
 @options.wrapped_command
-def command(tape: str, argv: tuple[str, ...], force: bool, **flags: object) -> int:
+def command(tape: str, argv: tuple[str, ...], force: bool, metrics: str | None, **flags: Any) -> int:
     """Run CMD live, through the proxy, and write its cassette.
 
     With --force, the old cassette is replaced only if CMD exits 0. Otherwise the new one is kept beside it.
+
+    With --per-request, CMD is a server and TAPE a folder, which gets a cassette for each request. The first --publish
+    may then be [ADDRESS:]PORT[:SERVER_PORT].
 
     \b
     Examples:
       retape record refund.tape -- python agent.py
       retape record refund.tape --force --label prompt=v7 -- node agent.js
+      retape record tapes --per-request --publish 8000 --sample 0.01 -- uvicorn agent:app
     """
+    if server := per_request.read(flags, tape, flags["publish"], {"--metrics": metrics}):
+        from retape.production.wrapper import record_server
+
+        return record_server(server, argv, load_settings(flags | {"publish": flags["publish"][1:]}), metrics)
     recorded, exited = record(tape, argv, SessionSpec(load_settings(flags), shares_stdin=True), force=force)
     report = recorded.report
     background = f", {plural(report.background, 'background call')} left out" if report.background else ""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from retape.cli import options
+from retape.cli import options, per_request
 from retape.errors import DIVERGED, SettingsError
 from retape.terminal import plural, printable
 
@@ -39,6 +39,15 @@ from retape.terminal import plural, printable
 @click.option("--expire", metavar="10m", default="10m", help="End a run that has made no request for this long.")
 @click.option("--max-runs", metavar="1000", type=click.IntRange(1), default=1000, help="How many may be open at once.")
 @click.option("--share-ca", metavar="FILE", type=click.Path(), help="Copy the CA's certificate here, for clients.")
+@per_request.flags
+@click.option(
+    "--publish",
+    "published",
+    metavar="[ADDRESS:]PORT[:SERVER_PORT]",
+    multiple=True,
+    help="With --per-request: where clients connect, and the server's port.",
+)
+@click.option("--server", metavar="HOST", help="With --per-request: the server's host. The default is 127.0.0.1.")
 @options.force
 @options.report
 @click.option("--pace", metavar="X", help="Keep the recorded timing, times X.")
@@ -62,6 +71,8 @@ def command(
     share_ca: str | None,
     force: bool,
     report: str | None,
+    published: tuple[str, ...],
+    server: str | None,
     **flags: object,
 ) -> int:
     """Run the proxy as a service, with a control API on the same port.
@@ -72,6 +83,7 @@ def command(
     Examples:
       retape serve --mode replay --cassettes tests/cassettes --listen 127.0.0.1:8080
       retape serve --mode record --cassettes . --cassette refund
+      retape serve --mode record --cassettes tapes --per-request --publish 8000:8001
     """
     from retape.cli.output import check_writable, write_json
     from retape.matching.wording import summary
@@ -79,10 +91,20 @@ def command(
     from retape.service.server import ServiceSpec, serve
     from retape.settings.loading import load_settings
 
+    recording = per_request.read(flags, cassettes, published, {"--publish": published, "--server": server})
+    if recording is not None and (mode != "record" or cassette or len(published) > 1):
+        raise click.UsageError("--per-request needs --mode record and one --publish, and names each cassette itself.")
+    if server is not None and not re.fullmatch(r"[\w.-]+|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*", server):
+        raise click.UsageError("--server takes a host alone. The server's port is the last part of --publish.")
     if cassette is None and (force or report):
         raise click.UsageError("--force and --report are for a single run. Name it with --cassette.")
     single = None if cassette is None else RunRequest(cassette, force=force)
     plan = ServiceSpec(mode, cassettes, listen, single, _token(token, token_file), _seconds(expire), max_runs, share_ca)
+    if recording is not None:
+        from retape.production.sidecar import serve_beside
+
+        serve_beside(recording, server or "127.0.0.1", plan, load_settings(flags))
+        return 0
     check_writable(report, not_over=os.path.join(cassettes, f"{(cassette or '').removesuffix('.tape')}.tape"))
     ended = serve(plan, load_settings(flags))
     if ended is None:

@@ -77,6 +77,7 @@ class Driver:
             session.warn("the recorded client hung up before the response was whole, so the response is not compared.")
         if recorder is not None:
             response.write(recorder, Role.STEP if request.left_after is None else Role.KEPT)
+            session.note_response(response.as_request())
         elif request.left_after is None:
             await session.handle(_ResponseStep(connection, response.as_request()))
         answered, tail = time.monotonic(), self._visit.tail

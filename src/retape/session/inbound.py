@@ -25,7 +25,7 @@ LINGER = 2.0
 
 ATTRIBUTION_FIX = (
     "Add Retape's middleware to the server, or OpenTelemetry. "
-    "If such a call is part of no request, list it under [[background]] in retape.toml."
+    "Put a call that neither follows in a boundary. List one that is no request's under [[background]]."
 )
 
 _URL = "retape-url"

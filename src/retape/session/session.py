@@ -25,6 +25,7 @@ from retape.session.boundary_calls import BoundaryCalls
 from retape.session.handlers import Handler
 from retape.session.inbound import Visit
 from retape.session.spec import Outcome, SessionSpec
+from retape.store.events import Request
 
 _LAST_WORDS = 0.1
 """How long the calls that are under way when a run ends get to show how they ended."""
@@ -67,6 +68,9 @@ class Session(ABC):
         """Retape has been told to stop. What the agent does from here on says nothing of whether it has changed."""
         if self.diverged_before_signal is None:
             self.diverged_before_signal = bool(self.report.divergences)
+
+    def note_response(self, response: Request) -> None:  # noqa: B027 (most modes do not care)
+        """A run that writes a cassette has kept a server's response. An update asks whether it is the old one."""
 
     def agent_is_idle(self) -> bool | None:
         return self._idle()

@@ -17,6 +17,7 @@ from retape.matching.keys import Keyer
 from retape.store.body import Body, Chunk
 from retape.store.cassette import Cassette
 from retape.store.events import Event, Kind, Role, media_type
+from retape.store.inbound import SERVER
 
 STRIPPED = "stripped"
 """Stands in for a text, and is the label of a cassette that has been stripped."""
@@ -53,7 +54,7 @@ def stripped(
     used = _used_text(cassette) + output
     named = {"accept-encoding", *(name.lower() for name in match_headers)}
     models = [entry for entry in cassette.entries if entry.kind is Kind.MODEL and entry.role is not Role.KEPT]
-    kept = [entry for entry in cassette.entries if entry.role is not Role.KEPT]
+    kept = [entry for entry in cassette.entries if entry.role is not Role.KEPT or entry.origin == SERVER]
     numbers = {entry.seq: number for number, entry in enumerate(kept, 1)}
 
     def blank(steps: Steps, value: Any) -> str | None:

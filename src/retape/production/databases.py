@@ -1,0 +1,69 @@
+"""The trace context of a Postgres, Redis or SMTP command, which has no headers to carry one."""
+
+from __future__ import annotations
+
+import re
+
+from retape.production.trace_context import TraceContext
+from retape.proxy.connection import Connection
+from retape.proxy.exchange import Exchange
+from retape.store.commands import is_setup
+
+_CLAIM = re.compile(r"/_retape/claims/(\d{1,5})/(\d{1,5})")
+_COMMENT = re.compile(rb"traceparent='[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}'[^*\"]{0,600}\*/")
+_SETS = re.compile(rb"(?i)\bset(?:_config)?\b")
+_MOST_CLAIMS = 20_000
+_NONE = TraceContext(None, None)
+
+
+class DatabaseConnections:
+    def __init__(self) -> None:
+        self._claims: dict[tuple[int, int], TraceContext] = {}
+        """By the client's port and the server's. `boundaries.claims` makes them."""
+        self._in_use: dict[Connection, bool] = {}
+        """Whether each connection has carried more than its driver's set-up."""
+
+    def take_claim(self, exchange: Exchange) -> bool:
+        """Answer `exchange` if it is a claim."""
+        found = _CLAIM.fullmatch(exchange.target) if exchange.direct else None
+        if found is None:
+            return False
+        self._claims.pop(ports := (int(found[1]), int(found[2])), None)
+        self._claims[ports] = TraceContext.read(exchange.headers)
+        if len(self._claims) > _MOST_CLAIMS:
+            del self._claims[next(iter(self._claims))]
+        exchange.answer(204, [], b"")
+        return True
+
+    def context(self, exchange: Exchange) -> TraceContext:
+        """That of the connection's claim, or else of the comment that OpenTelemetry can add to SQL."""
+        connection = exchange.connection
+        peer = connection.transport.get_extra_info("peername")
+        ports = peer[1] if isinstance(peer, tuple) else 0, exchange.address[1]
+        if connection not in self._in_use and not connection.lost:
+            self._in_use[connection] = False
+            connection.when_lost.append(lambda lost: self._forget(lost, ports))
+        if connection in self._in_use:
+            self._in_use[connection] |= not is_setup(exchange.request())
+        if (claimed := self._claims.get(ports, _NONE)) != _NONE:
+            return claimed
+        comment = _COMMENT.search(_text(exchange)) if exchange.origin.scheme == "postgres" else None
+        return TraceContext(comment[1].decode(), None) if comment else _NONE
+
+    def opening(self, exchange: Exchange) -> object | None:
+        """What tells this command from others, if it opens a connection. Any request may need to make it again.
+
+        A command that sets a variable, or prepares a statement, may hold a user's data.
+        """
+        if self._in_use.get(exchange.connection, True) or exchange.method == "DESCRIBE":
+            return None
+        text = _text(exchange)
+        return None if _SETS.search(text) else (exchange.method, exchange.origin, exchange.target, text)
+
+    def _forget(self, connection: Connection, ports: tuple[int, int]) -> None:
+        del self._in_use[connection]
+        self._claims.pop(ports, None)
+
+
+def _text(exchange: Exchange) -> bytes:
+    return b"" if exchange.body is None or exchange.body.is_large else exchange.body.read()

@@ -1,0 +1,89 @@
+"""Calls that a request relies on and did not make. A server that is started for a replay makes them again."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import replace
+
+from retape.production.capture import SMALL, CapturedCall
+from retape.proxy.codings import decoder
+from retape.store.events import header
+
+STARTUP_LIMIT = 4 << 20
+_MOST_OPENINGS = 64
+_MOST_TOKENS = 512
+_LONGEST_CHAIN = 4
+
+# OAuth and its likes in JSON, and AWS's STS in XML.
+_TOKEN = re.compile(
+    rb'"(?:access_?|id_?|session_?|client_?|auth_?)?token" ?: ?"([^"\s]{16,})"|token>([^<\s]{16,})<', re.I
+)
+
+
+class StartupCalls:
+    """What the server called before it was sent any request, and how its drivers open a connection.
+
+    None of it can be a user's, so every cassette has it.
+    """
+
+    def __init__(self) -> None:
+        self.over = False
+        self.calls: list[CapturedCall] = []
+        self._size = 0
+        self._openings: set[object] = set()
+
+    @property
+    def overflowed(self) -> bool:
+        return self._size > STARTUP_LIMIT
+
+    def add(self, call: CapturedCall) -> None:
+        if not self.overflowed:
+            self.calls.append(call)
+
+    def add_opening(self, opening: object, call: CapturedCall) -> None:
+        """Keep the first call of each command that opens a connection."""
+        if opening not in self._openings and len(self._openings) < _MOST_OPENINGS:
+            self._openings.add(opening)
+            self.calls.append(replace(call, sent=[*call.sent], received=[*call.received]))
+
+    def reserve(self, size: int) -> bool:
+        self._size += size
+        return not self.overflowed
+
+
+class TokenCalls:
+    """The calls that fetched tokens. One goes only into the cassette of a request that itself sends that token."""
+
+    def __init__(self) -> None:
+        self._by_token: dict[str, CapturedCall] = {}
+        """In order of last use."""
+
+    def add(self, call: CapturedCall) -> bool:
+        """Remember a small call that succeeded if it fetched a token, and say whether it did."""
+        tokens = [(in_json or in_xml).replace(rb"\/", b"/") for in_json, in_xml in _TOKEN.findall(_content(call))]
+        # Where each token is fetched with the last one, the chain would otherwise keep them all in memory.
+        source = replace(call, needs=[replace(each, needs=[]) for each in call.needs]) if tokens else call
+        for token in tokens[:8]:
+            self._by_token[token.decode("latin-1")] = source
+        while len(self._by_token) > _MOST_TOKENS:
+            del self._by_token[next(iter(self._by_token))]
+        return bool(tokens)
+
+    def used_by(self, call: CapturedCall) -> list[CapturedCall]:
+        """The calls that fetched the tokens in this one's headers, after those whose tokens they used."""
+        found: list[CapturedCall] = []
+        for _, value in call.headers if self._by_token else ():
+            if (source := self._by_token.pop(token := value.rpartition(" ")[2], None)) is not None:
+                self._by_token[token] = source
+                found += [*source.needs, source]
+        return found[-_LONGEST_CHAIN:]
+
+
+def _content(call: CapturedCall) -> bytes:
+    headers = call.head.headers if call.head else []
+    content = b"".join(chunk.data for chunk in call.received)
+    if decode := decoder((header(headers, "content-encoding") or "").strip().lower()):
+        with contextlib.suppress(ValueError):
+            return next(decode(content), b"")[:SMALL]
+    return content

@@ -1,0 +1,37 @@
+"""Recording to a bucket that is down, and then up."""
+
+import pytest
+
+from support.command import wait_for
+from support.seaweed import Seaweed
+from support.servers import ask
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def bucket(tmp_path_factory):
+    server = Seaweed(tmp_path_factory.mktemp("s3"))
+    yield server
+    server.stop()
+
+
+def test_an_upload_is_retried_and_what_a_killed_recorder_left_is_sent_by_the_next(retape, record, server, bucket):
+    variables = bucket.environ() | {"RETAPE_HOME": str(retape.folder / "home"), "AWS_CONFIG_FILE": "absent"}
+    first = record(server, to="s3://later/tapes", env=variables)
+    assert ask(first.port, "/call/ann").status == 200
+    wait_for(lambda: first.metrics()["upload_errors_total"])
+    assert first.metrics()["outbox_bytes"] and first.lines("upload_failed")
+    first.kill()
+
+    second = record(server, to="s3://later/tapes", env=variables)
+    assert ask(second.port, "/call/bob").status == 200
+    wait_for(lambda: second.metrics()["upload_errors_total"] and second.metrics()["cassettes_total"])
+    bucket.client.create_bucket(Bucket="later")
+    wait_for(lambda: second.metrics()["uploads_total"] == 2, 120)
+    assert second.metrics()["outbox_bytes"] == 0 and not list(retape.folder.glob("home/outbox/*/*"))
+    second.stop()
+
+    listed = retape("ls", "s3://later/tapes", "--label", "path=/call/ann", env=variables, expect=0).stdout
+    [url] = [word for word in listed.split() if word.startswith("s3://")]
+    assert retape.replay(server, tape=url, env=variables).report["matched"] == 3
