@@ -62,9 +62,9 @@ HTTP1 = WireProtocol(
     alpn=("http/1.1", "http/1.0"),
 )
 
-SMTP = WireProtocol("smtp", opening=rb"(?i)(?:EHLO|HELO)[ \r]", ports=(25, 465, 587), since_format=2)
+SMTP = WireProtocol("smtp", opening=rb"(?i)(?:EHLO|HELO)[ \r]", since_format=2)
 SMTP_GREETING = b"220 retape ESMTP\r\n"
-"""A server's greeting is no event. FTP's looks the same, so on other ports the client's reply to it decides."""
+"""A server's greeting is no event. FTP's looks the same, so the client's reply to it decides."""
 
 PROTOCOLS = [
     HTTP1,

@@ -9,7 +9,7 @@ from retape.errors import InputError
 from retape.proxy.connection import Connection
 from retape.proxy.protocols.calls import Call, CallServer, Items, malformed
 from retape.proxy.protocols.smtp.mail import read_mail
-from retape.proxy.protocols.table import SMTP_GREETING, Port
+from retape.proxy.protocols.table import Port
 
 _LINE_LIMIT = 16 << 10
 _HELLOS = ("EHLO", "HELO")
@@ -64,8 +64,7 @@ class SmtpServer(CallServer):
         return await self._line()
 
     async def converse(self) -> None:
-        if not self.connection.inbox:
-            self.out += SMTP_GREETING
+        """The client has been greeted: its reply is how the listener knew the protocol."""
         while True:
             line = await self._line()
             verb, _, rest = line.decode(errors="backslashreplace").partition(" ")

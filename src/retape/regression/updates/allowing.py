@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from retape.errors import InputError
 from retape.regression.endpoints import climbs
+from retape.store.commands import COMMAND_SCHEMES, is_setup
 from retape.store.events import Request
 
 _FUNCTION = "CALL"
@@ -39,8 +40,10 @@ class AllowRule(NamedTuple):
     def covers(self, request: Request, operation: str) -> bool:
         if self.method == _FUNCTION:
             return _is_named(request, operation) and _fits(self.host, operation)
+        if is_setup(request):  # a driver may have to describe a new statement before it can run it
+            return _fits(self.host, request.origin.host) and self.port in (None, request.origin.port)
         return (
-            request.origin.scheme in ("http", "https")
+            request.origin.scheme in ("http", "https", *COMMAND_SCHEMES)
             and _fits(self.method, request.method)
             and _fits(self.host, request.origin.host)
             and self.port in (None, request.origin.port)
@@ -63,7 +66,8 @@ def rule_for(request: Request, operation: str) -> str:
     """The narrowest rule that allows this request."""
     if _is_named(request, operation):
         return f"{_FUNCTION} {operation}"
-    return f"{request.method} {request.origin.authority}{request.path}"
+    place = request.origin.authority if request.origin.port else "*"  # a rule cannot spell a Unix socket's path
+    return f"{request.method} {place}{request.path}"
 
 
 def _is_named(request: Request, operation: str) -> bool:

@@ -109,12 +109,17 @@ class LiveModelSession(WritingSession):
         if header.hash_seed is not None and "PYTHONHASHSEED" not in spec.environ:
             # Sets must keep their order, or an unchanged prompt would not match.
             self.placeholders = {**self.placeholders, "PYTHONHASHSEED": str(header.hash_seed)}
-        self.passthrough = BlockedPassthrough(self.recording.plan, self.recording.answers)
+        self.passthrough = BlockedPassthrough(self.recording.plan, self.recording.answers, may_dial=self.sends_commands)
         self.live = Live(self.upstream, self, Source.LIVE)
         self.sent: Counter[str] = Counter()
         """The calls that went live: `model`, `tool` and `token`."""
         self.refusals: list[str] = []
         """Why calls did not go live."""
+
+    @property
+    def sends_commands(self) -> bool:
+        """Whether a statement or a mail may go live, for which its client must be asked for the password."""
+        return False
 
     def compose(self, recordings: Sequence[Recording], other_calls: Handler) -> None:
         """Set the handler. `other_calls` gets what no recording matches, and is not for a listed model."""

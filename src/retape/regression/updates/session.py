@@ -107,6 +107,10 @@ class UpdateSession(LiveModelSession):
         return super().addresses | {(rule.host, rule.port) for rule in self.options.allow if rule.port}
 
     @property
+    def sends_commands(self) -> bool:
+        return bool(self.options.allow or self.options.confirm)
+
+    @property
     def is_stopped(self) -> bool:
         return self._stopped or bool(self.recording.matcher.report.divergences)
 
@@ -223,8 +227,6 @@ class _ToolCalls:
     def _obstacle(self, exchange: Exchange, request: Request, kind: Kind, operation: str) -> str | None:
         """Why this call cannot go live, whatever the user allows."""
         scheme = request.origin.scheme
-        if scheme not in ("http", "https", "retape"):
-            return f"it is new, and its {scheme} connection was being replayed, so no server has it. {_AGAIN}"
         if scheme == "retape" and operation.startswith("mcp/"):
             return f"it is new, and its MCP server on stdio is being replayed, so it is not running. {_AGAIN}"
         if "mcp-session-id" in exchange.fields and request.origin not in self._mcp_origins:
