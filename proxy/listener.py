@@ -20,7 +20,7 @@ from retape.proxy.client_hello import HANDSHAKE, Hello, read_hello
 from retape.proxy.connection import Connection, adopt, splice
 from retape.proxy.exchange import Exchange
 from retape.proxy.protocols.http1 import Http1Server, relay_request
-from retape.proxy.protocols.table import Port, WireProtocol, by_address, by_opening, first_bytes, known_alpn
+from retape.proxy.protocols.table import Port, WireProtocol, by_opening, first_bytes, known_alpn
 from retape.proxy.route import CAPTURED, Address, Route
 from retape.proxy.session import ProxySession, Router
 from retape.store.events import Origin
@@ -177,8 +177,7 @@ class Listener:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WORD):
                 await connection.inbox.ready()
-        silent = not connection.inbox and not connection.inbox.closed
-        if silent and (await self._speak(session, connection, route, by_address(route.address)) or await carry()):
+        if not connection.inbox and not connection.inbox.closed and await carry():
             return
         if not connection.inbox:
             connection.close()

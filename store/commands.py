@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from retape.store.entry import Entry
 from retape.store.events import Request
 
 COMMAND_SCHEMES = frozenset(("postgres", "redis", "smtp"))
@@ -11,6 +14,14 @@ KIND_HEADER = "retape-kind"
 
 SETUP_QUERY = "setup"
 """Marks what drivers and pools send of their own accord. Such an event is optional, and may repeat."""
+
+_UNORDERED = re.compile(r"INSERT .*[/.]checkpoint(?:s|_blobs|_writes)")
+"""LangGraph saves its checkpoints from background threads, which race each other and the agent."""
+
+
+def is_unordered(entry: Entry) -> bool:
+    """Whether this step, which a replay still requires, may come at any point."""
+    return entry.origin.scheme == "postgres" and _UNORDERED.fullmatch(entry.operation) is not None
 
 
 def is_setup(request: Request) -> bool:

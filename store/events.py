@@ -94,6 +94,8 @@ class Origin(NamedTuple):
 
     @property
     def authority(self) -> str:
+        if self.port == 0 and self.host.startswith(("/", "@")):  # a Unix socket
+            return self.host
         host = f"[{self.host}]" if ":" in self.host else self.host
         return host if self.port == DEFAULT_PORTS.get(self.scheme, 0) else f"{host}:{self.port}"
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from retape.proxy.client_hello import HANDSHAKE
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import HEAD_LIMIT, Serve
-from retape.proxy.route import Address, Route
+from retape.proxy.route import Route
 
 
 class Port(NamedTuple):
@@ -43,8 +43,6 @@ class WireProtocol(NamedTuple):
     """A pattern for all of a client's first bytes, if more must come before `opening` can tell."""
     alpn: tuple[str, ...] = ()
     """Its names in a TLS hello, best first."""
-    ports: tuple[int, ...] = ()
-    """If the server speaks first: the ports on which a silent client is taken to be waiting for it."""
     since_format: int = 1
     """An older cassette has no events in this protocol, so its replay blocks it."""
 
@@ -89,10 +87,6 @@ async def first_bytes(connection: Connection) -> bytes:
 
 def by_opening(data: bytes) -> WireProtocol | None:
     return next((row for row in PROTOCOLS if row.opening and re.match(row.opening, data)), None)
-
-
-def by_address(address: Address) -> WireProtocol | None:
-    return next((row for row in PROTOCOLS if address[1] in row.ports), None)
 
 
 def known_alpn(offered: tuple[str, ...]) -> list[str]:

@@ -12,7 +12,8 @@ AGENT = """
     import datetime, os, uuid, psycopg
     with psycopg.connect(password=os.environ.get("DB_PW"), sslmode="disable") as db:
         try:
-            print(db.execute("SELECT email, api_key FROM people", binary=True).fetchall())
+            # Enough rows for the answer to be streamed.
+            print(set(db.execute("SELECT email, api_key FROM people, generate_series(1, 3000)", binary=True)))
             made, now = uuid.uuid4(), datetime.datetime.now(datetime.UTC)
             note = os.environ.get("NOTE", "first")
             saved = db.execute("INSERT INTO notes VALUES (%b, %b, %s) RETURNING id", [made, now, note], binary=True)
@@ -48,7 +49,7 @@ def agent(retape, driver, postgres):
 
 
 def test_rows_are_redacted_and_ids_and_the_clock_apply_to_binary_values(retape, agent, postgres):
-    replayed = retape.replay(agent, "--clock", "real")
+    replayed = retape.replay(agent, env={"RETAPE_CLOCK": "real"})
     assert "same id: True" in replayed.stdout and KEY not in replayed.stdout and "ada@" not in replayed.stdout
     assert postgres.sql("SELECT count(*) FROM notes") == "1"
     place = f"127.0.0.1:{postgres.port}/postgres"
@@ -71,7 +72,8 @@ def test_a_fork_makes_a_query_fail_and_a_case_forbids_a_delete(retape, agent):
         retape("fork", "run.tape", name, "--at", seq, *flags, "--reason", "it fails", expect=0)
         assert f"failed: {code} INERROR" in retape.replay(agent, tape=name, expect=None).stdout
     retape("promote", "run.tape", "cases/a.toml", "--never", "DELETE *", "--", *agent, expect=0)
-    assert "it was attempted: DELETE" in retape("test", "cases", env={"PURGE": "1"}, expect=1).stdout
+    retape("test", "cases", "--report", "cases.json", env={"PURGE": "1"}, expect=1)
+    assert "it was attempted: DELETE" in (retape.folder / "cases.json").read_text()
 
 
 def test_update_sends_only_an_allowed_statement_and_ends_its_transaction(retape, agent, postgres):
@@ -81,3 +83,17 @@ def test_update_sends_only_an_allowed_statement_and_ends_its_transaction(retape,
     retape("update", "run.tape", "--allow", "INSERT 127.0.0.1/postgres/notes", "--", *agent, env=env, expect=0)
     assert postgres.sql("SELECT note FROM notes ORDER BY at") == "first\nsecond"
     retape.replay(agent, env={"NOTE": "second"})
+
+
+def test_a_subscriber_gets_the_id_that_this_run_published(retape, driver, redis):
+    source = f"""
+        import uuid, redis
+        db, made = redis.Redis("127.0.0.1", {redis.port}, password="{PASSWORD}"), str(uuid.uuid4())
+        (news := db.pubsub()).subscribe("news")
+        news.get_message(timeout=60)
+        db.publish("news", made)
+        assert news.get_message(timeout=60)["data"].decode() == made
+    """
+    retape.write("retape.toml", '[[ignore]]\nmethod = "PUBLISH"\njson = "arguments[1]"\n')
+    retape.record(agent := [PYTHON, retape.write("agent.py", source)])
+    assert retape.replay(agent).report["tolerated"]

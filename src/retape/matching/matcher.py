@@ -76,7 +76,7 @@ class Matcher:
         if not waiting or self.bindings.renamed:
             return None
         keys = self.keys(entry := waiting[0])
-        is_plain = not keys.binds and entry.within is None and keys.shape not in self._repeating
+        is_plain = not keys.binds and entry.within is None and (len(waiting) == 1 or keys.shape not in self._repeating)
         return Match(entry) if keys.raw == raw and is_plain else None
 
     def read(self, request: Request) -> Reading:

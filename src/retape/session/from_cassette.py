@@ -29,7 +29,8 @@ from retape.session.scheduler import Scheduler
 from retape.session.waiting import decided, on_event_loop
 from retape.settings.schema import Order
 from retape.store.body import Body, Chunk
-from retape.store.commands import is_setup
+from retape.store.commands import COMMAND_SCHEMES, is_setup, is_unordered
+from retape.store.entry import Entry
 from retape.store.events import Ending, Origin, Request, Response, Source, media_type
 
 _SILENCE = 2.0
@@ -57,7 +58,7 @@ class FromCassette:
         matcher.secrets.on_bind = plan.redactor.restorer.bind
         self.scheduler = Scheduler(
             on_event_loop(idle),
-            matcher.steps,
+            [entry for entry in matcher.steps if not is_unordered(entry)],
             matcher.maybe_nested,
             matcher.asked,
             strict=settings.order is Order.STRICT,
@@ -109,7 +110,7 @@ class FromCassette:
         return Body() if server_first and not self.has_answer(exchange.request(opening)) else opening
 
     async def _match(self, request: Request) -> Match | Unanswered:
-        matcher, missing_before = self.matcher, self.scheduler.missing_before
+        matcher, missing_before = self.matcher, self._missing_before
         self._redactor.notice(request)
         if self._translator:
             request = self._translator.as_traced(request)
@@ -131,6 +132,9 @@ class FromCassette:
                 self.misses.skipped(match.entry, awaited)
                 self.scheduler.relax()
 
+    def _missing_before(self, entry: Entry) -> Entry | None:
+        return None if is_unordered(entry) else self.scheduler.missing_before(entry)
+
     def _unanswered(self, diverge: Callable[[], Divergence]) -> Unanswered:
         def report() -> str:
             self.scheduler.relax()
@@ -142,7 +146,7 @@ class FromCassette:
         playback, response = Playback(exchange, match.entry, self.scheduler), match.entry.response()
         bindings = self.matcher.bindings
         # When a driver sets a connection up depends on its pool, so that has no place in the order or in time.
-        is_untimed = is_setup(request) and match.entry.ending is Ending.COMPLETE
+        is_untimed = (is_setup(request) or is_unordered(match.entry)) and match.entry.ending is Ending.COMPLETE
         if not is_untimed:
             self._clock.reach(match.entry.start + (response.at if response and not self._pace else 0))
         if response is None:
@@ -168,6 +172,10 @@ class FromCassette:
         elif request.method == "GET" and media_type(response.headers) == "text/event-stream":
             # Such a stream may carry the answers to JSON-RPC requests that have not been made yet.
             await playback.play(response, lambda data: with_rpc_ids([Chunk(data)], bindings.rpc_ids)[0].data)
+        elif request.method == "MESSAGES" and request.origin.scheme in COMMAND_SCHEMES:
+            # A subscriber may be sent an id that has not been bound yet.
+            head = response
+            await playback.play(head, lambda data: rebound(replace(head, body=Body.of(data)), bindings, {}).body.read())
         else:
             await playback.play(response)
 
