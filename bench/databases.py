@@ -72,9 +72,7 @@ def main(folder: Path) -> bool:
     finally:
         server.remove()
     record, replay = (seconds * 1000 / QUERIES for _, seconds, _ in small)
-    print(
-        f"{QUERIES:,} queries, CPU for each with start-up: {record:.2f} ms recording, {replay:.2f} ms replaying"
-    )
+    print(f"{QUERIES:,} queries, CPU for each with start-up: {record:.2f} ms recording, {replay:.2f} ms replaying")
     print(f"a result of {MEGABYTES} MB, peak memory: {large[0][2]:.0f} MB recording, {large[1][2]:.0f} MB replaying")
     return replay < CPU_LIMIT and all(peak < MEMORY_LIMIT for _, _, peak in large)
 
