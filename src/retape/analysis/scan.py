@@ -14,6 +14,7 @@ from retape.redaction.shapes import library_patterns
 from retape.settings.schema import Settings
 from retape.store.cassette import Cassette
 from retape.store.events import Event
+from retape.store.snapshot import unpack_changes
 
 # These have no fixed beginning, so they are too slow, and too often wrong, to apply while recording.
 _LOOSE_SHAPES = {
@@ -73,6 +74,11 @@ def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | N
     yield None, "header"
     redactor.command(cassette.seal.command if cassette.seal else [])
     yield None, "command"
+    for change in unpack_changes(cassette.seal.files) if cassette.seal else ():
+        for state in filter(None, (change.before, change.after)):
+            redactor.file(state.content or b"")
+        redactor.text(change.path)
+    yield None, "files"
     for mark in cassette.marks:
         redactor.text(f"{mark.reason}\n{mark.data}")
     yield None, "marks"

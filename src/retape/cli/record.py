@@ -23,6 +23,7 @@ from retape.terminal import plural, say
 @per_request.flags
 @click.option("--metrics", metavar="[HOST:]PORT", help="With --per-request: serve /metrics here, for Prometheus.")
 @options.labels
+@click.option("--snapshot", is_flag=True, help="Keep the files that CMD changes, so that a replay can rewind them.")
 @click.option(
     "--input-file",
     "input_files",
