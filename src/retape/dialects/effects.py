@@ -39,7 +39,7 @@ _INERT_FIELDS = _words(
     provider models route transforms usage include_reasoning reasoning_format safe_prompt prompt_mode
     enable_thinking chat_template_kwargs guided_json guided_regex guided_choice guided_grammar structured_outputs
     stop_token_ids skip_special_tokens ignore_eos add_generation_prompt continue_final_message grammar json_schema
-    cache_prompt do_sample
+    cache_prompt do_sample task_type single_embedding_params model_armor_config
     """
 )
 _INNER_REQUESTS = _words(

@@ -13,6 +13,7 @@ from retape.dialects.reading import read_turns
 from retape.matching.differences import differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Match, Matcher
+from retape.matching.misses import Misses
 from retape.matching.report import Difference
 from retape.proxy.exchange import Exchange
 from retape.regression.cases.rewording import answer_to_reworded
@@ -61,6 +62,17 @@ class Lookalike(NamedTuple):
         return self.match.entry.seq in self.recording.matcher.asked
 
 
+class _OrderIsFree(Misses):
+    """A step that is skipped, or comes late, is a departure from the cassette and no divergence."""
+
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording.answers.matcher)
+        self._recording = recording
+
+    def skipped(self, early: Entry, awaited: Entry) -> None:
+        self._recording.departed = True
+
+
 class Recording:
     """The handler that answers as a replay does until the run departs from the cassette, and then in any order."""
 
@@ -83,6 +95,7 @@ class Recording:
             replace(cassette, entries=entries), replace(spec, settings=replace(spec.settings, pace=0))
         )
         self.answers = FromCassette(self.plan, idle, substitute=self._reworded if branch else None)
+        self.answers.misses = _OrderIsFree(self)
         self.matcher = self.answers.matcher
         self.departed = False
         """Whether the run has asked for anything that a replay would have refused."""
