@@ -294,8 +294,8 @@ def test_a_key_that_begins_with_a_slash_is_not_taken_for_a_path():
     assert list(redactor(**variables).variables) == ["AWS_SECRET_ACCESS_KEY"]
 
 
-def test_a_file_is_restored_from_the_secrets_that_it_has_today():
-    recorded = redactor().file(b"A=1\nDB_PASSWORD=cat-1984\nAPI_TOKEN=%b\n" % TOKEN.encode())
-    assert b"cat" not in recorded and TOKEN.encode() not in recorded
-    restored = redactor().restorer.file(recorded, b"A=2\nDB_PASSWORD=another-1\n")
-    assert restored == b"A=1\nDB_PASSWORD=another-1\n" + recorded.splitlines(keepends=True)[2]
+@pytest.mark.parametrize("text", ["DB_PASSWORD=cat-1984\n", 'DB_PASSWORD="cat-1984"', '{"a": "DB_PASSWORD=cat-1984"}'])
+def test_a_file_is_redacted_as_it_is_when_the_agent_sends_it(text):
+    kept = redactor().file(text.encode()).decode()
+    assert re.sub("RtpG....", "cat-1984", kept) == text != kept
+    assert sent(redactor(), {"text": text}) == {"text": kept}

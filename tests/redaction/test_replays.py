@@ -7,7 +7,10 @@ from urllib.parse import quote
 
 import pytest
 
+from retape.analysis.diff import diff_stories
+from retape.analysis.story import read_story
 from retape.matching.wording import summary
+from retape.store.reader import open_cassette
 from support.origin import Reply, sse
 from support.secrets import everything_in, reveals
 
@@ -179,7 +182,8 @@ def test_what_cannot_be_restored_is_named_when_recorded_and_when_it_diverges(wir
         )
 
     wire.record(agent)
-    assert wire.events()[0].altered == ["value of API_TOKEN", "compressed content"]
+    [warning] = wire.warnings
+    assert "altered the answer of step 1 (value of API_TOKEN, compressed content)" in warning
     wire.replay(agent, diverges=True)
     assert "altered the answer of step 1" in summary(wire.report)
 
@@ -205,3 +209,18 @@ def test_a_websocket_gives_the_agent_its_secret_back(wire, websocket_origin):
 
     assert wire.round_trip(saying(ONE)) == ONE and listed(wire) == []
     assert wire.replay(saying(OTHER)) == OTHER and listed(wire) == [(1, "messages[0].token", "guessed secret")]
+
+
+def test_diff_tells_words_and_issued_secrets_apart_and_warns_of_a_guessed_one(wire, origin):
+    origin.handler = lambda request: [{"token": ONE}, {"token": OTHER}] if request.method == "GET" else {}
+
+    def story(token):
+        wire.record(
+            lambda proxy: (proxy.httpx().get(origin.url), proxy.httpx().post(origin.url, json={"token": token}))
+        )
+        return read_story(open_cassette(wire.tape))
+
+    assert not diff_stories(story("usd-coin"), story("shiba-inu")).same_decisions
+    assert not diff_stories(story(ONE), story(OTHER)).same_decisions
+    guessed = diff_stories(story(THIRD), story(THIRD[::-1]))
+    assert guessed.same_decisions and ["redacted as a secret" in each for each in guessed.warnings] == [True]

@@ -19,3 +19,9 @@ def test_they_open_and_replay(retape, name):
     assert (cassette.format, cassette.header.labels, cassette.encrypted) == (2, {"sample": name}, name == "encrypted")
     assert (event.request.url, event.response.body.read()) == (URL, ORDER.encode())
     assert retape.replay(["curl", "-s", URL], "--identity", IDENTITY, tape=FOLDER / f"{name}.tape").stdout == ORDER
+
+
+def test_the_placeholders_of_a_login_still_replay(retape):
+    login = "t=$(curl -s http://shop.test/login -d password=another-1 | cut -d'\"' -f4)"
+    agent = ["sh", "-c", f'{login}; echo "$t"; curl -s -H "Authorization: Bearer $t" {URL}']
+    assert retape.replay(agent, tape=FOLDER / "secrets.tape").stdout == f"at_RetapeSecretA00013xxxxxx\n{ORDER}"

@@ -24,6 +24,7 @@ from retape.matching.noise import Steps
 from retape.matching.places import Places
 from retape.matching.report import ABSENT
 from retape.matching.rules import IgnoreRule, OptionalRule
+from retape.matching.secrets import SecretBindings
 from retape.matching.standards import standard_for
 from retape.matching.tolerance import Bindings, Excuse
 from retape.store.events import Kind
@@ -113,7 +114,7 @@ def diff_stories(
         pairs, _ = _compare(ours, theirs, runs, bindings)
     found = _fold_effects(pairs)
     causes = [*_other_prompts(*runs), *_other_outcome(pairs)] if found else []
-    return Diff(a, b, pairs, found, list(_confounds(a, b)), causes)
+    return Diff(a, b, pairs, found, [*_confounds(a, b), *_other_secrets(pairs)], causes)
 
 
 def _compare(
@@ -288,6 +289,16 @@ def _confounds(a: Story, b: Story) -> Iterator[str]:
     codes = [seal.exit_code for story in (a, b) if (seal := story.cassette.seal) and seal.exit_code is not None]
     if len(set(codes)) == 2:
         yield f"the exit code differs: {codes[0]} in A, {codes[1]} in B"
+
+
+def _other_secrets(pairs: list[Pair]) -> Iterator[str]:
+    """What a replay would list: the changes in values that redaction only guessed to be secrets."""
+    secrets = SecretBindings()
+    for pair in pairs:
+        if pair.a and pair.b and pair.change is not Change.CHANGED:
+            secrets.commit(comparison := secrets.compare(pair.a.compared, pair.b.compared, ()))
+            for each in (*comparison.changes, *comparison.conflicts):
+                yield f"{each.path} (step {pair.a.seq} of A) differs in a value that was redacted as a secret"
 
 
 def _other_prompts(a: RunNoise, b: RunNoise) -> Iterator[str]:

@@ -20,6 +20,8 @@ from retape.redaction.vault import Label
 from retape.redaction.wrappings import GZIP, rewrapped_gzip, rewrapped_protobuf
 
 _FORM = re.compile(rb"[\w.%\[\]+-]++=[^\s&]*+(?:&[^\s&]*+)*+\s*")
+_UNLABELLED_FORM = {False: re.compile(rb"[^=]+=[^=]"), True: re.compile(rb"""[^=]+=[^="'&]*+&[\w.%-]+=\S*+\Z""")}
+"""By whether the format is above 1, which took a file of one setting for a form."""
 _PART_NAME = re.compile(rb'(?i)[; ]name="([^"]*)"')
 _BOUNDARY = re.compile(r'(?i)^multipart/.*boundary=(?:"([^"]+)"|([^;\s]+))')
 _NESTING = 4
@@ -80,7 +82,7 @@ class ContentRedactor:
             new = b"\0" + len(message).to_bytes(4) + message
         elif "protobuf" in content_type or content_type.startswith("application/proto"):
             new = rewrapped_protobuf(data, self._inside)
-        elif _FORM.fullmatch(data) and ("urlencoded" in content_type or re.match(rb"[^=]+=[^=]", data)):
+        elif _FORM.fullmatch(data) and ("urlencoded" in content_type or _UNLABELLED_FORM[vault.format > 1].match(data)):
             new = self.fields(data)
         if new is None:
             return self.plain(data)

@@ -48,7 +48,10 @@ class Redactor:
         out what is doubtful too, and what the cassette has in the clear already.
         """
         self._key, self._wary = key, wary
-        self.follow(parent)
+        self._format = parent.format if parent and not wary else NEW_FORMAT
+        # The parent's placeholders keep their numbers, so new ones start far from those.
+        spread = zlib.crc32(parent.run_id.encode(errors="replace")) % (NUMBERS // 2) if parent else 0
+        self._first = NUMBERS // 4 + spread if parent else 0
         self.variables: dict[str, str] = {}
         """The placeholder for each secret variable that is set."""
         self._rules = rules
@@ -63,13 +66,6 @@ class Redactor:
                 self.variables[name] = self._variable(name, value.strip() or value)
             elif "@" in value and (found := _URL_PASSWORD.match(value)):
                 self._variable(name, found[1])
-
-    def follow(self, parent: Header | None) -> None:
-        """Call it before anything is redacted."""
-        self._format = parent.format if parent and not self._wary else NEW_FORMAT
-        # The parent's placeholders keep their numbers, so new ones start far from those.
-        spread = zlib.crc32(parent.run_id.encode(errors="replace")) % (NUMBERS // 2) if parent else 0
-        self._first = NUMBERS // 4 + spread if parent else 0
 
     def _variable(self, name: str, value: str) -> str:
         secret = value.encode(errors="surrogateescape")
@@ -200,7 +196,7 @@ class Redactor:
         return replace(response, headers=headers, body=body, reason=reason, trailers=trailers), altered
 
     def file(self, data: bytes) -> bytes:
-        """For the content of one of the agent's files. `restorer.file` undoes it."""
+        """For the content of one of the agent's files. Its secrets are the agent's own, as if it had sent them."""
         return self._contents(Author.MACHINE).redacted(data)
 
     def conversation(self) -> MessageRedactor:

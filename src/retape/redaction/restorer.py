@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from retape.redaction.placeholders import own_placeholders, without_credentials
+from retape.redaction.placeholders import own_placeholders
 from retape.redaction.policy import Author
 from retape.store.events import Headers, Message, Request, Response
 
@@ -47,27 +47,6 @@ class Restorer:
         holds = self._has_markers or any(_may_hold_own(message.data) for message in messages)
         return rewriter.messages(messages) if holds and (rewriter := self._current()) else messages
 
-    def file(self, recorded: bytes, today: bytes = b"") -> bytes:
-        """A file that `Redactor.file` redacted, with the secrets that `today`, the same file here, has in its lines.
-
-        A placeholder for which neither that nor the agent has a value stays, and matches when the agent sends it.
-        """
-        if not (self._has_markers or _may_hold_own(recorded)):
-            return recorded
-        redacted, vault = self._redactor.file(today), self._redactor.vault
-        if without_credentials(redacted) == without_credentials(recorded):
-            return today
-        lines: dict[bytes, list[bytes]] = {}
-        for line in redacted.splitlines():
-            if _may_hold_own(line):
-                lines.setdefault(without_credentials(line.strip()), []).append(line)
-        pairs = {new: new for new, _ in own_placeholders(redacted)}
-        for line in recorded.splitlines():
-            if _may_hold_own(line) and (alike := lines.get(without_credentials(line.strip()))):
-                pairs = dict(_paired(line, alike.pop(0))) | pairs
-        rewriter = self._current({old: vault.values[new] for old, new in pairs.items() if new in vault.values})
-        return rewriter.content(recorded) if rewriter else recorded
-
     def _bind_headers(self, recorded: Headers, sent: Headers) -> None:
         values = {name.lower(): value for name, value in sent}
         for name, value in recorded:
@@ -75,13 +54,12 @@ class Restorer:
                 dict(_paired(value.encode(errors="replace"), values.get(name.lower(), "").encode(errors="replace")))
             )
 
-    def _current(self, more: Mapping[bytes, bytes] | None = None) -> Rewriter | None:
+    def _current(self) -> Rewriter | None:
         from retape.redaction.rewrite import Rewriter
 
         vault = self._redactor.vault
         secrets = {new: value for new, value in vault.sent.items() if _is_own(new)}
         secrets |= {old: vault.sent.get(new, new) for old, new in self._bound.items()}
-        secrets |= more or {}
         wanted = vault.originals | {
             old.decode(): value.decode(errors="surrogateescape") for old, value in secrets.items() if old != value
         }

@@ -35,9 +35,6 @@ class Rewriter:
             return replace(response, headers=headers)
         return replace(response, headers=for_changed_body(headers, (body := Body(chunks)).size), body=body)
 
-    def content(self, data: bytes) -> bytes:
-        return self._current().redacted(data)
-
     def messages(self, messages: Iterable[Message]) -> list[Message]:
         conversation = MessageRedactor(self._current())
         return [each for message in messages for each in conversation.feed(message)] + conversation.finish()

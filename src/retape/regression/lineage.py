@@ -28,7 +28,7 @@ def fork_header(parent: Cassette, reason: str, keep: float | None = None) -> Hea
 
 def inherited_settings(parent: Cassette, settings: Settings) -> Settings:
     """`settings` with the parent's redaction policy as well as today's, for what a fork adds."""
-    recorded = replace(as_recorded(parent, settings), parent=parent.header)
+    recorded = as_recorded(parent, settings)
     tables = [rule.table for rule in recorded.redact]
     return replace(recorded, redact=(*recorded.redact, *(rule for rule in settings.redact if rule.table not in tables)))
 

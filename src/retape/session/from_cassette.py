@@ -52,7 +52,6 @@ class FromCassette:
     ) -> None:
         """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
         settings = plan.settings
-        plan.redactor.follow(plan.cassette.header)
         self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.present, plan.places)
         self.misses = Misses(matcher)
         matcher.secrets.on_bind = plan.redactor.restorer.bind

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from retape.errors import RetapeError
 from retape.matching.report import Report
+from retape.matching.secrets import alteration
 from retape.proxy.dialling import Dialler, dialler_for
 from retape.proxy.exchange import Exchange
 from retape.proxy.upstream import Upstream
@@ -112,6 +113,12 @@ class WritingSession(Session):
         snapshot = self.spec.settings.snapshot and outcome.files is not None
         if self.spec.settings.snapshot and not snapshot:
             self.warn("this cassette has no snapshot: only `retape record -- COMMAND` sees which files change.")
+        if recorder.altered:
+            (seq, what), *more = sorted(recorder.altered.items())
+            steps = ", ".join(str(seq) for seq, _ in more[:10]) + "…" * (len(more) > 10)
+            self.warn(
+                f"{alteration(seq, what)}." + f" The same goes for step{'s' * (len(more) > 1)} {steps}." * bool(more)
+            )
         seal = Seal(
             command=self.redactor.command(outcome.command),
             exit_code=outcome.exit_code,

@@ -47,4 +47,5 @@ def as_recorded(cassette: Cassette, settings: Settings) -> Settings:
         policy = tuple(RedactRule.read(table, "a redaction rule") for table in header.rules.get("redact", ()))
     except (SettingsError, TypeError) as error:
         raise CassetteError(f"{cassette.name} has a header that this Retape cannot use: {error}") from None
-    return replace(settings, redact=policy, secret_variables=(*settings.secret_variables, *header.secret_variables))
+    named = (*settings.secret_variables, *header.secret_variables)
+    return replace(settings, redact=policy, secret_variables=named, parent=header)

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 
 from retape.redaction.placeholders import without_credentials
 from retape.redaction.redactor import Redactor
-from retape.store.body import Body
-from retape.store.events import Response
 from retape.store.snapshot import MOST_FILES, TOTAL_SIZE, FileChange, FileState, FileType, pack_changes
 from retape.terminal import plural
 
@@ -66,8 +64,7 @@ def redacted(state: FileState, path: str, redactor: Redactor) -> FileState:
     if not (content := state.content):
         return state
     binary = b"\0" in content
-    kind = "application/octet-stream" if binary else "application/json" if path.endswith(".json") else "text/plain"
-    new = redactor.response(Response(200, [("content-type", kind)], Body.of(content))).body.read()
+    new = redactor.file(content)
     if new == content:
         return state
     return state._replace(content=None if binary and len(new) != len(content) else new, redacted=True)
