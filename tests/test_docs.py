@@ -37,11 +37,11 @@ def test_the_walk_through_goes_as_it_says(retape):
     assert done.returncode == 0, done.stderr
 
     said = re.findall(r"(?m)^(?:Booked|Could not book) \w+", done.stdout)
-    assert said == ["Booked RT101", "Booked RT101", "Booked RT202", "Could not book RT202"]
+    assert said == ["Booked RT101", "Booked RT101", "Booked RT101", "Booked RT202", "Could not book RT202"]
     assert re.search(r"```\n(first difference.*?)```", (ROOT / "docs/incident.md").read_text(), re.S)[1] in done.stdout
-    assert "warning" not in done.stdout and "diverged at step 1" in done.stderr
+    assert "warning" not in done.stdout and "diverged at step 2" in done.stderr
     assert "that arrives in time" in next(retape.folder.glob("*/replay.html")).read_text()
-    assert done.stdout.split()[-1] == "4", "only the two recordings reach the airline"
+    assert done.stdout.split()[-1] == "6", "only the three recorded requests reach the airline"
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh") and page != "docs/incident.md"])

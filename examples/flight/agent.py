@@ -28,7 +28,8 @@ def use_tool(airline: httpx.Client, name: str, arguments: dict[str, str]) -> htt
     return airline.delete(f"/bookings/{arguments['booking']}")
 
 
-def main(request: str) -> int:
+def book(request: str) -> tuple[str, bool]:
+    """Returns what to tell the traveller, and whether the booking failed."""
     model = httpx.Client(base_url=os.environ["MODEL_URL"])
     airline = httpx.Client(base_url=os.environ["AIRLINE_URL"])
     prompt = Path(os.environ.get("PROMPT_FILE", "prompt.txt")).read_text().strip()
@@ -37,16 +38,16 @@ def main(request: str) -> int:
         reply = model.post("/v1/chat/completions", json={"model": "gpt-4o-mini", "messages": messages, "tools": TOOLS})
         messages.append(message := reply.raise_for_status().json()["choices"][0]["message"])
         if not message.get("tool_calls"):
-            print(message["content"])
-            return 0
+            return message["content"], False
         for call in message["tool_calls"]:
             name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
             result = use_tool(airline, name, arguments)
             if name == "book_flight":
-                print(f"{'Booked' if result.is_success else 'Could not book'} {arguments['flight']}.")
-                return int(result.is_error)
+                return f"{'Booked' if result.is_success else 'Could not book'} {arguments['flight']}.", result.is_error
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result.text})
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    said, failed = book(sys.argv[1])
+    print(said)
+    sys.exit(int(failed))

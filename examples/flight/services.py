@@ -1,12 +1,14 @@
 """An airline, and a scripted stand-in for a model, on loopback.
 
 Usage: python services.py CMD...   runs CMD with MODEL_URL and AIRLINE_URL set.
+PORT and SERVER_PORT are set to two free ports.
 The airline adds a line to airline.log for each request that reaches it.
 """
 
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -73,4 +75,6 @@ if __name__ == "__main__":
         server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         os.environ[variable] = f"http://127.0.0.1:{server.server_port}"
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        os.environ.update(PORT=str(one.getsockname()[1]), SERVER_PORT=str(other.getsockname()[1]))
     sys.exit(subprocess.call(sys.argv[1:]))
