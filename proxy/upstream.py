@@ -236,6 +236,8 @@ class UpstreamConnection(LayerDriver):
         super().peer_closed()
         self._expiry.cancel()
         self._pool.remove(self)
+        if self._client is not None and self._retire in self._client.when_lost:
+            self._client.when_lost.remove(self._retire)  # A load balancer's connection may outlive a great many.
         self.broken(self.explain(""))
         self.connection.close()
 

@@ -11,6 +11,7 @@ from retape.dialects.streams import stream_objects
 from retape.jsontext.values import Object, dig, obj, objects, parse, parse_body, parse_if_json, string
 from retape.store.body import Body
 from retape.store.events import Event, Headers, Message, MessageType, Sender, media_type
+from retape.store.inbound import SERVER
 
 
 def arguments_of(event: Event, limit: int) -> Object:
@@ -43,7 +44,7 @@ def result_of(event: Event, limit: int) -> Any:
     value = _value(response.body, response.headers, limit)
     if value is None:
         return _size(response.body, response.headers)
-    if event.request.origin.scheme == "retape":
+    if event.request.origin.scheme == "retape" and event.request.origin != SERVER:
         value = dig(value, "error") or dig(value, "result")
     elif event.operation.startswith(MCP_PREFIX):
         events = stream_objects(response.body.read(), media_type(response.headers)) or objects(value)

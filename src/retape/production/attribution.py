@@ -133,13 +133,13 @@ class Attribution:
 
     def _share(self, call: CapturedCall, opening: object | None) -> bool:
         """Keep a finished call if other requests may rely on it. Returns True if no cassette can then miss it."""
-        if call.head is None or call.head.status >= 300 or call.ending is not Ending.COMPLETE or call.size > SMALL:
+        if call.ending is not Ending.COMPLETE or call.size > SMALL:
             return False
         if opening is not None:
             self._startup.add_opening(opening, call)
         if call.origin.scheme in ("http", "https"):
-            return self._tokens.add(call)
-        return is_setup(Request(call.method, call.origin, call.target))
+            return call.succeeded and self._tokens.add(call)
+        return call.succeeded and is_setup(Request(call.method, call.origin, call.target))
 
     def _whose(self, context: TraceContext) -> tuple[_OpenRequest | None, list[_OpenRequest]]:
         """The request that a call is for. If that is not known, the requests that it may be for."""
@@ -201,7 +201,7 @@ class Attribution:
             return
         run.doubts.update(call.origin.authority for call in run.calls if call.end is None)
         run.doubts["hosts at start-up"] += self._startup.overflowed
-        run.startup = [call for call in self._startup.calls if call.end is not None and not call.truncated]
+        run.startup = self._startup.finished()
         run.unrecorded, run.refused = sorted(self.unrecorded), sorted(self.refused())
         self._archive.submit(run)
 

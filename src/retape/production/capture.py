@@ -55,6 +55,10 @@ class CapturedCall:
         return call
 
     @property
+    def succeeded(self) -> bool:
+        return self.head is not None and self.head.status < 300 and self.ending is Ending.COMPLETE
+
+    @property
     def is_streamed(self) -> bool:
         return self.head is not None and header(self.head.headers, "content-length") is None
 

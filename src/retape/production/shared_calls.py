@@ -29,9 +29,9 @@ class StartupCalls:
 
     def __init__(self) -> None:
         self.over = False
-        self.calls: list[CapturedCall] = []
+        self._calls: list[CapturedCall] = []
         self._size = 0
-        self._openings: set[object] = set()
+        self._openings: dict[object, CapturedCall] = {}
 
     @property
     def overflowed(self) -> bool:
@@ -39,13 +39,19 @@ class StartupCalls:
 
     def add(self, call: CapturedCall) -> None:
         if not self.overflowed:
-            self.calls.append(call)
+            self._calls.append(call)
 
     def add_opening(self, opening: object, call: CapturedCall) -> None:
-        """Keep the first call of each command that opens a connection."""
-        if opening not in self._openings and len(self._openings) < _MOST_OPENINGS:
-            self._openings.add(opening)
-            self.calls.append(replace(call, sent=[*call.sent], received=[*call.received]))
+        """Keep one call of each command that opens a connection: the first that succeeded, or else the first.
+
+        Drivers try commands that an older server always refuses.
+        """
+        known = self._openings.get(opening)
+        if len(self._openings) < _MOST_OPENINGS if known is None else call.succeeded and not known.succeeded:
+            self._openings[opening] = call
+
+    def finished(self) -> list[CapturedCall]:
+        return [call for call in (*self._calls, *self._openings.values()) if call.end and not call.truncated]
 
     def reserve(self, size: int) -> bool:
         self._size += size

@@ -49,7 +49,7 @@ def conclude(session: UpdateSession, failure: str | None) -> UpdateReport:
     if not problems and not session.calls and recording.matcher.steps:
         problems = ["the run made no calls that Retape saw."]
     stale = any(entry.kind is Kind.MODEL and session.is_stale(entry) for entry in session.parent.entries)
-    changed = recording.departed or stale or bool(recording.unasked) or session.visit is not None
+    changed = recording.departed or stale or bool(recording.unasked)
     changed |= any(recording.plan.inputs.differences(recording.plan.redactor))
     location = options.out or session.parent.name
     status = "refused" if refused else "failed" if problems else "updated" if changed or options.out else "unchanged"
