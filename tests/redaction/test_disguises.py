@@ -56,6 +56,11 @@ def test_a_known_secret_is_caught_in_any_spelling_and_across_any_chunks(spelling
         )
 
 
+def test_a_secret_with_an_escape_and_a_space_is_caught_when_a_chunk_ends_at_the_space():
+    chunks = answered(redactor(A_KEY="k700000é Z9000000"), [rb"see k700000\u00e9 ", b"Z9000000 ok"], "text/plain")
+    assert b"".join(chunks) == b"see %b ok" % for_variable("A_KEY", "k700000é Z9000000".encode()).encode()
+
+
 DELTAS = {
     "openai": (
         lambda text: {"choices": [{"index": 0, "delta": {"content": text}}]},

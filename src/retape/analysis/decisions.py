@@ -23,6 +23,7 @@ from retape.matching.repeats import optional_rule
 from retape.matching.rules import IgnoreRule, OptionalRule
 from retape.matching.standards import Standard
 from retape.matching.unpacking import may_hold_container
+from retape.redaction.placeholders import without_credentials
 from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Request, Role
@@ -152,8 +153,8 @@ class RunNoise:
         if isinstance(text := content.get("answer"), str) and (("answer",), None) not in slots:
             for place, slot in slots.items():
                 text = text if place in kept else text.replace(str(slot.value), "<noise>", 1)
-            return canonical(words(text))
-        return canonical([shape, sorted(map(repr, kept.items()))])
+            return without_credentials(canonical(words(text)))
+        return without_credentials(canonical([shape, sorted(map(repr, kept.items()))]))
 
     def _rules_for(self, step: Step) -> list[IgnoreRule]:
         entry = step.entry

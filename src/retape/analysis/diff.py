@@ -27,6 +27,7 @@ from retape.matching.rules import IgnoreRule, OptionalRule
 from retape.matching.secrets import SecretBindings
 from retape.matching.standards import standard_for
 from retape.matching.tolerance import Bindings, Excuse
+from retape.redaction.placeholders import without_credentials
 from retape.store.events import Kind
 
 
@@ -137,7 +138,7 @@ def _compare(
                 words(theirs["answer"])
             )
         else:
-            same = comparison.holds and canonical(old.shape) == canonical(new.shape)
+            same = comparison.holds and len({without_credentials(canonical(side.shape)) for side in (old, new)}) == 1
         if not same:
             pair.change = Change.CHANGED
             # The same moment as a number and as text is excused in its place, and is a change all the same.

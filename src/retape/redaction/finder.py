@@ -91,7 +91,9 @@ class Finder:
         word = last_word(tail)
         if self._catches(word) or _OPEN_ESCAPE.search(word[-6:]):
             return True
-        bare = tail[: len(tail) - len(word)] + Bare(word).text
+        # A secret with spaces in it may have escapes in an earlier word.
+        escaped = max(len(word), _LINE) if self.vault.beginnings.spaced else len(word)
+        bare = tail[: max(len(tail) - escaped, 0)] + Bare(tail[max(len(tail) - escaped, 0) :]).text
         return self.vault.beginnings.may_follow(bare) or _triggers(self.defaults)[1].may_follow(bare)
 
     def context(self, tail: bytes) -> bytes:

@@ -58,16 +58,16 @@ class Beginnings:
         self._sorted: list[bytes] = []
         self._starts: set[bytes] = set()
         self._longest = 0
-        self._spaced = False
+        self.spaced = False
 
     def add(self, text: bytes) -> None:
         insort(self._sorted, text)
         self._starts |= {text[:1], text[:2]}
         self._longest = max(self._longest, len(text))
-        self._spaced |= len(text.split()) > 1
+        self.spaced |= len(text.split()) > 1
 
     def may_follow(self, tail: bytes) -> bool:
-        tail = tail[-self._longest - 1 :] if self._spaced else last_word(tail[-self._longest - 1 :])
+        tail = tail[-self._longest - 1 :] if self.spaced else last_word(tail[-self._longest - 1 :])
         # Every other word ends in the first letter of something. Inside a plain word, more must agree.
         least = _SURE if _PLAIN_WORD.fullmatch(last_word(tail)) else 1
         for start in range(len(tail)):
