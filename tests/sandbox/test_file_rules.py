@@ -3,6 +3,7 @@
 import pytest
 
 from retape.sandbox.areas import Areas, is_credential_file
+from retape.sandbox.covers import FilesSpec
 from retape.store.snapshot import Area
 
 
@@ -50,3 +51,9 @@ def test_credential_files_are_told_from_their_neighbours():
     ]
     plain = [".env.example", "auth.py", "tokenizer.json", "keys.md", ".git/index", "author.json"]
     assert [name for name in secret + plain if is_credential_file(name)] == secret
+
+
+def test_a_plain_replay_lets_all_through_but_caches(areas, tmp_path):
+    through = ["home/out.txt", "tmp/clone/.git/objects/ab/c", "home/.code/shop/agent/__pycache__/a.pyc"]
+    held = ["home/.cache", "home/.cache/clone/.git/objects/ab/c", "tmp/data-gym-cache/a"]
+    assert [path for path in through + held if FilesSpec(areas).lets_through(str(tmp_path / path))] == through

@@ -42,7 +42,9 @@ class Copy(Cover):
         os.makedirs(view)
         self._fill("")
         for path, state in sorted(self.rewound.items()):
-            if state is not None and not os.path.lexists(target := os.path.join(view, path)):
+            target = os.path.join(view, path)
+            # Where names ignore case, a path can lead through a link that is spelled otherwise.
+            if state and not os.path.lexists(target) and is_within(os.path.realpath(target), os.path.realpath(view)):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 build_rewound(state, target)
 

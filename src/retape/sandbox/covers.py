@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from retape.sandbox.areas import Areas, ancestors, is_within
+from retape.sandbox.areas import Areas, ancestors, is_cache, is_within
 from retape.sandbox.file_log import below, differs, entries, read_state, with_content
 from retape.store.snapshot import TOTAL_SIZE, Area, FileChange, FileState, FileType
 
@@ -49,8 +49,11 @@ class FilesSpec:
     def lets_through(self, path: str) -> bool:
         if self.is_writable(path):
             return True
-        areas = self.areas
-        return not (self.discard or path in areas.shared or areas.locate(path) is None or areas.is_cache(path))
+        if self.discard or path in self.areas.shared:
+            return False
+        # Bytecode and git's objects have no area, and go the way of the folder that holds them.
+        nearest = next(filter(None, map(self.areas.locate, (path, *ancestors(path)))), None)
+        return nearest is None or not is_cache(*nearest)
 
     def roots(self) -> list[str]:
         """The folders to cover, each before those inside it."""
