@@ -231,3 +231,25 @@ def test_a_forged_snapshot_writes_nothing_outside_the_copy(user, isolate):
     before = disk(outside)
     assert user.replay(["sh", "-c", "for name in a b c; do echo x > $name; done"], "--isolate", isolate).code == 0
     assert disk(outside) == before
+
+
+def test_an_update_runs_on_the_rewound_files_and_keeps_the_snapshot(user):
+    sh(user, "echo one > notes")
+    agent = ["sh", "-c", "curl -fsS --data-binary @notes http://api.example.test/ && echo two >> notes"]
+    user.record(agent, "--snapshot")
+    updated = user.run(
+        [
+            RETAPE,
+            "update",
+            "run.tape",
+            "--allow",
+            "GET api.example.test/new",
+            "--",
+            *agent[:2],
+            f"{agent[2]}; curl -fsS http://api.example.test/new",
+        ]
+    )
+    assert updated.code == 0, updated.err
+    cassette = open_cassette(str(user.folder / "run.tape"))
+    assert (len(cassette.entries), cassette.seal.snapshot) == (2, True)
+    assert (user.folder / "notes").read_text() == "one\ntwo\n"

@@ -61,6 +61,8 @@ class WritingSession(Session):
         self.location, self.inputs, self.keyer = location, Inputs.to_keep(spec), settings.keyer(redactor, header.format)
         self.dialler = dialler or dialler_for(settings.upstream_ca, spec.environ)
         self.upstream = Upstream(self.dialler)
+        self.files_from: Seal | None = None
+        """The seal whose list of files the new one takes over, for a run on those files rewound."""
         self.unrecorded: set[str] = set()
         """The connections that were passed through because they could not be events."""
         header = replace(
@@ -111,7 +113,7 @@ class WritingSession(Session):
         if self.error is not None:
             raise type(self.error)(f"{self.error}\n  What was recorded before that is in {recorder.writer.close()}.")
         snapshot = self.spec.settings.snapshot and outcome.files is not None
-        if self.spec.settings.snapshot and not snapshot:
+        if self.spec.settings.snapshot and not snapshot and self.files_from is None:
             self.warn("this cassette has no snapshot: only `retape record -- COMMAND` sees which files change.")
         if recorder.altered:
             (seq, what), *more = sorted(recorder.altered.items())
@@ -129,6 +131,8 @@ class WritingSession(Session):
             snapshot=snapshot,
             credentials=self._credentials.files(self.redactor),
         )
+        if self.files_from is not None:
+            seal = replace(seal, files=self.files_from.files, snapshot=self.files_from.snapshot)
         # Other runs may share the loop, which must not wait for a disk or a bucket.
         self.location = await asyncio.to_thread(recorder.writer.seal, seal, replace=outcome.replaces)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from retape.proxy.authority import Authority
 from retape.regression.updates.live_model import LiveModelSession
 from retape.regression.updates.session import UpdateSession
+from retape.runner.restoration import Restoration
 from retape.runner.wrapper import Exited, start, supervise
 from retape.sandbox.spec import INHERITED, NetworkSpec, SandboxSpec, Stdio
 from retape.terminal import one_line, plural
@@ -20,13 +21,17 @@ def run_live(
     *,
     publish: Sequence[int] = (),
 ) -> Exited:
-    """The network is a replay's. The clock and the files are the real ones, as when recording.
+    """The network and the files are a replay's. The clock is the real one, as when recording.
 
     A provider refuses a signature or a token that was made by a recorded clock.
     """
     spec, plan = session.spec, session.recording.plan
     if session.parent.seal is not None and session.parent.seal.snapshot:
         session.warn("this run uses today's files, not the snapshot's. Its writes are real, and it keeps no snapshot.")
+    plan.clock.wanted = False
+    restoration = Restoration(plan)
+    for warning in restoration.warnings:
+        session.warn(warning)
     sandbox = SandboxSpec(
         command,
         {**session.placeholders, **spec.environ},
@@ -34,6 +39,7 @@ def run_live(
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),
         timeout,
+        restoration.files,
     )
     return supervise(start(session, sandbox, Authority.load(public_roots=False)), session, always_replace=True)
 

@@ -96,6 +96,7 @@ class UpdateSession(LiveModelSession):
         unanswered = list(map(reuse, self.drafts.unanswered()))
         models = model_endpoints(parent, in_functions=True)
         super().__init__(spec, parent, options.policy, models, str(self.drafts.run), header, access)
+        self.files_from = parent.seal
         self.compose(recordings := [self.recording, *self.earlier_tries], _ToolCalls(self, recordings, unanswered))
         self._journal: Recorder | None = None
         self._stopped = False
