@@ -31,7 +31,7 @@ class Assignment(NamedTuple):
 
 _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _REST_OF_NAME = re.compile(rb"[\w-]{0,60}+")
-_LOOK_BACK = 120
+_LOOK_BACK, _LONG = 120, 500
 _QUOTE = rb"""(?:\\*+["'`])"""
 _SIGN = re.compile(
     rb"""%(quote)b?+ \]?+ \*{0,2}+ (?:
@@ -89,7 +89,7 @@ def find(data: bytes, places: list[int]) -> Iterator[tuple[str, int, int, Syntax
     """The name, the value's range and the syntax of each assignment whose name is at one of `places`."""
     done = 0
     for place in sorted(places):
-        rest = _REST_OF_NAME.match(data, place)
+        rest = _REST_OF_NAME.match(data, place) if place >= done else None
         if rest is None or rest.end() <= done:
             continue
         done, back = rest.end(), data[max(place - _LOOK_BACK, 0) : place]
@@ -99,6 +99,8 @@ def find(data: bytes, places: list[int]) -> Iterator[tuple[str, int, int, Syntax
             before, name = before + name[:1], name[1:]
         if (sign := _SIGN.match(data, done)) and (value := _value(data, before, name, sign)):
             yield name.decode().lstrip("-").replace("requirepass", "password"), *value
+            if value[1] - value[0] > _LONG and value[2] is not Syntax.QUOTED:
+                done = value[1]  # or each name inside it would read to its end again
 
 
 def _value(data: bytes, before: bytes, name: bytes, sign: re.Match[bytes]) -> tuple[int, int, Syntax] | None:
