@@ -26,8 +26,6 @@ def run_live(
     A provider refuses a signature or a token that was made by a recorded clock.
     """
     spec, plan = session.spec, session.recording.plan
-    if session.parent.seal is not None and session.parent.seal.snapshot:
-        session.warn("this run uses today's files, not the snapshot's. Its writes are real, and it keeps no snapshot.")
     plan.clock.wanted = False
     restoration = Restoration(plan)
     for warning in restoration.warnings:
