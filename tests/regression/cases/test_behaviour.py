@@ -53,4 +53,4 @@ def test_a_reworded_prompt_cannot_skip_a_tool(retape):
     )
     write_case(retape, "case", player(retape, ("POST", MODEL, asking("New.", "?"))), match="behaviour")
     done = run_suite(retape, expect=1, env={"RETAPE_ORDER_WAIT": "0.1"})
-    assert done.cases["case"]["firstDivergence"]["reason"] == "out_of_order"
+    assert done.cases["case"]["firstDivergence"]["reason"] == "unconsumed"
