@@ -7,6 +7,7 @@ with Client("http://127.0.0.1:8080") as service, service.run("refund") as run:
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from retape.errors import RetapeError
 from retape.matching.report import DifferenceJson as Difference
 from retape.matching.report import DivergenceJson as Divergence
 from retape.matching.report import ReportJson as Report
+from retape.whereabouts import PLACES_HEADER, places_here
 
 __all__ = ["Client", "Difference", "Diverged", "Divergence", "Report", "Run", "ServiceError"]
 
@@ -111,9 +113,8 @@ class Client:
     ) -> Run:
         """`variables` are the agent's secret ones, so that a recording redacts their values wherever they appear."""
         tables = {"labels": dict(labels or {}), "variables": dict(variables or {})}
-        return self._run(
-            self._call("POST", "/runs", {"cassette": cassette, "port": port, "force": force, **tables}).json()
-        )
+        body = {"cassette": cassette, "port": port, "force": force, **tables}
+        return self._run(self._call("POST", "/runs", body, {PLACES_HEADER: json.dumps(places_here(os.environ))}).json())
 
     @contextlib.contextmanager
     def run(
@@ -139,10 +140,12 @@ class Client:
     def _run(self, document: dict[str, Any]) -> Run:
         return Run(document["runId"], document["proxy"], document["portProxy"], document["placeholders"], self)
 
-    def _call(self, method: str, path: str, body: object = None) -> httpx.Response:
+    def _call(
+        self, method: str, path: str, body: object = None, headers: dict[str, str] | None = None
+    ) -> httpx.Response:
         place = self._http.base_url.netloc.decode()
         try:
-            answer = self._http.request(method, path, json=body)
+            answer = self._http.request(method, path, json=body, headers=headers)
         except httpx.TransportError as error:
             raise ServiceError(f"cannot reach Retape at {place}: {error}. Is `retape serve` running there?") from None
         if answer.is_success:

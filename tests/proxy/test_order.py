@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
+from retape.matching.rules import OptionalRule
+from retape.matching.wording import summary
 from retape.settings.schema import Order
 from support.command import ROOT
 from support.origin import Reply
@@ -145,3 +147,16 @@ def test_twenty_tools_go_into_the_next_prompt_in_recorded_order(retape, origin, 
     recorded = retape.record(agent).stdout
     assert recorded.count("/tool") == 20
     assert [retape.replay(agent).stdout for _ in range(3)] == [recorded] * 3
+
+
+def test_a_skipped_step_is_reported_as_that_and_the_next_request_is_served(wire, origin):
+    def calls(*paths):
+        return in_turn(origin.url, *paths)
+
+    wire.record(calls("/a", "/side", "/b"))
+    assert wire.replay(calls("/a", "/b"), order_wait=0.05, diverges=True) == [200, 200]
+    assert [(each.seq, each.reason) for each in wire.report.divergences] == [(2, "unconsumed")]
+    assert "skipped" in summary(wire.report) and "retape learn" in summary(wire.report)
+    optional = (OptionalRule.read({"path": "/side"}, "a test"),)
+    assert wire.replay(calls("/a", "/b"), optional=optional, order_wait=600) == [200] * 2
+    assert wire.replay(calls("/a", "/side", "/side", "/b", "/side"), optional=optional, order_wait=600) == [200] * 5

@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 
+import httpx
 import jsonschema
 import pytest
 
@@ -92,3 +93,14 @@ def test_the_service_answers_as_its_openapi_description_says(serve, refund):
         schema = promised["content"][media]["schema"] | {"components": description["components"]}
         jsonschema.validate(answer.json() if media == "application/json" else answer.text, schema)
     assert seen == {(path, method) for path, methods in description["paths"].items() for method in methods}
+
+
+@pytest.mark.slow
+def test_the_python_clients_folder_is_bound(serve, origin, tmp_path, monkeypatch):
+    for mode in ("record", "replay"):
+        (folder := tmp_path / f"to-{mode}").mkdir()
+        with Client(serve(mode).url) as service:
+            monkeypatch.chdir(folder)
+            with service.run("moved") as run:
+                answer = httpx.post(origin.url, content=f"{folder}/a.txt", proxy=run.proxy)
+        assert answer.json()["body"] == f"{folder}/a.txt"

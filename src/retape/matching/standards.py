@@ -111,6 +111,7 @@ _AGENT_TRACES = {"method": "POST", "path": "/v1/traces/ingest", "reason": "OpenA
 
 _LINE = r"""(?:^|(?<=\\n)|(?<=[">]))"""
 """The start of a line, also of one in JSON text or right after a tag."""
+_WORD = r"(?:\b|(?<=\\[nt]))"
 _ELAPSED = r"(\d+(?:\.\d+)? ?[mµun]s|(?:\d+m ?)?\d+\.\d+ ?(?:seconds|secs?|s))\b"
 _ENDED = (
     "passed|failed|errors?|skipped|warnings?|deselected|xfailed|xpassed|tests?|ran|finished|done|completed|built"
@@ -129,7 +130,7 @@ _TOOL_OUTPUT = (
     *_in_tool_output(
         "elapsed time in a tool's output",
         False,
-        rf"(?i)\b(?:(?:{_ENDED}) in|took|elapsed(?: time)?|wall time|execution time|duration:)[ :=]+{_ELAPSED}",
+        rf"(?i){_WORD}(?:(?:{_ENDED}) in|took|elapsed(?: time)?|wall time|execution time|duration:)[ :=]+{_ELAPSED}",
         rf"(?m){_LINE}(?:real|user|sys|Time:|(?:ok|FAIL) *(?:\t|\\t)[\w./-]+)(?:\t|\\t| +){_ELAPSED}",
         r"(?:--- (?:PASS|FAIL|SKIP): |[✓✔✕✖√] )[^\n\\]{1,200}? \((\d+(?:\.\d+)? ?m?s)\)",
         r'(?:"exit_code": ?-?\d+, ?"duration_seconds":|"(?:elapsed|wall_time)\w*":|\bduration_ms:?) ?(\d+(?:\.\d+)?)\b',
@@ -137,13 +138,13 @@ _TOOL_OUTPUT = (
     *_in_tool_output(
         "process id in a tool's output",
         "always",
-        r"\b(?:p?pid|P?PID|[Pp]rocess (?:id|ID)|running with session ID)[ :=]{1,3}(\d{1,7})\b(?!\.\d)",
+        _WORD + r"(?:p?pid|P?PID|[Pp]rocess (?:id|ID)|running with session ID)[ :=]{1,3}(\d{1,7})\b(?!\.\d)",
     ),
     *_in_tool_output(
         "temporary name in a tool's output",
         "always",
         r"(?<=[/\\])(tmp[a-z0-9_]{8}|tmp\.[A-Za-z0-9]{10})\b",
-        r"\bChunk ID: ([0-9a-f]{6})\b",
+        r"Chunk ID: ([0-9a-f]{6})\b",
     ),
     *_in_tool_output("memory address in a tool's output", False, r" at 0x([0-9a-fA-F]{8,16})>"),
     *_in_tool_output(

@@ -8,10 +8,12 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
+from retape.jsontext.values import parse
 from retape.proxy.exchange import Exchange
 from retape.service.modes import RunRequest
 from retape.service.refusal import Refusal
 from retape.session.spec import Outcome
+from retape.whereabouts import PLACES_HEADER
 
 BODY_LIMIT = 64 << 10
 _PATIENCE = 30
@@ -48,7 +50,10 @@ async def read_run_request(exchange: Exchange, mode: str) -> RunRequest:
     if given.pop("mode", mode) != mode:
         raise Refusal(HTTPStatus.CONFLICT, "wrong_mode", f"this service's mode is {mode}, and is fixed at its start.")
     port = given.pop("port", False)
-    return RunRequest(**given, port=0 if port is True else port or None)
+    places = parse(exchange.fields.get(PLACES_HEADER, "{}"))
+    if not _is_table(places):
+        raise _bad(f"the header {PLACES_HEADER} must be a JSON object of strings")
+    return RunRequest(**given, places=places, port=0 if port is True else port or None)
 
 
 async def read_outcome(exchange: Exchange) -> Outcome:

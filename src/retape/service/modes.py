@@ -33,6 +33,7 @@ class RunRequest:
     labels: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     """The agent's secret variables, which the service cannot see for itself."""
+    places: dict[str, str] = field(default_factory=dict)
 
 
 class Mode(Protocol):

@@ -132,7 +132,9 @@ class Runs:
             self._log("run_warning", "warning", runId=run_id, message=message)
 
         environ = {**os.environ, **request.variables}
-        return SessionSpec(self.mode.settings, environ, tell=tell, run_id=run_id, shares_files=False)
+        return SessionSpec(
+            self.mode.settings, environ, tell=tell, run_id=run_id, shares_files=False, places=request.places
+        )
 
     def _account(self, run: OpenRun, report: Report, expired: bool) -> None:
         verdict = "recorded" if self.mode.name == "record" else "diverged" if report.divergences else "matched"

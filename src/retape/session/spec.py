@@ -27,6 +27,8 @@ class SessionSpec:
     """Whether the agent reads Retape's own stdin."""
     shares_files: bool = True
     """False if the agent may be on another machine."""
+    places: Mapping[str, str] = field(default_factory=dict)
+    """The folders and names that such an agent says it has."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,44 +1,13 @@
-"""Finding the folders, user and machine of a run, which `matching.places` binds from a recording to its replay."""
+"""The places of a session's agent."""
 
 from __future__ import annotations
 
-import contextlib
-import getpass
-import os
-import socket
-import sys
-
 from retape.session.spec import SessionSpec
+from retape.whereabouts import places_here
 
 
 def places_of(spec: SessionSpec) -> dict[str, str]:
-    """By the name that the report gives each. Where two are equal, the earlier one names the difference."""
-    if not spec.shares_files:
-        return {}
-
-    def variable(*names: str) -> str:
-        return next((spec.environ[name] for name in names if spec.environ.get(name)), "")
-
-    folder, user = "", variable("LOGNAME", "USER", "USERNAME")
-    with contextlib.suppress(OSError, KeyError):  # a deleted folder; a user with no name, as in many containers
-        folder = os.path.realpath(spec.cwd or ".")
-        user = user or getpass.getuser()
-    temporary = variable("TMPDIR", "TEMP", "TMP") or "/tmp"
-    places = {
-        "working folder": folder,
-        "working folder, as in PWD": shown
-        if os.path.realpath(shown := variable("PWD") or folder) == folder
-        else folder,
-        "HOME": variable("HOME", "USERPROFILE"),
-        "temporary folder": temporary,
-        "temporary folder, resolved": os.path.realpath(temporary),
-        "Python environment": variable("VIRTUAL_ENV", "CONDA_PREFIX"),
-        "user name": user,
-        "host name": socket.gethostname(),
-    }
-    if sys.platform != "win32":
-        places |= {"kernel release": os.uname().release, "kernel version": os.uname().version}
-    return {label: trimmed for label, name in places.items() if (trimmed := name.rstrip("/\\"))}
+    return places_here(spec.environ, spec.cwd) if spec.shares_files else dict(spec.places)
 
 
 def places_to_keep(spec: SessionSpec) -> dict[str, str]:

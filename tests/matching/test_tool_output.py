@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+from retape.matching.report import Cause
+from support.replays import Replay, post
+
+URL = "https://api.openai.com/v1/chat/completions"
+OLD, NEW = "3f9c2ab81d5e47f0a6b3c9d2e1f08a7b6c5d4e3f", "b71e04c9a2d83f56e0b1a4c7d9f2e5038a6b9c1d"
+
+RESULTS = {
+    "openai": lambda text: {"role": "tool", "content": text},
+    "responses": lambda text: {"type": "function_call_output", "output": json.dumps({"output": text})},
+    "anthropic": lambda text: {"role": "user", "content": [{"type": "tool_result", "content": [{"text": text}]}]},
+    "gemini": lambda text: {"parts": [{"functionResponse": {"response": {"output": text}}}]},
+    "bedrock": lambda text: {"role": "user", "content": [{"toolResult": {"content": [{"text": text}]}}]},
+    "plain text": lambda text: {"role": "user", "content": f"<returncode>1</returncode>\n<output>{text}</output>"},
+}
+NOISE = [
+    ("1 failed in {}s", "0.15", "12.07"),
+    ("Ran 3 tests in {}s", "0.001", "0.020"),
+    ("Wall time: {} seconds", "0.0512", "1.3"),
+    ("ok  \texample.com/shop\t{}s", "0.003", "0.011"),
+    ("real\t0m{}s", "0.003", "1.250"),
+    ("started with pid {}", "48213", "7"),
+    ("wrote /tmp/tmp{}/out.txt", "ab12_xyz", "0qq8w1ee"),
+    ("<Cart object at 0x{}>", "7f3a2c1d9e50", "7fe01b44a210"),
+    ("[main {}] Fix it", OLD[:7], "1234567"),
+    ("commit {}\nAuthor: A", OLD, NEW),
+    ("{} Fix it\n", OLD[:7], NEW[:7]),
+]
+
+
+def chat(*messages):
+    return post({"model": "m", "messages": list(messages)}, URL)
+
+
+@pytest.mark.parametrize("result", RESULTS.values(), ids=RESULTS)
+def test_noise_in_a_tool_result_passes_and_a_change_beside_it_does_not(result):
+    def output(side, passed=3):
+        return chat(result("\n".join([f"{passed} passed", *(row[0].format(row[side]) for row in NOISE[:-1])])))
+
+    replay = Replay(output(1))
+    assert replay.ask(output(2)) == 1
+    assert len(replay.tolerated) == len(NOISE) - 1
+    assert Replay(output(1)).ask(output(2, passed=2)) is None
+    assert Replay(output(1), format_=1).ask(output(2)) is None
+
+
+@pytest.mark.parametrize(("text", "old", "new"), NOISE)
+def test_the_same_text_counts_outside_a_tool_result(text, old, new):
+    def said(role, value):
+        return chat(RESULTS["openai"]("ok"), {"role": role, "content": text.format(value)})
+
+    assert Replay(said("tool", old)).ask(said("tool", new)) == 1
+    assert Replay(said("user", old)).ask(said("user", new)) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        ("retry in {}s", "30", "60"),
+        ("she won in {}s", "9.58", "9.69"),
+        ('{{"pid": {}}}', "48213", "48214"),
+        ("index {}..1a2b3c4 100644", OLD[:7], NEW[:7]),
+        ("{}  data.csv", OLD, NEW),
+        ("{} rows", "1000000", "2000000"),
+    ],
+)
+def test_data_that_looks_like_noise_counts(text, old, new):
+    result = RESULTS["openai"]
+    assert Replay(chat(result(text.format(old)))).ask(chat(result(text.format(new)))) is None
+
+
+@pytest.mark.parametrize("outputs", [("[main {0:.7}] Fix", "commit {0}"), ("commit {0}", "[main {0:.7}] Fix")])
+def test_a_commit_hash_is_bound_in_its_long_and_short_forms(outputs):
+    def turns(hash_, shown):
+        results = [RESULTS["openai"](each.format(hash_)) for each in outputs]
+        return [chat(results[0]), chat(*results), post({"show": shown[:7], "deploy": shown})]
+
+    replay = Replay(*turns(OLD, OLD))
+    assert [replay.ask(each) for each in turns(NEW, NEW)] == [1, 2, 3]
+    assert (replay.matcher.bindings.in_answers[OLD], replay.matcher.bindings.in_answers[OLD[:7]]) == (NEW, NEW[:7])
+    replay = Replay(*turns(OLD, OLD))
+    assert [replay.ask(each) for each in turns(NEW, OLD)] == [1, 2, None]
+
+
+def test_a_process_id_is_bound_as_a_whole_number():
+    def turns(pid):
+        return chat(RESULTS["openai"](f"pid {pid}")), post({"kill": pid, "size": 1567890, "part": "0.5678"})
+
+    replay = Replay(*turns(1234))
+    assert [replay.ask(each) for each in turns(5678)] == [1, 2]
+
+
+def test_other_numbers_in_a_tool_result_are_named_as_the_cause():
+    result = RESULTS["openai"]
+    assert Replay(chat(result("seed 12"))).miss(chat(result("seed 977"))).cause is Cause.TOOL_OUTPUT
+    assert Replay(chat(result("passed"))).miss(chat(result("failed"))).cause is None
