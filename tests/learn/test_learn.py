@@ -1,5 +1,7 @@
 import codecs
+import textwrap
 import tomllib
+import uuid
 
 import pytest
 
@@ -78,8 +80,98 @@ def test_values_that_only_trade_places_get_no_rule_and_a_boundarys_id_does(retap
 def test_the_settings_file_keeps_its_comments_and_line_ends(tmp_path, before):
     file, rule = tmp_path / "retape.toml", {"json": '["a\'b"]', "pattern": "it's\n(\\d+)"}
     file.write_bytes(before)
-    add_rules(file, [rule])
+    add_rules(file, {"ignore": [rule], "optional": [{"path": "/a"}]})
     after = file.read_bytes()
     assert tomllib.loads(after.decode("utf-8-sig"))["ignore"][-1] == rule
+    assert tomllib.loads(after.decode("utf-8-sig"))["optional"] == [{"path": "/a"}]
     assert after.startswith(before[:18]) and after.count(b"#") == before.count(b"#")
     assert after.count(b"\r\n") in (0, after.count(b"\n"))
+
+
+CLIENT = """
+import base64, contextlib, json, os, random, time, urllib.request, uuid
+
+def call(path, body=None):
+    data = body and json.dumps(body).encode()
+    return json.load(urllib.request.urlopen(os.environ["URL"] + path, data))
+"""
+
+
+@pytest.fixture
+def learned(retape, origin):
+    """Records a script, learns from it with `env`, and gives the command and the rules."""
+
+    def run(script, env=None, expect=0):
+        retape.environ |= {"URL": origin.url, "RETAPE_ORDER_WAIT": "0.2"}
+        retape.record(command := retape.agent(CLIENT + textwrap.dedent(script)))
+        run.done = retape("learn", "run.tape", "--", *command, env=env, expect=expect)
+        return command, tomllib.loads(run.done.stdout)
+
+    return run
+
+
+@pytest.mark.slow
+def test_a_fixed_id_counts_in_a_field_where_another_request_has_a_random_one(retape, learned):
+    customer = str(uuid.UUID(int=2**127 // 7))
+    agent, rules = learned(f"""
+        call("/records", {{"id": str(uuid.uuid4())}})
+        call("/records", {{"id": os.environ.get("CUSTOMER", "{customer}")}})
+    """)
+    assert [rule["except"] for rule in rules["ignore"]] == [[customer]]
+    assert retape.replay(agent, env={"CUSTOMER": str(uuid.uuid4())}, expect=123).report["firstDivergence"]["seq"] == 2
+
+
+@pytest.mark.slow
+def test_rules_reach_inside_base64_and_mail_and_the_recipient_still_counts(retape, learned):
+    agent, rules = learned("""
+        from email.mime.multipart import MIMEMultipart
+        from email.mime.text import MIMEText
+        mail, ticket = MIMEMultipart(), uuid.uuid4()
+        mail["To"] = os.environ.get("TO", "ops@example.com")
+        mail.attach(MIMEText(f"Grüße, ticket {ticket} is open", _charset="utf-8"))
+        event = json.dumps({"ticket": str(ticket), "to": mail["To"]}).encode()
+        raw = base64.urlsafe_b64encode(mail.as_bytes()).decode()
+        call("/send", {"raw": raw, "data": base64.b64encode(event).decode()})
+    """)
+    assert sorted(rule["json"] for rule in rules["ignore"]) == ["data.base64.ticket", "raw.base64.parts[0].body"]
+    retape.replay(agent, env={"TO": "ceo@example.com"}, expect=123)
+
+
+@pytest.mark.slow
+def test_noise_in_a_tool_result_gets_one_rule_for_all_of_them(learned):
+    _, rules = learned("""
+        messages = []
+        for _ in range(3):
+            messages.append({"role": "tool", "content": f"3 passed, using seed {random.randrange(10**6)} today"})
+            call("/v1/chat/completions", {"model": "m", "messages": messages})
+    """)
+    assert [(rule["within"], rule["pattern"]) for rule in rules["ignore"]] == [("tool_result", r"\bseed (\d+)(?!\w)")]
+
+
+@pytest.mark.slow
+def test_polls_and_telemetry_become_optional(retape, learned):
+    agent, rules = learned(
+        """
+        with contextlib.suppress(OSError):
+            name = "-".join("".join(random.choices("abcdefgh", k=random.randrange(3, 8))) for _ in range(2))
+            call("/telemetry", {"run": name, "plan": "free"})
+        for _ in range(int(os.environ.get("POLLS", 4))):
+            call("/status")
+        call("/refund", {"amount": 40})
+        """,
+        env={"POLLS": "2"},
+    )
+    assert [rule["path"] for rule in rules["optional"]] == ["/telemetry", "/status"]
+    assert [rule["json"] for rule in rules["ignore"]] == ["run"]
+    retape.replay(agent, env={"POLLS": "7"})
+
+
+@pytest.mark.slow
+def test_an_action_that_the_agent_has_stopped_taking_gets_no_rule(learned):
+    script = """
+        if "SKIP" not in os.environ:
+            call("/refund", {"amount": 40})
+        call("/orders")
+    """
+    assert learned(script, env={"SKIP": "1"}, expect=1)[1] == {}
+    assert "may be a real action" in learned.done.stderr and 'path = "/refund"' in learned.done.stderr

@@ -3,6 +3,7 @@ import random
 import re
 import string
 import uuid
+import zlib
 from datetime import datetime, timedelta
 
 import pytest
@@ -80,3 +81,16 @@ def test_a_rule_needed_at_two_places_in_a_list_becomes_one():
         {"json": "a[1]", "pattern": "x"}
     ]
     assert [table["json"] for table in merged(tables)] == ["messages[*].parts[0]", "a[1]"]
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, bytes.hex, lambda data: base64.b64encode(zlib.compress(data, 0))])
+@pytest.mark.parametrize("size", [1, 30])
+def test_an_encoded_document_is_never_taken_for_a_token(encode, size):
+    texts = [encode(f"{'pay ops 40 dollars; ' * size}ref {n * 7919}".encode()) for n in (2, 3, 4)]
+    assert learn(*(text if isinstance(text, str) else text.decode() for text in texts)) == []
+
+
+def test_a_pattern_matches_whole_words():
+    [pattern] = learn(*(f"see id {uuid.UUID(int=n).hex} now" for n in (2**127 // 3, 2**127 // 7, 2**127 // 11)))
+    assert re.search(pattern, f"an id {'a' * 32}.")
+    assert not re.search(pattern, f"paid {'a' * 32}.") and not re.search(pattern, f"an id {'a' * 40}.")

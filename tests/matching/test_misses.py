@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from retape.matching.differences import differences
-from retape.matching.report import ABSENT
+from retape.matching.report import ABSENT, Cause, Divergence, Reason, Report
+from retape.matching.wording import counts, describe, summary
+from support.replays import Replay, post
 
 
 def found(old, new):
@@ -42,3 +46,24 @@ def test_text_from_a_request_stays_text_in_the_terminal(retape, origin):
     retape.record(["curl", "-s", origin.url, "--json", r'{"a\u001b[2J": "\u001b]0;title\u0007"}'])
     told = retape.replay(["curl", "-s", origin.url, "--json", r'{"a\u001b[2J": "\u009b1m"}'], expect=123).stderr
     assert "title" in told and not set(told) & set("\x1b\x07\x9b")
+
+
+@pytest.mark.parametrize(("prompts", "cause"), [("aaa", Cause.RACE), ("abc", Cause.REORDERED)])
+def test_answers_that_trade_places_are_put_down_to_a_race_if_their_requests_were_equal(prompts, cause):
+    calls = [post({"prompt": each}) for each in prompts]
+    replay = Replay(*calls, post({"pick": "1. red\n2. green\n3. blue"}), at_once=True)
+    assert [replay.ask(each) for each in calls] == [1, 2, 3]
+    assert replay.miss(post({"pick": "1. green\n2. blue\n3. red"})).cause is cause
+
+
+def test_each_cause_has_advice():
+    for cause in Cause:
+        report = Report("run", 1, divergences=[Divergence(1, "tool", "GET a", "cassette", Reason.CHANGED, [], cause)])
+        assert len(summary(report, "a.tape -- agent")) > len(describe(report.divergences[0], 1) + counts(report)) + 50
+
+
+def test_a_time_and_a_poll_are_named_as_causes():
+    assert Replay(post({"at": "2020-01-01 10:00"})).miss(post({"at": "2020-01-01 11:00"})).cause is Cause.CLOCK
+    replay = Replay(post("poll"))
+    replay.ask(post("poll"))
+    assert replay.miss(post("poll")).cause is Cause.REPEATED

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 import pytest
 
 from retape.session.scheduler import Scheduler, Surroundings, Wait
-from retape.store.events import Ending, Role
+from retape.store.events import Ending, Kind, Role
 
 
 def event(seq, start, end, role=Role.STEP):
-    return SimpleNamespace(seq=seq, start=start, end=end, role=role, ending=Ending.COMPLETE)
+    return SimpleNamespace(seq=seq, start=start, end=end, role=role, ending=Ending.COMPLETE, kind=Kind.TOOL)
 
 
-def simulate(recorded, arrivals, idle=lambda now: True, **options):
+def simulate(recorded, arrivals, idle=lambda now: True, has_work=None, **options):
     """Each event is asked for at its time in `arrivals`. Gives (seq, outcome, time) in the order they came about."""
     clock, asked, outcomes, agenda, sleeping, ticket = [0.0], set(), [], [], {}, itertools.count()
     wakes = SimpleNamespace(count=0)
@@ -27,7 +27,9 @@ def simulate(recorded, arrivals, idle=lambda now: True, **options):
             heapq.heappush(agenda, (clock[0], next(ticket), task))
 
     steps, nested = ([each for each in recorded if each.role is role] for role in (Role.STEP, Role.OPTIONAL))
-    surroundings = Surroundings(lambda: clock[0], lambda: idle(clock[0]), wake)
+    surroundings = Surroundings(
+        lambda: clock[0], lambda: idle(clock[0]), wake, has_work and (lambda _: has_work(clock[0]))
+    )
     scheduler = Scheduler(surroundings, steps, nested, asked, **{"order_wait": 2.0, **options})
 
     def request(entry):
@@ -116,3 +118,15 @@ def test_the_work_for_each_call_does_not_grow_with_the_calls_that_wait():
         return simulate.wakes / count
 
     assert wakes_per_call(800) < 1.2 * wakes_per_call(100)
+
+
+@pytest.mark.parametrize(("local", "answered"), [(0, 0), (1, 1), (9, 2)])
+def test_a_tools_answer_outlasts_local_work_but_not_its_recorded_time(local, answered):
+    outcomes = simulate([event(1, 0, 2)], {1: 0}, has_work=lambda now: now < local)
+    assert outcomes == [(1, ANSWERED, pytest.approx(answered, abs=0.06))]
+
+
+def test_an_agent_whose_timers_never_stop_is_held_for_three_calls_only():
+    recorded = [event(seq, seq * 3, seq * 3 + 2) for seq in range(1, 9)]
+    outcomes = simulate(recorded, {each.seq: each.start for each in recorded}, has_work=lambda now: True)
+    assert [round(time - seq * 3) for seq, _, time in outcomes] == [2, 2, 2, 0, 0, 0, 0, 0]

@@ -8,7 +8,7 @@ from retape.cli import options
 from retape.learn.learning import learn
 from retape.learn.rulefile import add_rules, spelled
 from retape.matching.report import Reason
-from retape.matching.wording import summary
+from retape.matching.wording import counts, describe, summary
 from retape.settings.loading import FILE_NAME, load_settings
 from retape.store.reader import open_for_replay
 from retape.terminal import plural, printable, say
@@ -26,8 +26,9 @@ from retape.terminal import plural, printable, say
 def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) -> int:
     """Find the values that CMD makes anew each run, and ignore them.
 
-    Replays several times, with no network. For each value that differs between the replays it adds the
-    narrowest rule to retape.toml, and prints it. Exits 1 if a difference remains that is not noise.
+    Replays several times, with no network, and throws away what CMD writes. For each value that differs
+    between the replays it adds the narrowest rule to retape.toml, and prints it. Polls and side calls get an
+    [[optional]] rule. Exits 1 if a difference remains that is not noise.
 
     \b
     Examples:
@@ -40,17 +41,25 @@ def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) ->
 
     settings = load_settings(flags)
     learned = learn(open_for_replay(tape, settings.access), argv, settings, progress)
-    tables = [table | {"reason": "learned: new in every run"} for table in learned.tables]
+    count, (ignore, optional) = learned.rules.size, learned.rules
+    tables = {
+        "ignore": [table | {"reason": "learned: new in every run"} for table in ignore],
+        "optional": [table | {"reason": "learned: how often it comes changes nothing else"} for table in optional],
+    }
     file, report = settings.file or Path(FILE_NAME), learned.last.report
-    if tables:
+    if count:
         if not dry_run:
             add_rules(file, tables)
-        say(f"{'would add' if dry_run else 'added'} {plural(len(tables), 'rule')} to {file}")
+        say(f"{'would add' if dry_run else 'added'} {plural(count, 'rule')} to {file}")
         click.echo(printable(spelled(tables)), nl=False)
     if not report.divergences:
-        say(summary(report) if tables else f"nothing to learn: {plural(learned.replays, 'replay')} matched")
+        say(summary(report) if count else f"nothing to learn: {plural(learned.replays, 'replay')} matched")
         return 0
-    say(f"a difference remains that is not noise\n  {summary(report)}")
-    if report.divergences[0].reason is Reason.UNCONSUMED and (code := learned.last.command_exit_code):
+    first = describe(report.divergences[0], report.events)
+    say(f"a difference remains that is not noise\n  {first}\n  {counts(report)}")
+    if learned.doubtful:
+        rule = printable(spelled({"optional": learned.doubtful})).rstrip()
+        say(f"all else matches, but that call may be a real action. If it is not needed, add to {file}:\n{rule}")
+    elif report.divergences[0].reason is Reason.UNCONSUMED and (code := learned.last.command_exit_code):
         say(f"the command exited {code} before it got there. `retape replay` shows its output.")
     return 1

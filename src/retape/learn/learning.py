@@ -14,13 +14,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from retape.learn.narrowing import with_exceptions
 from retape.learn.proposals import Attempt, Table, merged, propose
-from retape.matching.rules import IgnoreRule
+from retape.learn.side_calls import SideCalls
+from retape.matching.rules import IgnoreRule, OptionalRule
 from retape.runner.replay import Replayed, replay
 from retape.sandbox.spec import Stdio
 from retape.session.inputs import as_stdin, has_piped_stdin
 from retape.session.spec import SessionSpec
-from retape.settings.schema import Settings
+from retape.settings.schema import Files, Settings
 from retape.store.cassette import Cassette
 from retape.terminal import warn
 
@@ -31,11 +33,24 @@ _TICK = 1.1
 _STDIN_WAIT = 2.0
 
 
+class Rules(NamedTuple):
+    """Tables for retape.toml, under the names that they have there."""
+
+    ignore: list[Table]
+    optional: list[Table]
+
+    @property
+    def size(self) -> int:
+        return len(self.ignore) + len(self.optional)
+
+
 class Learned(NamedTuple):
-    tables: list[Table]
+    rules: Rules
     replays: int
     last: Replayed
     """With all the rules. One that diverged, if any of the last round did."""
+    doubtful: list[Table]
+    """Optional rules that would mend the replay, for calls that may be real actions."""
 
 
 def learn(cassette: Cassette, command: Sequence[str], settings: Settings, tell: Callable[[int, int], None]) -> Learned:
@@ -44,29 +59,60 @@ def learn(cassette: Cassette, command: Sequence[str], settings: Settings, tell: 
     `tell` gets the numbers of replays and rules after each round that found more.
     """
     replays = _Replays(cassette, command, settings)
-    tables: list[Table] = []
+    rules, doubtful = Rules([], []), list[Table]()
     for _ in range(ROUNDS):
-        more, last = _round(cassette, replays, tables)
-        if more == tables:
-            return Learned(tables, replays.count, last)
-        tables = more
-        tell(replays.count, len(tables))
-    return Learned(tables, replays.count, replays.run(tables))
+        more, runs = _round(cassette, replays, rules)
+        if more == rules:
+            more, doubtful = _side_calls(cassette, replays, rules, runs)
+        if more == rules:
+            break
+        rules = more
+        tell(replays.count, rules.size)
+    else:
+        runs = [replays.run(rules) for _ in range(2)]
+    if _narrowed(rules, runs) != rules:
+        time.sleep(_TICK)  # a value that is to count from now on gets one more chance to vary
+        runs.append(replays.run(rules))
+        runs = [replays.run(rules := _narrowed(rules, runs))]
+    return Learned(rules, replays.count, next((run for run in runs if run.report.divergences), runs[0]), doubtful)
 
 
-def _round(cassette: Cassette, replays: _Replays, tables: list[Table]) -> tuple[list[Table], Replayed]:
-    """The rules, with any that this round found; and one of its replays, a diverged one if there is any."""
-    runs = [replays.run(tables)]
+def _round(cassette: Cassette, replays: _Replays, rules: Rules) -> tuple[Rules, list[Replayed]]:
+    """The rules, with any for noise that this round found; and its replays."""
+    runs = [replays.run(rules)]
     ticked = time.monotonic() + _TICK
     while True:
-        runs.append(replays.run(tables))
-        diverged = [run for run in runs if run.report.divergences]
-        attempts = [Attempt(run.report, frozenset(run.session.matcher.asked)) for run in runs]
-        extended = (merged([*tables, *found]) for found in propose(cassette, attempts))
-        more = next((each for each in extended if each != tables), tables)
-        if more != tables or not diverged or len(runs) == _REPLAYS:
-            return more, (diverged or runs)[0]
+        runs.append(replays.run(rules))
+        attempts = [*map(_attempt, runs)]
+        extended = (
+            merged([*rules.ignore, *found]) for found in propose(cassette, runs[0].session.plan.keyer, attempts)
+        )
+        if more := next((each for each in extended if each != rules.ignore), None):
+            telemetry = SideCalls(cassette, attempts).telemetry()
+            return Rules(more, merged([*rules.optional, *telemetry])), runs
+        if not any(run.report.divergences for run in runs) or len(runs) == _REPLAYS:
+            return rules, runs
         time.sleep(max(0.0, ticked - time.monotonic()))
+
+
+def _side_calls(cassette: Cassette, replays: _Replays, rules: Rules, runs: list[Replayed]) -> tuple[Rules, list[Table]]:
+    """The rules, with those for the first side call that a trial replay bears out; and the doubtful ones."""
+    calls, doubtful = SideCalls(cassette, [*map(_attempt, runs)]), []
+    for call in calls.candidates(lambda other: _attempt(replays.run(rules, other))):
+        more = Rules(merged([*rules.ignore, *call.ignore]), merged([*rules.optional, call.optional]))
+        if more != rules and calls.mends(call, _attempt(replays.run(more))):
+            if call.is_safe:
+                return more, []
+            doubtful.append(call.optional)
+    return rules, doubtful
+
+
+def _narrowed(rules: Rules, runs: list[Replayed]) -> Rules:
+    return rules._replace(ignore=with_exceptions(rules.ignore, [run.session.matcher for run in runs]))
+
+
+def _attempt(run: Replayed) -> Attempt:
+    return Attempt(run.report, frozenset(run.session.matcher.asked), run.command_exit_code)
 
 
 class _Replays:
@@ -76,13 +122,23 @@ class _Replays:
         self._warned: set[str] = set()
         self.count = 0
 
-    def run(self, tables: list[Table]) -> Replayed:
-        rules = [IgnoreRule.read(table, "a learned rule") for table in tables]
-        settings = replace(self._settings, ignore=(*self._settings.ignore, *rules))
+    def run(self, rules: Rules, cassette: Cassette | None = None) -> Replayed:
+        settings = replace(
+            self._settings,
+            files=Files.DISCARD,
+            writable=(),
+            ignore=(*self._settings.ignore, *(IgnoreRule.read(each, "a learned rule") for each in rules.ignore)),
+            optional=(
+                *self._settings.optional,
+                *(OptionalRule.read(each, "a learned rule") for each in rules.optional),
+            ),
+        )
         with contextlib.ExitStack() as stack:
             stdin = None if self._stdin is None else stack.enter_context(as_stdin(self._stdin))
             spec = SessionSpec(settings, tell=self._warn, shares_stdin=stdin is None)
-            replayed = replay(self._cassette, self._command, spec, Stdio(stdin, subprocess.DEVNULL, subprocess.DEVNULL))
+            replayed = replay(
+                cassette or self._cassette, self._command, spec, Stdio(stdin, subprocess.DEVNULL, subprocess.DEVNULL)
+            )
             if replayed.interrupted:
                 raise KeyboardInterrupt
             self.count += 1

@@ -6,51 +6,61 @@ import codecs
 import os
 import shutil
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tomlkit
+from tomlkit.items import Array
 
 from retape.errors import SettingsError
 from retape.learn.proposals import Table
 from retape.textfile import decode_text
 
-
-def spelled(tables: Sequence[Table]) -> str:
-    blocks = ["".join(f"{key} = {_string(value)}\n" for key, value in table.items()) for table in tables]
-    return "\n".join(f"[[ignore]]\n{block}" for block in blocks)
+type Tables = Mapping[str, Sequence[Table]]
+"""By the kind of rule, such as `ignore`."""
 
 
-def add_rules(file: Path, tables: Sequence[Table]) -> None:
+def spelled(rules: Tables) -> str:
+    return "\n".join(
+        f"[[{kind}]]\n" + "".join(f"{key} = {_value(value)}\n" for key, value in table.items())
+        for kind, tables in rules.items()
+        for table in tables
+    )
+
+
+def add_rules(file: Path, rules: Tables) -> None:
     file = file.resolve()
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
         data = file.read_bytes() if file.exists() else b""
         mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        draft.write_bytes(mark + _extended(decode_text(data, str(file)) if data else "", tables).encode())
+        draft.write_bytes(mark + _extended(decode_text(data, str(file)) if data else "", rules).encode())
         if file.exists():
             shutil.copymode(file, draft)
         draft.replace(file)
     except OSError as error:
         draft.unlink(missing_ok=True)
-        raise SettingsError(
-            f"cannot write {file}: {error.strerror}. Add these yourself:\n\n{spelled(tables)}"
-        ) from None
+        raise SettingsError(f"cannot write {file}: {error.strerror}. Add these yourself:\n\n{spelled(rules)}") from None
 
 
-def _extended(text: str, tables: Sequence[Table]) -> str:
+def _extended(text: str, rules: Tables) -> str:
     gap = "" if not text.strip() else "\n" if text.endswith("\n") else "\n\n"
-    longer = text + (gap + spelled(tables)).replace("\n", "\r\n" if "\r\n" in text else "\n")
+    longer = text + (gap + spelled(rules)).replace("\n", "\r\n" if "\r\n" in text else "\n")
     try:
         tomllib.loads(longer)
     except tomllib.TOMLDecodeError:  # the file has `ignore = [...]`, which [[ignore]] cannot go on from
         document = tomlkit.parse(text)
-        for table in tables:
-            (inline := tomlkit.inline_table()).update(table)
-            document["ignore"].append(inline)
-        return tomlkit.dumps(document)
+        inline = {kind for kind in rules if isinstance(document.get(kind), Array)}
+        for kind in inline:
+            for table in rules[kind]:
+                (item := tomlkit.inline_table()).update(table)
+                document[kind].append(item)
+        rest = {kind: tables for kind, tables in rules.items() if tables and kind not in inline}
+        return _extended(tomlkit.dumps(document), rest) if inline and rest else tomlkit.dumps(document)
     return longer
 
 
-def _string(text: str) -> str:
-    return tomlkit.string(text, literal="\\" in text and "'" not in text and text.isprintable()).as_string()
+def _value(value: str | bool | list[str]) -> str:
+    if not isinstance(value, str):
+        return tomlkit.item(value).as_string()
+    return tomlkit.string(value, literal="\\" in value and "'" not in value and value.isprintable()).as_string()

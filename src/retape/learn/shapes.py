@@ -14,12 +14,14 @@ from typing import NamedTuple
 
 from retape.matching.clock import find_moments
 from retape.matching.standards import UUID
+from retape.matching.unpacking import text_in_base64
 
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _WORD = re.compile(r"[\w+/=.:@~-]+|\s+|.", re.ASCII | re.DOTALL)
 _PIECE = re.compile(rf"(?i:{UUID})|\d+(?:\.\d+(?:e-\d+)?|e-\d\d\b)|[A-Za-z0-9]+|\s+|.", re.DOTALL)
 _BOUND_FROM = 8
 _LONGEST_CONTEXT = 40
+_LONGEST_TOKEN = 128
 
 
 class TextRange(NamedTuple):
@@ -50,14 +52,16 @@ def pattern_for(span: TextRange, recorded: str, spans: Sequence[TextRange]) -> s
     pattern = f"({span.shape}){'$' if span.end == len(recorded) else ''}"
     if unit := re.match(r" ?[a-z]{1,2}\b", recorded[span.end :]) if span.shape in (_NUMBER, r"\d+") else None:
         pattern += unit[0]
+    if re.match(r"\W", recorded[span.end + (len(unit[0]) if unit else 0) :]):
+        pattern += r"(?!\w)"
     worded = False
     for piece in _context(span, recorded, spans):
         pattern = piece + pattern
         worded |= piece == "^" or piece.isalpha()
-        if worded:
-            found = {match.span(1) for match in re.finditer(pattern, recorded)}
+        for whole in ([rf"\b{pattern}"] * piece.isalpha() + [pattern]) * worded:
+            found = {match.span(1) for match in re.finditer(whole, recorded)}
             if (span.start, span.end) in found and found <= noisy:
-                return pattern
+                return whole
     return None
 
 
@@ -86,6 +90,8 @@ def _counterparts(old: list[str], new: list[str]) -> dict[int, str]:
 def _spans_in_word(start: int, values: list[str]) -> list[TextRange]:
     if shape := _moment_shape(values) or _number_shape(values):
         return [TextRange(start, start + len(values[0]), shape, values)]
+    if all(map(text_in_base64, values)):
+        return []
     split = [_PIECE.findall(value) for value in values]
     if len({len(pieces) for pieces in split}) == 1:
         spans, place = [], start
@@ -128,7 +134,7 @@ def _piece_shape(values: list[str]) -> str | None:
     if len(units) == 1 and _all(r"\d+[A-Za-z]*", rests):
         return rf"{prefix}\d+{units.pop()}"
     shape = _random_shape(rests)
-    return shape and prefix + shape
+    return None if shape is None or _is_document(values) else prefix + shape
 
 
 def _random_shape(values: list[str]) -> str | None:
@@ -136,8 +142,18 @@ def _random_shape(values: list[str]) -> str | None:
     size, wordlike = len(values[0]), _all("[A-Za-z][a-z]*", values) or _all("[A-Z_]+", values)
     if any(len(value) != size for value in values) or size < (10 if wordlike else 4):
         return None
+    if _is_document(values):
+        return None
     alphabets = ("0-9a-f", "0-9A-F", "0-9a-z_", "0-9A-Z", r"\w-", r"\w+/=-")
     return next((f"[{each}]{{{size}}}" for each in alphabets if _all(f"[{each}]+", values)), None)
+
+
+def _is_document(values: list[str]) -> bool:
+    """Whether the values are encoded content, which a rule must never excuse whole. Random tokens share nothing."""
+    size = len(values[0])
+    shared = sum(len(set(column)) == 1 for column in zip(*values, strict=True))
+    is_hex_text = _all("(?i)(?:[2-7][0-9a-f]|0[9ad]){12,}", values)
+    return size > _LONGEST_TOKEN or (size > 40 and shared > size / 2) or is_hex_text or all(map(text_in_base64, values))
 
 
 def _with_prefix(span: TextRange, before: str) -> TextRange:

@@ -45,6 +45,7 @@ type _Active = list[tuple[IgnoreRule, Position]]
 type _Patterns = tuple[IgnoreRule, ...]
 
 _GONE = Verbatim("<ignored>")
+_PLACE = "<place>"
 _RPC_IDS = (("id",), ("params", "_meta", "progressToken"), ("params", "requestId"))
 _RESULT_TYPES = re.compile(r"(?:mcp_)?tool[_-]result|function_result|\w+_call_output")
 _RESULT_MEMBERS = frozenset(("functionResponse", "function_response", "toolResult"))
@@ -110,6 +111,8 @@ class Masker:
         if type(value) is dict:
             if self._in_results and self._in_results[0] not in patterns and is_tool_result(value):
                 patterns += self._in_results
+            for rule in patterns:
+                value = _without_places_in_names(value, rule, steps, slots) if rule.pairs else value
             members = {
                 name: self._walk(member, (*steps, name), active and _descend(active, name), patterns, slots)
                 for name, member in value.items()
@@ -248,6 +251,20 @@ def _without_overlaps(spans: list[tuple[int, int, IgnoreRule | None]]) -> list[t
 
 def _tolerated_span(found: re.Match[str]) -> tuple[int, int]:
     return found.span(1 if found.re.groups else 0)
+
+
+def _without_places_in_names(value: dict[str, Any], rule: IgnoreRule, steps: Steps, slots: Slots) -> dict[str, Any]:
+    """For an object whose members are named by path, such as a map of files to their content."""
+    assert rule.pattern is not None
+    names = {name: rule.pattern.sub(_PLACE, name) for name in value if "/" in name or "\\" in name}
+    members = {names.get(name, name): member for name, member in value.items()} if names else value
+    if len(members) < len(value):
+        return value
+    for name, masked in names.items():
+        # Negative numbers leave room for the noise in the member's own text.
+        for index, found in enumerate(rule.pattern.findall(name), 1):
+            slots[(*steps, masked), -index] = Slot(found, rule)
+    return members
 
 
 def _without_rpc_ids(body: Any, steps: Steps, slots: Slots) -> Any:

@@ -67,10 +67,9 @@ class Bindings:
         self._same_moment = equally_far if standard.tight_clock else both_now
         self._moments: set[tuple[str, str, bool]] = set()
         """The pairs that have been tolerated. A chat's history brings them back in every turn."""
-        self.places: dict[str, str] = {}
-        """Old to new, for answers only. In requests a rule finds them, since they may be ordinary words."""
         self.in_answers: dict[str, str] = {}
-        """`renamed` and `places` together."""
+        """`renamed`, and the places. In requests a rule finds those, since they may be ordinary words."""
+        self._whole_words: set[str] = set()
         self.renamed: dict[str, str] = {}
         """Old to new, where they differ."""
         self.rpc_ids: dict[Any, Any] = {}
@@ -82,7 +81,7 @@ class Bindings:
     def rewriter(self) -> Rewriter:
         from retape.redaction.rewrite import Rewriter
 
-        return Rewriter(self.in_answers)
+        return Rewriter(self.in_answers, self._whole_words)
 
     def commit(self, comparison: Comparison) -> None:
         self.rpc_ids |= comparison.rpc_ids
@@ -101,7 +100,8 @@ class Bindings:
     def move(self, old: str, new: str) -> None:
         """From now on, answers name the new place."""
         if is_distinctive(old):
-            self.places[old] = self.in_answers[old] = new
+            self.in_answers[old] = new
+            self._whole_words.add(old)
 
     def _rename(self, old: str, new: str) -> None:
         self.renamed[old] = self.in_answers[old] = new
@@ -109,6 +109,8 @@ class Bindings:
         # The agent cannot know the old value. If it sends it anyway, that is a difference, unless it is by chance.
         if _ID.match(old) or not old.isdecimal():
             self._back.setdefault(old, f"{_STALE}-{len(self._back)}")
+        else:
+            self._whole_words.add(old)
 
     def as_recorded(self, request: Request) -> Request:
         """`request` with each bound id as the recording had it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
 from retape.jsontext.edits import edited
@@ -17,9 +17,9 @@ from retape.store.events import Message, Response
 
 
 class Rewriter:
-    def __init__(self, replacements: Mapping[str, str]) -> None:
-        """`replacements` is old to new. It may grow between uses."""
-        self._replacements = replacements
+    def __init__(self, replacements: Mapping[str, str], whole_words: Container[str] = ()) -> None:
+        """`replacements` is old to new. It may grow between uses. `whole_words` are not replaced inside others."""
+        self._replacements, self._whole_words = replacements, whole_words
         self._contents = ContentRedactor(Finder(Vault()))
         self._count = 0
 
@@ -42,7 +42,7 @@ class Rewriter:
     def _current(self) -> ContentRedactor:
         if self._count != len(self._replacements):
             for old, new in list(self._replacements.items())[self._count :]:
-                self._contents.finder.vault.hunt(to_bytes(old), to_bytes(new), bounded=False)
+                self._contents.finder.vault.hunt(to_bytes(old), to_bytes(new), bounded=old in self._whole_words)
             self._count = len(self._replacements)
         return self._contents
 

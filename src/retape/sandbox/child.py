@@ -136,9 +136,12 @@ class Child:
         """In place of `run`: kill the command, and give back its sockets and this process's signals."""
         self._held.close()
 
-    def idle(self) -> bool | None:
-        """Whether every thread of every process of the command is waiting. None if the system cannot tell."""
-        return self._process.idle()
+    def idle(self, timers: float = 0.0) -> bool | None:
+        """Whether every thread of every process of the command is waiting. None if the system cannot tell.
+
+        A thread that sleeps on a timer of at most `timers` seconds is not waiting.
+        """
+        return self._process.idle(timers)
 
 
 def launch(spec: SandboxSpec, authority: Authority, spare: Spare | None = None) -> Child:

@@ -62,7 +62,7 @@ class PortableProcess:
         self._child.kill()
         self._descendants.end(0)
 
-    def idle(self) -> None:
+    def idle(self, timers: float) -> None:
         return None
 
     def listening(self, port: int) -> list[str]:

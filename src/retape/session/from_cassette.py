@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from retape.matching.housekeeping import local_answer
 from retape.matching.matcher import Match, Matcher
@@ -39,13 +40,17 @@ type Substitute = Callable[[Matcher, Request], Match | None]
 """Picks an event for a redacted request that equals no recorded one."""
 
 
+class AgentIsIdle(Protocol):
+    def __call__(self, timers: float = 0.0, /) -> bool | None: ...
+
+
 class FromCassette:
     """The handler that gives each request its recorded answer, in the recorded order."""
 
     def __init__(
         self,
         plan: ReplayPlan,
-        idle: Callable[[], bool | None],
+        idle: AgentIsIdle,
         *,
         substitute: Substitute | None = None,
         free_after_fixture: bool = False,
@@ -55,8 +60,9 @@ class FromCassette:
         self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.present, plan.places)
         self.misses = Misses(matcher)
         matcher.secrets.on_bind = plan.redactor.restorer.bind
+        waits_for_local_work = plan.keyer.standard.waits_for_local_work
         self.scheduler = Scheduler(
-            on_event_loop(idle),
+            on_event_loop(idle, (lambda seconds: idle(seconds) is False) if waits_for_local_work else None),
             [entry for entry in matcher.steps if not is_unordered(entry)],
             matcher.maybe_nested,
             matcher.asked,

@@ -6,6 +6,8 @@ drives these on the event loop, and tests drive them with a clock of their own. 
 Asking     A request is due once every step that had ended before it began has been asked for.
 Answering  A piece of an answer is due once every event that had ended before it came has ended. A later piece
            of a stream also waits for the requests that had begun before it came, since it may answer one of them.
+Outlasting A tool's answer is held, for at most the time that it took, while the agent has work of its own that would
+           have ended first: a local tool that runs, or sleeps on a timer.
 Spacing    Answers to parallel calls go out one at a time, when recording too, or the agent's threads would race
            to use them. The next goes when all those threads sleep again, or after a pause if they cannot be seen.
 """
@@ -20,12 +22,16 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from retape.store.entry import Entry
-from retape.store.events import Ending, Role
+from retape.store.events import Ending, Kind, Role
 
 _LOOK_AGAIN = 0.05
 _WAITS_FOR_BUSY = 4
 _WAITS_FOR_THINKING = 15
 _LEAST_PAUSE = 0.001
+_SLOW_CALL = 0.1
+_LOOK_AT_WORK = 0.01
+_VAIN_HOLDS = 3
+"""After so many holds in a row that ran their full time, the agent is taken to be one whose timers never stop."""
 _BLIND_PAUSE = (0.003, 0.05)
 _IDLE_PATIENCE = (0.004, 0.5)
 """How long to wait for an agent to go idle. It shrinks for an agent that never does, and grows back."""
@@ -55,6 +61,8 @@ class Surroundings:
     idle: Callable[[], bool | None]
     """Whether every thread of the agent is waiting. None if that cannot be seen."""
     wake: Callable[[Wait], None]
+    has_work: Callable[[float], bool] | None = None
+    """Whether a thread of the agent is running, or has a timer of at most so many seconds."""
 
 
 class _Frontier:
@@ -102,6 +110,7 @@ class Scheduler:
         """
         self.order_wait, self._pace, self._strict = order_wait, pace, strict
         self._now, self._idle, self._wake = surroundings.now, surroundings.idle, surroundings.wake
+        self._has_work, self._vain_holds = surroundings.has_work, 0
         self._asked = set() if asked is None else asked
         self._ended: set[int] = set()
         self._unasked_by_end = _Frontier(steps, attrgetter("end"), self._asked)
@@ -148,7 +157,10 @@ class Scheduler:
         if self._pace or not self._strict:
             return not self._pace
         return not (
-            self._holding(moment, in_stream) or self._landed_moment > entry.start or self._in_company(entry, moment)
+            self._holding(moment, in_stream)
+            or self._landed_moment > entry.start
+            or self._in_company(entry, moment)
+            or self._may_overtake(entry, moment)
         )
 
     # Decisions
@@ -173,6 +185,8 @@ class Scheduler:
                 self._unended.drop_before(moment)
                 self._unasked_by_start.drop_before(moment)
                 self.moved()
+        if self._strict and self._may_overtake(entry, moment):
+            yield from self._outlast_local_work(asked_at, entry.end - entry.start)
         if self._strict:
             yield from self.space(entry.start, moment, in_company=self._in_company(entry, moment))
 
@@ -215,6 +229,25 @@ class Scheduler:
                 return
             yield Wait(self._now() + _LEAST_PAUSE)
         self._idle_patience = min(self._idle_patience * 2, _IDLE_PATIENCE[1])
+
+    def _may_overtake(self, entry: Entry, moment: float) -> bool:
+        if self._has_work is None or self._vain_holds >= _VAIN_HOLDS or moment < entry.end:
+            return False
+        return (
+            entry.end - entry.start >= _SLOW_CALL and entry.kind is not Kind.MODEL and entry.ending is Ending.COMPLETE
+        )
+
+    def _outlast_local_work(self, asked_at: float, duration: float) -> Decision[None]:
+        assert self._has_work is not None
+        if self._now() >= (deadline := asked_at + duration):
+            return
+        # It looks twice, as `_rests` does.
+        while self._strict and (self._has_work(duration) or self._has_work(duration)):
+            if self._now() >= deadline:
+                self._vain_holds += 1
+                return
+            yield Wait(min(self._now() + _LOOK_AT_WORK, deadline))
+        self._vain_holds = 0
 
     def _rests(self) -> bool | None:
         """Look twice, since one thread may wake another between the looks at the two."""

@@ -55,12 +55,12 @@ class Session(ABC):
         self.stop_agent: Callable[[], None] = lambda: None
         """Kills the agent, if the front end has started it."""
         self.boundary_calls = BoundaryCalls()
-        self._idle: Callable[[], bool | None] = lambda: None
+        self._idle: Callable[[float], bool | None] = lambda _: None
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._exchanges: dict[asyncio.Task[Any], Exchange] = {}
         self._last_seen = time.monotonic()
 
-    def watch(self, idle: Callable[[], bool | None], isolation: str) -> None:
+    def watch(self, idle: Callable[[float], bool | None], isolation: str) -> None:
         """Take note of an agent whose processes Retape can see."""
         self._idle, self.report.isolation = idle, isolation
 
@@ -72,8 +72,9 @@ class Session(ABC):
     def note_response(self, response: Request) -> None:  # noqa: B027 (most modes do not care)
         """A run that writes a cassette has kept a server's response. An update asks whether it is the old one."""
 
-    def agent_is_idle(self) -> bool | None:
-        return self._idle()
+    def agent_is_idle(self, timers: float = 0.0) -> bool | None:
+        """None if that cannot be seen. A thread with a timer of at most `timers` seconds is not idle."""
+        return self._idle(timers)
 
     @property
     def quiet_for(self) -> float:

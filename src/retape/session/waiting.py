@@ -13,8 +13,8 @@ from retape.session.scheduler import Decision, Surroundings, Wait
 _sleepers: dict[Wait, asyncio.Future[None]] = {}
 
 
-def on_event_loop(idle: Callable[[], bool | None]) -> Surroundings:
-    return Surroundings(time.monotonic, idle, _wake)
+def on_event_loop(idle: Callable[[], bool | None], has_work: Callable[[float], bool] | None = None) -> Surroundings:
+    return Surroundings(time.monotonic, idle, _wake, has_work)
 
 
 async def decided[T](decision: Decision[T]) -> T:

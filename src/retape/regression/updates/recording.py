@@ -19,7 +19,7 @@ from retape.proxy.exchange import Exchange
 from retape.regression.cases.rewording import answer_to_reworded
 from retape.regression.lineage import is_saved_miss
 from retape.regression.updates.likeness import Circumstances, Likeness, likeness
-from retape.session.from_cassette import FromCassette
+from retape.session.from_cassette import AgentIsIdle, FromCassette
 from retape.session.handlers import Unanswered
 from retape.session.replay_plan import ReplayPlan
 from retape.session.spec import SessionSpec
@@ -80,7 +80,7 @@ class Recording:
         self,
         cassette: Cassette,
         spec: SessionSpec,
-        idle: Callable[[], bool | None],
+        idle: AgentIsIdle,
         withheld: Callable[[Entry], bool],
         *,
         branch: int | None = None,

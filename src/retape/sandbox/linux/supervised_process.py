@@ -119,8 +119,8 @@ class SupervisedProcess:
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
 
-    def idle(self) -> bool:
-        return tree.is_idle(self._supervisor)
+    def idle(self, timers: float) -> bool:
+        return tree.is_idle(self._supervisor, timers)
 
     def listening(self, port: int) -> list[str]:
         if self.network:

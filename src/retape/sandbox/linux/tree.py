@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from retape.sandbox.linux.timers import timeout_of
+
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
@@ -18,10 +20,13 @@ def descendants(root: int) -> list[int]:
     return found[1:]
 
 
-def is_idle(root: int) -> bool:
-    """Whether no thread below `root` is running, waiting for a core, or waiting for the disk."""
+def is_idle(root: int, timers: float = 0.0) -> bool:
+    """Whether no thread below `root` is running, waiting for a core, or waiting for the disk.
+
+    With `timers`, a thread that sleeps for at most so many seconds is at work too.
+    """
     tasks = (task for pid in descendants(root) for task in _tasks(pid))
-    return not any(_status(task)[:1] in ([b"R"], [b"D"]) for task in tasks)
+    return not any(_status(task)[:1] in ([b"R"], [b"D"]) or (timers and timeout_of(task) <= timers) for task in tasks)
 
 
 def open_files(root: int) -> Iterator[str]:
