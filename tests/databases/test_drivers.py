@@ -90,7 +90,7 @@ def test_unix_sockets_are_recorded_too(retape, driver, postgres, redis):
         assert replayed.stdout == recorded.stdout and replayed.report["matched"] > 5
 
 
-def test_langgraph_with_its_checkpointer_replays_after_one_learn(retape, driver, postgres):
+def test_langgraph_with_its_checkpointer_replays_with_no_rules(retape, driver, postgres):
     postgres.sql(
         "CREATE EXTENSION cube; CREATE TABLE documents (title text, embedding cube);"
         "INSERT INTO documents VALUES ('Refunds', '(0.2, 0.4)'), ('Postage', '(0.9, 0.9)')"
@@ -99,7 +99,6 @@ def test_langgraph_with_its_checkpointer_replays_after_one_learn(retape, driver,
     recorded = retape.record(agent, env=env | LOGIN)
     assert "See: Refunds" in recorded.stdout
     with postgres.down():
-        retape("learn", "run.tape", "--", *agent, env=env, expect=0)
         assert retape.replay(agent, env=env).stdout == recorded.stdout
         changed = retape.replay(agent, env=env | {"AMOUNT": "41"}, expect=123)
     assert changed.report["firstDivergence"]["operation"].endswith("/documents")

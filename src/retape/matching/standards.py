@@ -158,6 +158,20 @@ _TOOL_OUTPUT = (
     ),
 )
 
+_CHECKPOINTS = tuple(
+    {"method": "INSERT", "path": "*[/.]checkpoint*", "json": field, "pattern": pattern, "reason": f"LangGraph {what}"}
+    for field, pattern, what in (
+        # Columns of its three tables in Postgres. What the graph's state holds is compared, but for messages' ids.
+        ("parameters[1]", rf":({UUID})", "subgraph id"),
+        ("parameters[2]", f"^{UUID}$", "checkpoint id"),
+        ("parameters[3]", f"^{UUID}$", "task or parent id"),
+        ("parameters[4].id", f"^{UUID}$", "checkpoint id"),
+        ("parameters[5].parents", f"^{UUID}$", "checkpoint id"),
+        ("parameters..data.msgpack[2].id", f"^{UUID}$", "message id"),
+        ("parameters", r"^\d{32}\.([\d.e-]+)$", "channel version"),
+    )
+)
+
 _FORMAT_2 = Standard(
     counted_headers=(*_FORMAT_1.counted_headers, *ARGUMENT_HEADERS),
     ignore=(
@@ -167,6 +181,7 @@ _FORMAT_2 = Standard(
         *_MCP,
         *_aws_tokens(f"^{UUID}$"),
         *_SIGNED_URLS,
+        *_CHECKPOINTS,
         {
             "json": "..content-id",
             "pattern": rf"^<({UUID}) ?\+",
