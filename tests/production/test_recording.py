@@ -35,6 +35,7 @@ def test_every_way_to_make_a_call_ends_in_its_request_s_cassette_and_replays(ret
     wait_for(lambda: recording.metrics()["cassettes_total"] == len(routes))
     cassettes = recording.stop()
 
+    assert len({each.header.hash_seed for each in cassettes} - {None}) == 1
     assert all(paths(each)[0] == ("/startup", "optional") for each in cassettes)
     assert [paths(each)[1:] for each in cassettes] == [
         [("/oauth/token", "step"), ("/call/ann", "step")],
@@ -174,6 +175,7 @@ def test_the_published_port_leads_only_to_the_server(record, server, start_origi
         (["--per-request"], 2, "needs the server's port"),
         (["--sample", "0.5"], 2, "--sample is for a server"),
         (["--per-request", "--publish", "PORT", "--sample", "5"], 2, "from 0 to 1"),
+        (["--per-request", "--publish", "PORT", "--snapshot"], 2, "Leave them out"),
         (["--per-request", "--publish", "80:http"], 125, "[ADDRESS:]PORT[:SERVER_PORT]"),
         (["--per-request", "--publish", "PORT", "--isolate", "off"], 125, "name both"),
         (["--per-request", "--publish", "PORT", "--sign-key", "absent"], 125, "absent"),

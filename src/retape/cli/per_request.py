@@ -40,6 +40,8 @@ def read(
             if value:
                 raise click.UsageError(f"{flag} is for a server that is recorded with --per-request.")
         return None
+    if given.get("snapshot") or given.get("input_stdin"):
+        raise click.UsageError("--snapshot and --input-stdin belong to a whole run. Leave them out with --per-request.")
     if not published:
         raise click.UsageError("--per-request needs the server's port, as in --publish 8000.")
     return PerRequestSpec(location, Published.read(published[0]), 1.0 if sample is None else _share(sample), headers)

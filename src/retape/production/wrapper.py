@@ -21,9 +21,11 @@ from retape.proxy.dialling import Dialler, Failure, dialler_for
 from retape.proxy.exchange import Exchange
 from retape.proxy.listener import Listener
 from retape.proxy.session import ProxySession
+from retape.runner.restoration import seeded
 from retape.sandbox.child import Child, IsolationError, launch
 from retape.sandbox.spec import NetworkSpec, SandboxSpec
 from retape.service import ports
+from retape.session.spec import SessionSpec
 from retape.settings.schema import Isolate, Settings
 from retape.store.events import Ending
 
@@ -34,6 +36,7 @@ _LAST_RESPONSES = 2.0
 def record_server(spec: PerRequestSpec, command: Sequence[str], settings: Settings, metrics: str | None) -> int:
     """Record until the server ends, and return its exit code. `metrics` is an address to serve them at."""
     check_can_record(spec, settings)
+    os.environ.update(seeded(SessionSpec(settings)).environ)  # for the server, and for the writer to keep
     authority, dialler = Authority.load(), dialler_for(settings.upstream_ca, os.environ)
     with contextlib.ExitStack() as stack:
         published = stack.enter_context(ports.bind(spec.published.host, spec.published.port))

@@ -19,7 +19,7 @@ from retape.production.capture import CapturedRun
 from retape.production.events import write_run
 from retape.production.monitor import Drop
 from retape.production.spec import PerRequestSpec
-from retape.session.record import WritingSession, _new_header
+from retape.session.record import WritingSession, new_header
 from retape.session.spec import Outcome, SessionSpec, keep_quiet
 from retape.settings.schema import Settings
 from retape.store.body import Body
@@ -35,9 +35,14 @@ async def write_cassette_of(run: CapturedRun, path: str, spec: PerRequestSpec, s
     described = SessionSpec(labelled, tell=keep_quiet)
     partial = f"{path}.part"
     try:
-        session = WritingSession(described, partial, header=replace(_new_header(described), time=run.time))
+        session = WritingSession(described, partial, header=replace(new_header(described), time=run.time))
         try:
             write_run(run, spec.published.server_port, session.recorder)
+            for call in (*run.startup, *run.calls):
+                if session.credentials.is_looking:
+                    session.credentials.notice(
+                        Request(call.method, call.origin, call.target, call.headers, Body(call.sent))
+                    )
             session.unrecorded.update(run.unrecorded)
             await session.finish(Outcome(refused=run.refused))
         except BaseException:

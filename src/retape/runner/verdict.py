@@ -35,7 +35,8 @@ def verdict(replayed: Replayed, command: Sequence[str]) -> str:
         lines.append(f"If this change is intended: retape update {run}")
         if first.reason is Reason.CHANGED and first.kind is Kind.MODEL:
             lines.append(f"To keep the old answers for new wording, offline: retape accept {run}")
-        lines.append(f"To start over, with every real effect: retape record --force {run}")
+        if session.visit is None:
+            lines.append(f"To start over, with every real effect: retape record --force {run}")
     return "\n  ".join(lines)
 
 

@@ -52,9 +52,9 @@ class WritingSession(Session):
         With `reuses_answers`, some answers come from a cassette, and their markers must not collide with new ones.
         """
         settings = spec.settings
-        header = header or _new_header(spec)
-        self._credentials = CredentialUse(spec)
-        redactor = settings.redactor({**self._credentials.dotenv, **spec.environ})
+        header = header or new_header(spec)
+        self.credentials = CredentialUse(spec)
+        redactor = settings.redactor({**self.credentials.dotenv, **spec.environ})
         super().__init__(spec, redactor, Report(spec.run_id or header.run_id))
         if reuses_answers:
             redactor.renumber_markers()
@@ -93,8 +93,8 @@ class WritingSession(Session):
         try:
             await super().handle(exchange)
         finally:
-            if self._credentials.is_looking:
-                self._credentials.notice(
+            if self.credentials.is_looking:
+                self.credentials.notice(
                     Request(
                         exchange.method, exchange.origin, exchange.target, exchange.headers, exchange.body or Body()
                     )
@@ -129,7 +129,7 @@ class WritingSession(Session):
             refused=sorted(outcome.refused),
             files=kept_changes(outcome.files, self.redactor, self.warn, snapshot=snapshot) if outcome.files else b"",
             snapshot=snapshot,
-            credentials=self._credentials.files(self.redactor),
+            credentials=self.credentials.files(self.redactor),
         )
         if self.files_from is not None:
             seal = replace(seal, files=self.files_from.files, snapshot=self.files_from.snapshot)
@@ -160,7 +160,7 @@ async def _is_direct(exchange: Exchange) -> bool:
     return exchange.direct
 
 
-def _new_header(spec: SessionSpec) -> Header:
+def new_header(spec: SessionSpec) -> Header:
     keep, seed = spec.settings.keep, spec.environ.get("PYTHONHASHSEED", "")
     return Header(
         expires=None if keep is None else time.time() + keep,
