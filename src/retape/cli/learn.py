@@ -1,6 +1,5 @@
 """`retape learn`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,7 +10,6 @@ from retape.learn.rulefile import add_rules, spelled
 from retape.matching.report import Reason
 from retape.matching.wording import counts, describe, summary
 from retape.settings.loading import FILE_NAME, load_settings
-from retape.settings.schema import Files
 from retape.store.reader import open_for_replay
 from retape.terminal import plural, printable, say
 
@@ -32,8 +30,6 @@ def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) ->
     between the replays it adds the narrowest rule to retape.toml, and prints it. Polls and side calls get an
     [[optional]] rule. Exits 1 if a difference remains that is not noise.
 
-    What CMD writes is thrown away, apart from the paths that the setting `writable` lists.
-
     \b
     Examples:
       retape learn refund.tape -- python agent.py
@@ -43,7 +39,7 @@ def command(tape: str, argv: tuple[str, ...], dry_run: bool, **flags: object) ->
     def progress(replays: int, rules: int) -> None:
         say(f"{plural(rules, 'rule')} after {plural(replays, 'replay')}; replaying again")
 
-    settings = replace(load_settings(flags), files=Files.DISCARD)
+    settings = load_settings(flags)
     learned = learn(open_for_replay(tape, settings.access), argv, settings, progress)
     count, (ignore, optional) = learned.rules.size, learned.rules
     tables = {

@@ -121,7 +121,11 @@ class Restoration:
     def _rewind(self, files: FilesSpec) -> dict[str, FileState | None]:
         rewound: dict[str, FileState | None] = {}
         restores, areas, edited = self.has_snapshot and self.discards, files.areas, []
+        hidden: set[tuple[Area, str]] = set()
         for change in self.recorded:
+            if (change.area, change.path.rpartition("/")[0]) in hidden:  # Its folder takes it along.
+                hidden.add((change.area, change.path))
+                continue
             hides = change.before is None or is_disposable(change.area, change.path)
             if not restores and (change.area is Area.WORK or not hides):
                 self.left.append(change)
@@ -132,6 +136,7 @@ class Restoration:
             elif hides:
                 if change.before is None or not change.is_folder:
                     rewound[path], self._rewound[path] = None, change
+                    hidden.add((change.area, change.path))
             elif can_rewind(change) and not is_credential_file(path) and "/.git/hooks" not in path:
                 assert change.before is not None
                 today = read_state(path)

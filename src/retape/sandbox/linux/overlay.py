@@ -84,6 +84,8 @@ class Overlays:
         libc.mount("tmpfs", mount_point, "mode=700")
         self._scratch = _held(mount_point)
         self._count = 0
+        self._mounts: dict[str, bool] = {}
+        """For each folder that has been mounted here, whether it is an overlay."""
 
     def add(self, root: str) -> None:
         """Raises OSError if the kernel refuses, as it does to a user if another file system is mounted inside."""
@@ -91,17 +93,18 @@ class Overlays:
             raise OSError(errno.EINVAL, "the root folder cannot be covered")
         self._count += 1
         left_real = [*self._spec.left_real(root), *self._sockets, *self.foreign, *(each.root for each in self.covers)]
-        self.covers.append(Overlay(self._spec, root, f"{self._scratch}/{self._count}", left_real))
+        self.covers.append(cover := Overlay(self._spec, root, f"{self._scratch}/{self._count}", left_real))
+        self._mounts = dict.fromkeys(cover.left_real, False) | self._mounts | {root: True}
 
     def mount_of(self, path: str) -> str | None:
         """The nearest folder above `path` that has been mounted here."""
-        mounts = (folder for cover in self.covers for folder in (cover.root, *cover.left_real))
-        return max((folder for folder in mounts if is_within(path, folder)), key=len, default=None)
+        while path and path not in self._mounts:
+            path = path.rpartition("/")[0]
+        return path or None
 
     def hold(self, path: str) -> bool:
         """Whether a write to `path` lands in an overlay."""
-        mount = self.mount_of(path)
-        return any(cover.root == mount for cover in self.covers)
+        return self._mounts.get(self.mount_of(path) or "", False)
 
     def rename(self, source: str, target: str) -> bool:
         """Carry out a rename that only the overlays would make fail. False for any other. Raises its OSError."""
