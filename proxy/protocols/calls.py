@@ -178,7 +178,8 @@ class CallServer(ABC):
         """The call whose answer is what the server sends unasked."""
         self.out = bytearray()
         """What is to be sent. It goes out before any wait."""
-        self._buffer = bytearray()
+        self.buffer = bytearray()
+        """What has arrived, and has not been read."""
         self._call: Call | None = None
         self._asked_at = 0.0
         self._closing = False
@@ -253,7 +254,7 @@ class CallServer(ABC):
 
     async def start_tls(self) -> None:
         self.flush()
-        if self._buffer:
+        if self.buffer:
             raise malformed(self.name, "client", "it went on in the clear after it had asked for TLS")
         if self.tls or self.port.start_tls is None or not await self.port.start_tls():
             raise EOFError
@@ -262,29 +263,29 @@ class CallServer(ABC):
     async def read(self, size: int) -> bytes:
         if size > MESSAGE_LIMIT:
             raise too_large(self.name)
-        while len(self._buffer) < size:
+        while len(self.buffer) < size:
             await self._fill()
-        data = bytes(self._buffer[:size])
-        del self._buffer[:size]
+        data = bytes(self.buffer[:size])
+        del self.buffer[:size]
         return data
 
     async def read_until(self, end: bytes) -> bytes:
         """Up to `end`, which is dropped."""
         searched = 0
-        while (place := self._buffer.find(end, searched)) < 0:
-            if (searched := max(len(self._buffer) - len(end), 0)) > MESSAGE_LIMIT:
+        while (place := self.buffer.find(end, searched)) < 0:
+            if (searched := max(len(self.buffer) - len(end), 0)) > MESSAGE_LIMIT:
                 raise too_large(self.name)
             await self._fill()
         return (await self.read(place + len(end)))[:place]
 
     def unread(self, data: bytes) -> None:
-        self._buffer[:0] = data
+        self.buffer[:0] = data
 
     async def _fill(self) -> None:
         self.flush()
         if self._closing or not (data := await self.connection.inbox.read()):
             raise EOFError
-        self._buffer += data
+        self.buffer += data
 
     def _watch(self, data: bytes) -> None:
         if not data and (call := self._call) is not None:

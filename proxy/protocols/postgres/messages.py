@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import orjson
 
 from retape.proxy.protocols import blobs
 from retape.proxy.protocols.calls import Items
@@ -41,6 +44,11 @@ def string(value: Any) -> bytes:
     return blobs.from_json(value).replace(b"\0", b"") + b"\0"
 
 
+@functools.lru_cache(256)
+def _numbers(count: int, code: str) -> struct.Struct:
+    return struct.Struct(f"!{count}{code}")
+
+
 class Cursor:
     """Reads the fields of one message. Raises ValueError or struct.error at its end."""
 
@@ -53,9 +61,11 @@ class Cursor:
 
     def numbers(self, code: str, count: int | None = None) -> tuple[int, ...]:
         """`count` numbers, or as many as a count before them says."""
-        layout = f"!{self.numbers('H', 1)[0] if count is None else count}{code}"
-        found = struct.unpack_from(layout, self.data, self.place)
-        self.place += struct.calcsize(layout)
+        if count is None:
+            [count] = _numbers(1, "H").unpack_from(self.data, self.place)
+            self.place += 2
+        found = (numbers := _numbers(count, code)).unpack_from(self.data, self.place)
+        self.place += numbers.size
         return found
 
     def values(self) -> list[bytes | None]:
@@ -190,6 +200,18 @@ class RowWriter:
             values.field(None if (each := row.get(name)) is None else encode(each)) for name, encode in self._cells
         ]
         return message(b"D", self._count + b"".join(cells))
+
+
+def layout(columns: list[Items], formats: Sequence[int] | None) -> tuple[bytes, RowWriter]:
+    """The RowDescription and the writer of its rows. Without `formats`, columns are as they were recorded."""
+    return _layout(orjson.dumps(columns), formats)
+
+
+@functools.lru_cache(256)
+def _layout(spelled: bytes, formats: Sequence[int] | None) -> tuple[bytes, RowWriter]:
+    columns = orjson.loads(spelled)
+    binary = ["binary" in each if formats is None else is_binary(formats, index) for index, each in enumerate(columns)]
+    return write_columns(columns, binary), RowWriter(columns, binary)
 
 
 def read_report(payload: bytes) -> Items:

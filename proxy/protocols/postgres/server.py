@@ -7,6 +7,7 @@ Describe become calls.
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 import weakref
 from collections.abc import Sequence
@@ -36,6 +37,7 @@ _ABORTED = {
     "message": "current transaction is aborted, commands ignored until end of transaction block",
 }
 
+_quoted = functools.lru_cache(256)(functools.partial(quote, safe=""))
 _by_cancel_key: weakref.WeakValueDictionary[bytes, PostgresServer] = weakref.WeakValueDictionary()
 
 
@@ -62,14 +64,10 @@ class _Answer:
         server = self._server
         out = server.out
         if name == "columns":
-            formats = self._formats
-            binary = [
-                "binary" in column if formats is None else messages.is_binary(formats, index)
-                for index, column in enumerate(value)
-            ]
-            self._rows, self._owes_description = messages.RowWriter(value, binary), False
+            description, self._rows = messages.layout(value, self._formats)
+            self._owes_description = False
             if self._describes:
-                out += messages.write_columns(value, binary)
+                out += description
         elif name == "rows":
             if self._rows is None:
                 raise ValueError("rows come before their columns")
@@ -167,6 +165,11 @@ class PostgresServer(CallServer):
         if (ahead := self._ahead) is not None:
             self._ahead = None
             return ahead
+        buffer = self.buffer
+        if len(buffer) > 4 and 4 < (end := 1 + int.from_bytes(buffer[1:5])) <= len(buffer):  # as most messages are
+            whole = bytes(buffer[:end])
+            del buffer[:end]
+            return whole[:1], whole[5:]
         head = await self.read(5)
         if (size := int.from_bytes(head[1:]) - 4) < 0:
             raise malformed(self.name, "client", "its length is impossible")
@@ -483,7 +486,7 @@ class PostgresServer(CallServer):
         self.out += messages.write_unasked(name, value)
 
     def _path_of(self, sql: Sql) -> str:
-        return f"{self._path}/{quote(sql.table, safe='')}" if sql.table else self._path
+        return f"{self._path}/{_quoted(sql.table)}" if sql.table else self._path
 
 
 def _take_pieces(data: bytearray, binary: bool, *, last: bool) -> list[bytes]:
