@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 
 from retape.errors import InputError, LimitError
-from support.wire import read_until
+from retape.store.access import Access
+from retape.store.cassette import Header, Seal
+from retape.store.writer import CassetteWriter
+from support.wire import outcome, read_until
 from support.wire_fixtures import proxy_authority, wire  # noqa: F401
 
 
@@ -38,3 +41,14 @@ def test_mutated_conversations_raise_only_errors_that_retape_explains():
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert int(done.stdout) > 100
+
+
+def test_a_cassette_of_format_1_still_blocks_these_protocols(wire, origin):  # noqa: F811
+    CassetteWriter(wire.tape, Header(format=1), Access()).seal(Seal([], 0, 1.0))
+
+    def agent(proxy):
+        (sock := proxy.tunnel(origin.port)).sendall(b"*1\r\n$4\r\nPING\r\n")
+        return outcome(read_until, sock)
+
+    assert wire.replay(agent, diverges=True) == "ConnectionResetError"
+    assert [each.reason for each in wire.report.divergences] == ["blocked"]

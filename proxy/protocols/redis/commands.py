@@ -35,7 +35,7 @@ _SETUP: dict[str, Items | None] = {
 }  # fmt: skip
 
 
-class Command(NamedTuple):
+class RedisCommand(NamedTuple):
     name: str
     full_name: str
     """With its first argument, in case that is a subcommand."""
@@ -45,7 +45,7 @@ class Command(NamedTuple):
     default: Items | None
 
 
-def read_command(words: list[bytes]) -> Command:
+def read_command(words: list[bytes]) -> RedisCommand:
     name = words[0].upper().decode() if _NAME.fullmatch(words[0].upper()) else "UNKNOWN"
     full_name = f"{name} {words[1][:20].upper().decode('latin-1')}" if words[1:] else name
     key = next((key for key in (name, full_name) if key in _SETUP), None)
@@ -56,7 +56,7 @@ def read_command(words: list[bytes]) -> Command:
     default = None if key is None else _SETUP[key]
     if name == "PING" and arguments:
         default = {"reply": arguments[0]}
-    return Command(name, full_name, request, key is None and not _READS.fullmatch(name), key is not None, default)
+    return RedisCommand(name, full_name, request, key is None and not _READS.fullmatch(name), key is not None, default)
 
 
 def _compared(name: str, full_name: str, words: list[bytes]) -> list[bytes]:

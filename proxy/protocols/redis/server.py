@@ -11,7 +11,7 @@ from retape.proxy.exchange import MESSAGE_LIMIT
 from retape.proxy.protocols import blobs
 from retape.proxy.protocols.calls import Call, CallServer, Items, malformed, too_large
 from retape.proxy.protocols.redis import resp
-from retape.proxy.protocols.redis.commands import SUBSCRIBES, UNSUBSCRIBES, Command, read_command
+from retape.proxy.protocols.redis.commands import SUBSCRIBES, UNSUBSCRIBES, RedisCommand, read_command
 from retape.proxy.protocols.table import Port
 
 _NEVER_QUEUED = ("EXEC", "DISCARD", "MULTI", "WATCH", "QUIT", "RESET")
@@ -68,7 +68,7 @@ class RedisServer(CallServer):
             raise malformed(self.name, "client", "a command is not an array of strings") from None
         return words
 
-    async def _run(self, words: list[bytes], command: Command) -> None:
+    async def _run(self, words: list[bytes], command: RedisCommand) -> None:
         name, request, writes, setup, default = command.name, *command[2:]
         if command.full_name == "CLIENT REPLY" or name in ("SYNC", "PSYNC"):
             raise InputError(f"Redis's {command.full_name} cannot be recorded. Mark its server as local.")
@@ -120,7 +120,7 @@ class RedisServer(CallServer):
             if words[0].upper() == b"SELECT":
                 self._follow(read_command(words), words)
 
-    def _follow(self, command: Command, words: list[bytes]) -> None:
+    def _follow(self, command: RedisCommand, words: list[bytes]) -> None:
         """Keep what a command that succeeded has changed about the connection."""
         name = command.name
         if name == "MULTI":
