@@ -101,3 +101,8 @@ def test_a_schemas_required_is_a_set_and_any_other_list_is_not():
     assert Replay(ask(["a", "b"])).ask(ask(["b", "a"])) == 1
     assert Replay(ask(["a", "b"])).ask(ask(["a"])) is None
     assert Replay(ask(["a", "b"])).ask(ask(["a", "b"], ("b", "a"))) is None
+
+
+def test_a_parts_disposition_counts():
+    inline, attached = (sent(*multipart(b"Content-Disposition: " + each, b"hi")) for each in (b"inline", b"attachment"))
+    assert Replay(inline).ask(attached) is None

@@ -31,7 +31,7 @@ class Replay:
         keyer = Keyer([IgnoreRule.read(table, "a test's rule") for table in ignore], optional=rules, **options)
         entries = [
             SimpleNamespace(
-                seq=seq, keys=keyer.keys(request), role=Role.STEP, within=None, source=Source.CASSETTE,
+                seq=seq, keys=keyer.keys(request), role=Role.STEP, added={}, within=None, source=Source.CASSETTE,
                 start=seq / 1000, end=1.0 if at_once else (seq + 0.5) / 1000, origin=request.origin,
                 request=lambda request=request: request, response=lambda: Response(200, list(answer_headers)),
                 **keyer.identify(request)._asdict(),

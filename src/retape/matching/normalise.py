@@ -173,8 +173,10 @@ def _parts(data: bytes, boundary: bytes, unpacks: bool) -> Iterable[tuple[str, A
         lines = (line.partition(":") for line in head.decode(errors="surrogateescape").split("\r\n") if line)
         fields = _grouped((name.lower(), value.strip()) for name, _, value in lines)
         fields.pop("content-length", None)
-        disposition = _PARAMETER.findall(str(fields.pop("content-disposition", "")))
-        fields |= {name.lower(): quoted or bare for name, quoted, bare in disposition}
+        disposition = str(fields.pop("content-disposition", ""))
+        fields |= {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(disposition)}
+        if unpacks and (type_ := disposition.partition(";")[0].strip().lower()) not in ("", "form-data"):
+            fields["content-disposition"] = type_
         name = fields.pop("name", "")
         if unpacks and str(fields.get("content-type")).lower().startswith("multipart/"):
             nested = _mime(str(fields.pop("content-type")), content)
