@@ -37,6 +37,9 @@ class ReportJson(TypedDict):
     liveCalls: int
     background: int
     isolation: str
+    unrecorded: list[str]
+    local: dict[str, int]
+    unwatched: str | None
     tolerated: list[dict[str, Any]]
     firstDivergence: DivergenceJson | None
     divergences: list[DivergenceJson]
@@ -137,6 +140,12 @@ class Report:
     live_calls: int = 0
     background: int = 0
     isolation: str = "variables"
+    unrecorded: list[str] = field(default_factory=list)
+    """The addresses outside the run that were reached without being in the cassette."""
+    local: dict[str, int] = field(default_factory=dict)
+    """How often each of the test's own services was reached."""
+    unwatched: str | None = None
+    """What could have gone around Retape unseen."""
     tolerated: list[Tolerated] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -157,6 +166,9 @@ class Report:
             "liveCalls": self.live_calls,
             "background": self.background,
             "isolation": self.isolation,
+            "unrecorded": self.unrecorded,
+            "local": self.local,
+            "unwatched": self.unwatched,
             "tolerated": [tolerated.to_json() for tolerated in self.tolerated],
             "firstDivergence": divergences[0] if divergences else None,
             "divergences": divergences,

@@ -77,6 +77,12 @@ def describe(divergence: Divergence, events: int) -> str:
 
 def counts(report: Report) -> str:
     parts = [f"{report.matched:,} matched", f"{report.blocked:,} blocked", plural(report.live_calls, "live call")]
+    if report.unwatched:
+        parts[-1] += f" seen ({report.unwatched} were not watched)"
+    if report.unrecorded:
+        parts.append(f"{len(report.unrecorded):,} unrecorded and live ({one_line(', '.join(report.unrecorded[:3]))})")
+    if report.local:
+        parts.append(plural(sum(report.local.values()), "local connection"))
     if report.tolerated:
         parts.append(f"{plural(len(report.tolerated), 'difference')} tolerated")
     if report.background:

@@ -7,13 +7,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from retape.sandbox.addresses import is_local
 from retape.settings.local import LocalTarget, lists_socket
 
 if TYPE_CHECKING:
+    from retape.matching.report import Report
     from retape.proxy.session import ProxySession
+    from retape.redaction.redactor import Redactor
 
 OWN, OTHER, NOBODY = "own", "other", "nobody"
 """Who is bound to an address on this machine: one of the run's processes, another process, or none."""
@@ -66,6 +68,13 @@ class Way(enum.Enum):
     TUNNEL = enum.auto()
     """To the listener, to be recorded or replayed."""
     NOWHERE = enum.auto()
+
+
+class Reporting(Protocol):
+    """What every session has, beyond what the listener asks of it."""
+
+    report: Report
+    redactor: Redactor
 
 
 def is_system_socket(path: str) -> bool:
@@ -124,6 +133,10 @@ class Outside:
             self._unrecorded[address] = None
             self._session.warn(self._warning(attempt))
         return Way.DIRECT
+
+    def add_to(self, run: Reporting) -> None:
+        run.report.unrecorded = [run.redactor.text(address) for address in self._unrecorded]
+        run.report.local = {run.redactor.text(address): count for address, count in self._local_uses.items()}
 
     def _warning(self, attempt: Attempt) -> str:
         if attempt.transport == "unknown":

@@ -8,7 +8,7 @@ import errno
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from retape.proxy.connection import Connection
 from retape.proxy.listener import Listener
@@ -19,7 +19,7 @@ from retape.sandbox.datagrams import Datagrams
 from retape.sandbox.local_services import LocalServices
 from retape.sandbox.loopback import Loopback
 from retape.sandbox.names import Names
-from retape.sandbox.outside import OTHER, Attempt, Outside, Way
+from retape.sandbox.outside import OTHER, Attempt, Outside, Reporting, Way
 from retape.sandbox.peers import with_program
 from retape.sandbox.process import Process, Sockets
 
@@ -67,6 +67,9 @@ async def serving(
         for listening in sockets.published:
             servers.publish(listening)
         yield
+    outside.add_to(run := cast(Reporting, session))
+    if process.socket_calls is None:
+        run.report.unwatched = "Unix sockets" if process.network else "direct connections"
     for host, port in loopback.unexplained():
         session.passthrough.allows("tcp", host, port)
 
