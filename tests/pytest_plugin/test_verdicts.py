@@ -135,7 +135,7 @@ def test_unmarked_tests_load_next_to_nothing(project):
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("retape.")}
             assert ours <= {"retape.pytest_plugin.entry", "retape.pytest_plugin",
-                            "retape.pytest_plugin.folders"}
+                            "retape.pytest_plugin.folders", "retape.pytest_plugin.compatibility"}
         """,
     )
     project.run(passed=1)

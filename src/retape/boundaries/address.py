@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote, unquote
 
 VARIABLE = "RETAPE_URL"
+REPLAYING = "RETAPE_REPLAYING"
+"""The path of the cassette that the command is run against. The pytest plugin leaves that one's test to it."""
 _ON_PATH = "/retape-run/"
 
 

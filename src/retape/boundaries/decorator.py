@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from retape.boundaries import exchange
 from retape.boundaries.address import run_url
@@ -21,12 +21,16 @@ from retape.boundaries.values import decode, encode
 
 KINDS = ("model", "tool", "retrieval", "state", "clock", "random", "id", "input", "output")
 
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
 _KEPT = "JSON values, dataclasses, pydantic models and the other types that docs/boundaries.md lists"
 _CANCEL_GRACE = 5.0
 _enclosing: ContextVar[_Call | None] = ContextVar("retape_boundary", default=None)
 
 
-def boundary[**P, R](
+def boundary(
     kind: str, *, name: str | None = None, version: int | str = 1, ignore: Collection[str] = ()
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Record the function's arguments and its result or exception. In replay its body never runs.
@@ -155,7 +159,7 @@ class _Call:
             self.is_running = False
             _enclosing.reset(token)
 
-    def keeps[T](self, result: T) -> T:
+    def keeps(self, result: T) -> T:
         try:
             self._outcome = {"result": encode(result)}
             exchange.spelled(self._outcome)

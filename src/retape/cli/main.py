@@ -16,11 +16,12 @@ from retape.version import VERSION
 
 SECTIONS = {
     "Record and replay": ("demo", "record", "replay", "update", "accept", "learn", "serve", "mcp"),
-    "Read and exchange": ("show", "diff", "export", "import"),
+    "Read and exchange": ("show", "diff", "export", "import", "migrate"),
     "From incident to test": ("fork", "trial", "promote", "test", "merge"),
     "Custody": ("ls", "verify", "scan", "redact", "hold", "invalidate", "prune"),
     "This machine": ("doctor", "env"),
 }
+_HIDDEN = ("pytest-plugin",)
 # A module is imported only when its command runs. A command returns its verdict's exit code, or None if it has none.
 # These modules have a NAME_command for each name. Any other is the `command` of the module with its name.
 _SHARED_MODULES: dict[str, tuple[str, ...]] = {
@@ -37,10 +38,10 @@ class _Commands(click.Group):
         return [name for names in SECTIONS.values() for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in (*self.list_commands(ctx), *_HIDDEN):
             return None
         shared = next((module for module, names in _SHARED_MODULES.items() if cmd_name in names), None)
-        module = importlib.import_module(f"retape.cli.{shared or cmd_name}")
+        module = importlib.import_module(f"retape.cli.{shared or cmd_name.replace('-', '_')}")
         command: click.Command = getattr(module, f"{cmd_name}_command" if shared else "command")
         return command
 

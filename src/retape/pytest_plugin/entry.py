@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterable
+import os
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 
 import pytest
 
-from retape.pytest_plugin.folders import folder_of, folders_for_arguments, folders_under
+from retape.pytest_plugin.compatibility import DIRECTORY, hook_wrapper
+from retape.pytest_plugin.folders import folder_of, folders_for_arguments, folders_under, has_left_vcrpy
 
 _RETRYING = pytest.StashKey[bool]()
+_MIGRATED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -43,11 +46,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "retape(order=None, pace=None, match=None, allow=()): replay this test from a cassette of its own."
+        "markers",
+        "retape(cassette=None, order=None, pace=None, match=None, allow=(), isolate=None, local=(), "
+        "record_databases=None): replay this test from a cassette.",
     )
+    if _is_migrated(config):
+        from retape.pytest_plugin.vcr_cassettes import take_over
+
+        take_over(config)
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.fixture
+def retape_requests(request: pytest.FixtureRequest) -> Sequence[object]:
+    """The HTTP requests that this test has made so far, each with `method`, `url`, `headers`, `body` and `json()`."""
+    from retape.pytest_plugin.hooks import hooks_of
+
+    return hooks_of(request.config).made_requests()
+
+
+@hook_wrapper()
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     options = early_config.known_args_namespace
     replays = getattr(options, "retape", "replay") != "record"
@@ -57,7 +74,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         return (yield)
 
 
-@pytest.hookimpl(wrapper=True)
+@hook_wrapper()
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
@@ -67,8 +84,10 @@ def pytest_make_collect_report(
     if config.option.retape != "record":
         if is_module:
             folders = filter(Path.is_dir, [folder_of(collector.path)])
-        elif isinstance(collector, pytest.Directory) and _has_unloaded_conftest(collector):
+        elif isinstance(collector, DIRECTORY) and _has_unloaded_conftest(collector):
             folders = folders_under(collector.path)
+        elif not DIRECTORY and isinstance(collector, pytest.Session):  # which loads every conftest.py in pytest 7
+            folders = [each for each in folders_under(config.rootpath) if _is_below_a_conftest(each, config)]
     with _keys_for(folders, config, thorough=is_module):
         report = yield
     # A file with no cassettes gets no placeholders, as it may skip live tests for want of a key. But it may be
@@ -81,7 +100,7 @@ def pytest_make_collect_report(
     return report
 
 
-@pytest.hookimpl(wrapper=True)
+@hook_wrapper()
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
     collected = list(items)
     yield
@@ -90,7 +109,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     ):
         from retape.pytest_plugin.hooks import start
 
-        start(config, collected, items)
+        start(config, collected, items, migrated=_is_migrated(config))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -102,7 +121,21 @@ def pytest_testnodedown(node: object) -> None:
         summary_of(node.config).merge(notes)  # type: ignore[attr-defined]
 
 
-def _has_unloaded_conftest(directory: pytest.Directory) -> bool:
+def _is_migrated(config: pytest.Config) -> bool:
+    if _MIGRATED not in config.stash:
+        start, arguments = config.invocation_params.dir, config.known_args_namespace.file_or_dir
+        places = [start / each.partition("::")[0] for each in arguments]
+        places += [start, config.rootpath, *(config.rootpath / each for each in config.getini("testpaths"))]
+        config.stash[_MIGRATED] = "RETAPE_MIGRATION" in os.environ or has_left_vcrpy(places)
+    return config.stash[_MIGRATED]
+
+
+def _is_below_a_conftest(folder: Path, config: pytest.Config) -> bool:
+    above = (each / "conftest.py" for each in folder.parents if each.is_relative_to(config.rootpath))
+    return any(each.is_file() and not config.pluginmanager.has_plugin(str(each)) for each in above)
+
+
+def _has_unloaded_conftest(directory: pytest.Collector) -> bool:
     conftest = directory.path / "conftest.py"
     return conftest.is_file() and not directory.config.pluginmanager.has_plugin(str(conftest))
 
@@ -110,7 +143,10 @@ def _has_unloaded_conftest(directory: pytest.Directory) -> bool:
 def _keys_for(
     folders: Iterable[Path], config: pytest.Config, *, thorough: bool
 ) -> contextlib.AbstractContextManager[dict[str, str]]:
-    if not (found := list(folders)):
+    found = [each for each in folders if any(each.glob("*.tape"))]
+    if found and _is_migrated(config):  # Under vcrpy, a suite has had its own ways to do without keys.
+        found = [each for each in found if b"retape" in (each.parent.parent / f"{each.name}.py").read_bytes()]
+    if not found:
         return contextlib.nullcontext({})
     from retape.pytest_plugin.keys import standing_in
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,6 +16,17 @@ _NOT_TESTS = ("node_modules", "venv", "build", "dist", "site-packages", "__pycac
 
 def folder_of(test_file: Path) -> Path:
     return test_file.parent / CASSETTES / test_file.stem
+
+
+def has_left_vcrpy(places: Iterable[Path]) -> bool:
+    """Whether the setting `vcrpy` is on for any of `places`. Python 3.10 has no TOML parser."""
+    if variable := os.environ.get("RETAPE_VCRPY"):
+        return variable.lower() in ("true", "1")
+    for folder in {above for place in places for above in (place, *place.parents)}:
+        with contextlib.suppress(OSError):
+            if re.search(r"(?m)^\s*vcrpy\s*=\s*true\b", (folder / "retape.toml").read_text("utf-8-sig", "replace")):
+                return True
+    return False
 
 
 def folders_under(directory: Path, depth: int = _DEPTH) -> Iterator[Path]:

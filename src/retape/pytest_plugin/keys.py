@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from retape.errors import RetapeError
-from retape.redaction.placeholders import is_safe_variable
-from retape.settings.loading import load_settings
-from retape.store.reader import open_cassette
+from retape.pytest_plugin.command import call, is_full_package
+
+_known: dict[tuple[str, bool], Mapping[str, str]] = {}
 
 
 @contextlib.contextmanager
 def standing_in(folders: Iterable[Path], root: Path, *, thorough: bool) -> Iterator[dict[str, str]]:
     """Gives what it has set. Unless `thorough`, one cassette speaks for each folder."""
-    recorded = {name: value for folder in folders for name, value in _placeholders(folder, thorough).items()}
+    recorded = _placeholders(list(folders), thorough)
     # python-dotenv would leave a placeholder standing, and the unmarked tests would lose their key.
     added = {name: value for name, value in recorded.items() if name not in {*os.environ, *_in_dotenv(root)}}
     os.environ.update(added)
@@ -30,18 +30,17 @@ def standing_in(folders: Iterable[Path], root: Path, *, thorough: bool) -> Itera
                 del os.environ[name]
 
 
-@functools.cache
-def _placeholders(folder: Path, thorough: bool) -> Mapping[str, str]:
-    found: dict[str, str] = {}
-    # What is wrong with a cassette or the settings is for the tests that need them to say.
-    with contextlib.suppress(RetapeError, OSError):
-        access = load_settings(folder=folder).access
-        for file in sorted(folder.glob("*.tape"), key=os.path.getsize):
-            with contextlib.suppress(RetapeError):
-                found |= open_cassette(str(file), access).header.secret_variables
-                if not thorough:
-                    break
-    return {name: value for name, value in found.items() if is_safe_variable(name, value)}
+def _placeholders(folders: list[Path], thorough: bool) -> dict[str, str]:
+    """Asking may take a process of its own, so folders that lie side by side are asked about together."""
+    if new := [folder for folder in folders if (str(folder), thorough) not in _known]:
+        beside = [each for parent in {folder.parent for folder in new} for each in parent.iterdir() if each.is_dir()]
+        asked = [*map(str, new if is_full_package() else beside)]
+        _known.update({(folder, thorough): {} for folder in asked})
+        with contextlib.suppress(RetapeError):  # The tests that need the command will say that it is missing.
+            _known.update(
+                {(folder, thorough): found for folder, found in call("placeholders", [asked, thorough]).items()}
+            )
+    return {name: value for folder in folders for name, value in _known.get((str(folder), thorough), {}).items()}
 
 
 @functools.cache

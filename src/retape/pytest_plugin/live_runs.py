@@ -74,7 +74,7 @@ class RecordedRun(Run):
         report = await self.session.finish(Outcome(replaces=passed, refused=refused))
         location = self.session.location
         if self._is_fixture:
-            wanted = bool(report.events or refused)
+            wanted = bool(report.events or refused or self.session.unrecorded)
             if passed:
                 self._replace_with(Path(location) if wanted else None)
             os.unlink(location)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -27,14 +29,29 @@ def file_name(parts: Sequence[str]) -> str:
 
 
 def cassette_of_test(item: pytest.Item) -> Path:
-    return folder_of(item.path) / file_name(_below_file(item))
+    """The one that its marker names; or else its own; or, if only that exists, one imported under vcrpy's name."""
+    marker = item.get_closest_marker("retape")
+    if name := marker and (marker.args[0] if marker.args else marker.kwargs.get("cassette")):
+        return item.path.parent / CASSETTES / f"{str(name).removesuffix('.tape')}.tape"
+    own = folder_of(item.path) / file_name(below_file(item))
+    return next(filter(os.path.lexists, itertools.chain([own], _imported(item))), own)
+
+
+def _imported(item: pytest.Item) -> Iterator[Path]:
+    """pytest-recording keeps a folder for each file, and replaces some characters. pytest-vcr does neither."""
+    cls = getattr(item, "cls", None)
+    name = f"{cls.__name__}.{item.name}" if cls else item.name
+    safe = re.sub(r"""[<>?%*:|\\"'/]""", "-", name)
+    for top in (CASSETTES, "tapes"):
+        yield item.path.parent / top / item.path.stem / f"{safe}.tape"
+        yield item.path.parent / top / f"{name}.tape"
 
 
 def cassette_of_fixture(fixture: pytest.FixtureDef[object], request: pytest.FixtureRequest, phase: str) -> Path:
     """For a fixture that outlives a test. `phase` is `setup` or `teardown`."""
     node = request.node
     if node.getparent(pytest.File) is not None:
-        folder, place = folder_of(node.path), _below_file(node)
+        folder, place = folder_of(node.path), below_file(node)
     else:
         home = request.config.rootpath / fixture.baseid.partition("::")[0]
         folder, place = folder_of(home) if home.is_file() else home / CASSETTES, []
@@ -42,7 +59,7 @@ def cassette_of_fixture(fixture: pytest.FixtureDef[object], request: pytest.Fixt
     return folder / (FIXTURE + file_name([fixture.argname, *place, *parameter, phase]))
 
 
-def _below_file(node: pytest.Item | pytest.Collector) -> list[str]:
+def below_file(node: pytest.Item | pytest.Collector) -> list[str]:
     """Not the node id: that depends on the root folder, and xdist adds to it."""
     chain = node.listchain()
     file = max((at for at, each in enumerate(chain) if isinstance(each, pytest.File)), default=len(chain) - 2)

@@ -23,22 +23,40 @@ class TestRun:
     ) -> None:
         self.opening = opening
         self._line, self._undo, self._open = line, undo, held
+        self._ended: dict[str, Any] | None = None
 
     def check(self, *, passed: bool) -> dict[str, Any]:
         return self._line.ask("check", used=self._used(), passed=passed)
 
     def finish(self, *, passed: bool) -> dict[str, Any]:
+        self._ended = {"requests": []}
         with self._undo:
-            return self._line.ask("finish", used=self._used(), passed=passed)
+            self._ended = self._line.ask("finish", used=self._used(), passed=passed)
+        return self._ended
+
+    def made_requests(self) -> list[dict[str, Any]]:
+        """For a run that was begun with the flag `requests`."""
+        requests: list[dict[str, Any]] = (self._ended or self._line.ask("progress"))["requests"]
+        return requests
+
+    def calls(self, cassette: Path) -> dict[str, Any]:
+        """The cassette's calls, and the places among them of those that were played."""
+        progress = self._ended or self._line.ask("progress")
+        if self._ended is None and not self.opening["replays"]:
+            return {"recorded": [{"request": each, "response": None} for each in progress["requests"]], "played": []}
+        recorded = self._line.ask("recorded", cassette=str(cassette))["calls"]
+        played = [at for at, call in enumerate(recorded) if call["seq"] in progress.get("asked", ())]
+        return {"recorded": recorded, "played": played}
 
     def _used(self) -> list[tuple[str, str, int]]:
         return self._open.newly_used() if self._open else []
 
 
 class PluginRuntime:
-    def __init__(self, mode: str, *, alone: bool = False) -> None:
+    def __init__(self, line: WorkerClient, *, alone: bool = False) -> None:
         """`alone` says that only marked tests and their fixtures will run in this process."""
-        self.line = line = WorkerClient(mode)
+        self.line = line
+        line.connect()
         self._capture = Capture(line)
         self._pools = Pools([line.port, line.control_port], lambda port: line.query("server", port) == "own")
         self._open: OpenConnections | None = None

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from retape.pytest_plugin.command import call
 from retape.pytest_plugin.folders import folder_of
 from retape.pytest_plugin.naming import FIXTURE, cassette_of_test
 from retape.terminal import one_line, plural
@@ -24,6 +25,8 @@ class Summary:
         self.recorded: dict[str, int] = {}
         self.notes: list[str] = []
         self.unused: list[str] = []
+        self.warnings: dict[str, list[str]] = {}
+        """For each warning, the cassettes whose runs gave it."""
         self.causes: dict[str, dict[str, Any]] = {}
         """For each cause of divergence: its tests, and how the first of them diverged."""
         self.updates: list[dict[str, Any]] = []
@@ -39,6 +42,8 @@ class Summary:
         return None if tests[0] == test else tests[0]
 
     def add_run(self, cassette: str, answer: Mapping[str, Any]) -> None:
+        for warning in answer.get("warnings", ()):
+            self.warnings.setdefault(warning, []).append(cassette)
         if "update" in answer:
             self.updates.append(answer["update"] | {"cassette": cassette, "steps": []})
         if answer.get("accepted"):
@@ -53,6 +58,8 @@ class Summary:
         self.updates += other["updates"]
         self.accepted |= other["accepted"]
         self.unseen += other["unseen"]
+        for warning, cassettes in other["warnings"].items():
+            self.warnings.setdefault(warning, []).extend(cassettes)
         for cause, group in other["causes"].items():
             self.causes.setdefault(cause, group | {"tests": []})["tests"] += group["tests"]
 
@@ -61,6 +68,7 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         lines = list(dict.fromkeys(self.notes))
+        lines += [f"warning: {_some([*dict.fromkeys(where)])}: {warning}" for warning, where in self.warnings.items()]
         if self.recorded:
             events = plural(sum(self.recorded.values()), "event")
             lines.insert(0, f"recorded {events} to {plural(len(self.recorded), 'cassette')}")
@@ -75,9 +83,7 @@ class Summary:
 
     def _mended(self) -> Iterator[str]:
         if self.updates:
-            from retape.regression.updates.text import suite_summary  # pytest's process loads little of Retape
-
-            yield from suite_summary(self.updates)
+            yield from call("update-summary", self.updates)
         if self.accepted:
             prompts = plural(sum(self.accepted.values()), "prompt")
             yield f"accepted {prompts} in {plural(len(self.accepted), 'cassette')}"
@@ -89,9 +95,8 @@ class Summary:
         groups = sorted(self.causes.items(), key=lambda pair: -len(pair[1]["tests"]))
         for cause, group in groups:
             tests = group["tests"]
-            more = f" and {len(tests) - _NAMED:,} more" if len(tests) > _NAMED else ""
             yield f"{plural(len(tests), 'test')} diverged: {cause}"
-            yield f"  {', '.join(tests[:_NAMED])}{more}"
+            yield f"  {_some(tests)}"
             if len(tests) > 1:
                 yield from (f"  {line}" for line in f"the first {group['example']}".split("\n"))
         if failed := list(dict.fromkeys(test for _, group in groups for test in group["tests"])):
@@ -100,6 +105,11 @@ class Summary:
             yield f"If these changes are intended: pytest --retape update {chosen}".rstrip()
             if all(group["reworded"] for _, group in groups):
                 yield f"To keep the old answers for new wording, offline: pytest --retape accept {chosen}".rstrip()
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return f"{', '.join(names[:_NAMED])}{more}"
 
 
 def summary_of(config: pytest.Config) -> Summary:

@@ -20,11 +20,11 @@ from retape.proxy.exchange import Exchange
 from retape.proxy.listener import Listener
 from retape.proxy.session import ProxySession
 from retape.pytest_plugin.steering import ConnectionRouter
+from retape.pytest_plugin.worker_calls import RequestLog, recorded_calls
 from retape.pytest_plugin.worker_network import WorkerNetwork
 from retape.pytest_plugin.worker_runs import AcceptedRun, OpenRun, ReplayedRun, Run
 from retape.service.ports import bind, leave_network
 from retape.settings.schema import Isolate
-from retape.version import VERSION
 
 if TYPE_CHECKING or sys.platform == "linux":
     from retape.pytest_plugin.watcher import Watcher
@@ -53,6 +53,11 @@ class _Worker:
                 self.network.leave()
             case "hang_up":
                 await self.network.hang_up()
+            case "progress":
+                await self._runs[-1][0].session.catch_up()
+                return _progress(self._runs[-1][0])
+            case "recorded":
+                return {"calls": recorded_calls(order["cassette"])}
             case "check":
                 run, router = self._account()
                 return await run.check(router.newly_blocked(), passed=order["passed"])
@@ -68,6 +73,8 @@ class _Worker:
     def _begin(self, order: dict[str, Any]) -> dict[str, Any]:
         run = self._open_run(order)
         opening, session = run.opening(), run.session
+        if order["flags"].get("requests"):
+            session.handler = RequestLog(session.handler)
         router = self.network.begin(session, opening, order["environ"], run.dial)
         self._runs.append((run, router))
         self._refuse_weak_isolation()
@@ -94,6 +101,7 @@ class _Worker:
 
     def _account(self) -> tuple[Run, ConnectionRouter]:
         run, router = self._runs[-1]
+        router.outside.add_to(run.session)
         run.note_unrecorded({f"tcp://localhost:{port}" for port in router.databases})
         return run, router
 
@@ -101,7 +109,7 @@ class _Worker:
         try:
             await self._runs[-1][0].session.catch_up()
             run, router = self._account()
-            return await run.finish(router.newly_blocked(), router.refused, passed=passed)
+            return await run.finish(router.newly_blocked(), router.refused, passed=passed) | _progress(run)
         finally:
             self._runs.pop()
             self.network.leave()
@@ -116,6 +124,11 @@ class _Worker:
     def _complain(self, error: Exception) -> None:
         if self._runs:
             self._runs[-1][0].session.fail(error)
+
+
+def _progress(run: Run) -> dict[str, Any]:
+    log = run.session.handler
+    return {"requests": log.requests if isinstance(log, RequestLog) else [], "asked": run.asked()}
 
 
 async def _serve(worker: _Worker, proxy: socket.socket, control: socket.socket, watcher: Watcher | None) -> None:
@@ -152,7 +165,7 @@ def main(open_run: OpenRun, pytest: int, handover: int, *, offline: bool) -> Non
     proxy, control = bind("127.0.0.1", 0), bind("127.0.0.1", 0)
     ports = {"port": proxy.getsockname()[1], "control": control.getsockname()[1]}
     watcher = Watcher(pytest, handover, ports.values()) if handover >= 0 else None
-    greeting = {"version": VERSION, "certificate": str(authority.certificate), "filter": watcher and watcher.filter}
+    greeting = {"certificate": str(authority.certificate), "filter": watcher and watcher.filter}
     print(json.dumps({"number": 0, **ports, **greeting}), flush=True)
     if offline:
         leave_network()

@@ -12,13 +12,17 @@ import sys
 from typing import Any
 
 from retape.errors import RetapeError
+from retape.pytest_plugin.command import INSTALL, plugin_command
 
 _LAST_WORDS = 10
 _PATIENCE = 30
+_NO_SUCH_COMMAND = 2
 
 
 class WorkerClient:
     def __init__(self, mode: str) -> None:
+        program = "worker" if mode in ("replay", "accept") else "live_worker"
+        command = plugin_command(program)
         self.handover: socket.socket | None = None
         """On Linux, the way to the process that serves the seccomp listener."""
         with contextlib.ExitStack() as stack:
@@ -28,8 +32,6 @@ class WorkerClient:
                 self.handover.setblocking(True)
                 theirs.setblocking(True)
                 shared = [stack.enter_context(theirs).fileno()]
-            program = "worker" if mode in ("replay", "accept") else "live_worker"
-            command = [sys.executable, "-P", "-m", f"retape.pytest_plugin.{program}"]
             # In a session of its own, it outlives a Ctrl-C for long enough to seal the recording.
             self._process = subprocess.Popen(
                 [*command, mode, str(os.getpid()), str(shared[0] if shared else -1)],
@@ -39,10 +41,15 @@ class WorkerClient:
                 pass_fds=shared,
             )
         self._number = 0
+
+    def connect(self) -> None:
+        """Wait until the worker has started."""
         try:
             self.greeting = self._answer()
         except RetapeError:
             self.close()
+            if self._process.returncode == _NO_SUCH_COMMAND:
+                raise RetapeError(f"the `retape` command on PATH is older than this plugin. {INSTALL}") from None
             raise
         self.port: int = self.greeting["port"]
         self.control_port: int = self.greeting["control"]
@@ -95,6 +102,8 @@ class WorkerClient:
     def close(self) -> None:
         if self.handover is not None:
             self.handover.close()
+        if self._process.stdin is None or self._process.stdin.closed:
+            return
         try:
             self._process.communicate(timeout=_LAST_WORDS)
         except subprocess.TimeoutExpired:

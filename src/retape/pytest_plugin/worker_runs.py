@@ -12,9 +12,11 @@ from typing import Any
 
 from retape.errors import CassetteError
 from retape.matching.report import Divergence, Reason
+from retape.matching.rules import OptionalRule
 from retape.matching.wording import summary
 from retape.proxy.connection import Connection
 from retape.proxy.route import Address
+from retape.regression.cases.comparing import ANY_ORDER, ComparingSession
 from retape.regression.cases.rewording import BehaviourSession
 from retape.regression.forks.consequences import consequences
 from retape.regression.updates.accepting import accept
@@ -22,6 +24,7 @@ from retape.session.replay_plan import ReplayPlan
 from retape.session.session import Session
 from retape.session.spec import Outcome, SessionSpec, keep_quiet
 from retape.settings.loading import load_settings
+from retape.settings.schema import Order
 from retape.store.cassette import Cassette, Header, Seal
 from retape.store.events import Kind
 from retape.store.reader import open_for_replay
@@ -34,7 +37,8 @@ TEARDOWN = "teardown"
 """The mark that says from which event on the calls were made by fixtures, after the test itself had ended."""
 
 
-_NOT_SETTINGS = ("match", "allow", "calls", "max_live_calls", "allow_remote_tools")
+_NOT_SETTINGS = ("match", "allow", "calls", "max_live_calls", "allow_remote_tools", "requests", "compare")
+_ALL_REPEAT = OptionalRule.read({"host": "*", "reason": "the test allows repeats"}, "the marker")
 _ID_IN_PATH = re.compile(r"(?<=/)(?!v\d+\w*(?:/|$))[^/]*[\d@%][^/]*")
 _LATER_INDEX = re.compile(r"\[[1-9]\d*\]")
 
@@ -56,6 +60,10 @@ class Run(ABC):
     async def dial(self, address: Address) -> Connection | None:
         """Connect to a database on loopback. Only a recording does."""
         return None
+
+    def asked(self) -> list[int]:
+        """The numbers of the events that have been replayed."""
+        return []
 
     def note_unrecorded(self, addresses: set[str]) -> None:  # noqa: B027 (a replay writes nothing)
         """Take note of the connections that were left alone."""
@@ -92,11 +100,22 @@ class ReplayedRun(Run):
         except CassetteError as error:
             self._problem = str(error)
         self._allowed = order["flags"].get("allow", ())
-        self.session = BehaviourSession(
-            ReplayPlan(cassette, spec),
-            any_wording=order["flags"].get("match") == "behaviour",
-            free_after_fixture="consequences" in self._allowed,
-        )
+        if cassette.header.labels.get(ANY_ORDER):
+            spec = replace(spec, settings=replace(spec.settings, order=Order.ANY))
+        if "repeats" in self._allowed:
+            spec = replace(spec, settings=replace(spec.settings, optional=(*spec.settings.optional, _ALL_REPEAT)))
+        plan, self._comparison = ReplayPlan(cassette, spec), order["flags"].get("compare")
+        if self._comparison:
+            self.session = ComparingSession(plan)
+        else:
+            self.session = BehaviourSession(
+                plan,
+                any_wording=order["flags"].get("match") == "behaviour",
+                free_after_fixture="consequences" in self._allowed,
+            )
+
+    def asked(self) -> list[int]:
+        return sorted(self.session.matcher.asked)
 
     def opening(self) -> Answer:
         plan = self.session.plan
@@ -121,6 +140,8 @@ class ReplayedRun(Run):
     async def finish(self, blocked: list[Any], refused: list[int], *, passed: bool) -> Answer:
         self._note(blocked)
         report = await self.session.finish(Outcome())
+        if isinstance(self.session, ComparingSession):
+            self.session.save(self._comparison)
         unseen = bool(self.session.reworded) or any(entry.accepted for entry in self.session.cassette.entries)
         return self._verdict(passed=passed) | {"warnings": report.warnings, "unseen": unseen}
 

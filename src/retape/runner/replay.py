@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from retape.boundaries.address import REPLAYING
 from retape.errors import DIVERGED
 from retape.proxy.authority import Authority
 from retape.runner.restoration import Restoration
@@ -58,7 +60,7 @@ def replay(
     restoration = Restoration(plan, save_files)
     sandbox = SandboxSpec(
         command,
-        {**spec.environ, **plan.placeholders, **restoration.variables},
+        {**spec.environ, **plan.placeholders, **restoration.variables, REPLAYING: os.path.realpath(cassette.name)},
         NetworkSpec(settings.isolate, settings.publish, plan.addresses, plan.refused, settings.local),
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),

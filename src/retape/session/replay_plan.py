@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from retape.errors import CassetteError, SettingsError
+from retape.matching.filtered import rules_for_filtered
 from retape.redaction.placeholders import is_safe_variable
 from retape.redaction.policy import RedactRule
 from retape.session.clock import AgentClock
@@ -48,4 +49,5 @@ def as_recorded(cassette: Cassette, settings: Settings) -> Settings:
     except (SettingsError, TypeError) as error:
         raise CassetteError(f"{cassette.name} has a header that this Retape cannot use: {error}") from None
     named = (*settings.secret_variables, *header.secret_variables)
-    return replace(settings, redact=policy, secret_variables=named, parent=header)
+    ignore = (*settings.ignore, *rules_for_filtered(cassette))
+    return replace(settings, redact=policy, ignore=ignore, secret_variables=named, parent=header)

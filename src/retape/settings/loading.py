@@ -105,6 +105,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "publish": _ports,
     "local": _local,
     "record_databases": _switch,
+    "vcrpy": _switch,
     "upstream_ca": _text,
     "forward_background": _switch,
     "snapshot": _switch,

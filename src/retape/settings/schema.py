@@ -52,6 +52,8 @@ class Settings:
     publish: tuple[int, ...] = ()
     local: tuple[LocalTarget, ...] = ()
     record_databases: bool = False
+    vcrpy: bool = False
+    """Whether the pytest plugin takes over the cassettes that tests open with vcrpy."""
     upstream_ca: str | None = None
     forward_background: bool = False
 

@@ -1,0 +1,1 @@
+"""`retape migrate`: moves a suite from vcrpy."""

@@ -1,0 +1,63 @@
+"""Runs the user's pytest command at one stage of a migration, and collects what the plugin wrote down."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from retape.errors import CommandError, InputError
+
+_SHOWN_LINES = 25
+
+
+class SuiteRun(NamedTuple):
+    outcomes: dict[str, str]
+    """`passed`, `failed` or `skipped`, by test id."""
+    users: set[str]
+    """The tests that had a cassette open."""
+    folder: Path
+    output: str
+
+    def files(self, kind: str) -> list[Path]:
+        return sorted(self.folder.glob(f"*.{kind}"), key=lambda path: path.stat().st_mtime_ns)
+
+
+def run_suite(command: Sequence[str], scratch: Path, stage: str, tests: Collection[str] | None = None) -> SuiteRun:
+    """The stages are those of `retape.pytest_plugin.vcr_observer`."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "plan.json").write_text(json.dumps({"stage": stage, "tests": None if tests is None else sorted(tests)}))
+    try:
+        done = subprocess.run(
+            command,
+            env=os.environ | {"RETAPE_MIGRATION": str(folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+    except OSError as error:
+        code = 127 if isinstance(error, FileNotFoundError) else 126
+        raise CommandError(
+            f"cannot run {command[0]}: {error.strerror}. Give the suite's pytest command.", code
+        ) from None
+    run = SuiteRun({}, set(), folder, done.stdout.decode(errors="replace"))
+    for file in run.files("outcomes"):
+        written = json.loads(file.read_bytes())
+        run.outcomes.update(written["outcomes"])
+        run.users.update(filter(None, written["users"]))
+    if not run.outcomes:
+        if run.files("outcomes") or done.returncode not in (0, 1):
+            problem = "ran no test. Make it pass under vcrpy first"
+        else:
+            problem = (
+                "did not load Retape's pytest plugin. Install retape-client where pytest is: "
+                "pip install 'git+URL#subdirectory=clients/python', with Retape's git URL"
+            )
+        ending = "\n  ".join(["", *run.output.splitlines()[-_SHOWN_LINES:]])
+        raise InputError(f"`{shlex.join(command)}` {problem}. It exited {done.returncode}:{ending}")
+    return run
