@@ -16,6 +16,7 @@ from retape.matching.rules import OptionalRule
 from retape.matching.wording import summary
 from retape.proxy.connection import Connection
 from retape.proxy.route import Address
+from retape.pytest_plugin.logins import BorrowedLogins
 from retape.regression.cases.comparing import ANY_ORDER, ComparingSession
 from retape.regression.cases.rewording import BehaviourSession
 from retape.regression.forks.consequences import consequences
@@ -113,6 +114,7 @@ class ReplayedRun(Run):
                 any_wording=order["flags"].get("match") == "behaviour",
                 free_after_fixture="consequences" in self._allowed,
             )
+            self.session.handler = BorrowedLogins(self.session)
 
     def asked(self) -> list[int]:
         return sorted(self.session.matcher.asked)
