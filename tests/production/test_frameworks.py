@@ -18,12 +18,14 @@ def installed():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs scripts/install-servers")
 
 
-@pytest.mark.parametrize(("name", "tracing"), [("fastapi", ""), ("fastapi", "otel"), ("express", "")])
-def test_each_user_gets_a_cassette_of_their_own_that_replays_alone(retape, record, port, name, tracing):
-    command = example(name, port)
+@pytest.mark.parametrize(
+    ("name", "tracing", "isolate"), [("fastapi", "", "auto"), ("fastapi", "otel", "auto"), ("express", "", "off")]
+)
+def test_each_user_gets_a_cassette_of_their_own_that_replays_alone(retape, record, port, name, tracing, isolate):
+    command, flags = example(name, port), ("--label-header", "X-User", "--isolate", isolate)
     with stand_ins() as variables:
         variables["TRACING"] = tracing
-        recording = record(command, "--label-header", "X-User", env=variables | {"OPENAI_API_KEY": KEY})
+        recording = record(command, *flags, env=variables | {"OPENAI_API_KEY": KEY})
         responses = chat(recording.port, users=12, each=3)
         assert ask(recording.port, "/chat", {"text": "broken"}).status == 500
         *healthy, failed = recording.stop()
