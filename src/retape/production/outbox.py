@@ -9,7 +9,6 @@ import os
 import queue
 import threading
 import time
-from pathlib import Path
 
 from retape.errors import RetapeError
 from retape.home import home
@@ -85,9 +84,10 @@ class Outbox:
         try:
             # A name is unique, so one that is taken was uploaded by an attempt whose answer was lost. A file that is
             # gone was uploaded by another process with this outbox.
-            with contextlib.suppress(s3.TakenError, FileNotFoundError):
-                s3.put(self._url_of(path), Path(path).read_bytes())
-            Path(path).unlink(missing_ok=True)
+            with contextlib.suppress(s3.TakenError, FileNotFoundError), open(path, "rb") as file:
+                s3.put(self._url_of(path), file.read())
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
         except (RetapeError, OSError) as error:
             return str(error).replace(os.path.basename(path), "")
         except Exception as error:

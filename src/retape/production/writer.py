@@ -27,13 +27,15 @@ from retape.store.events import Request
 from retape.store.inbound import FAILURE, INCOMPLETE
 
 _LONGEST_LABEL = 200
+_PARTIAL = f".{os.urandom(8).hex()}.part"
+"""One name for all that this process writes: Python 3.12 never frees a name that pathlib has parsed."""
 
 
 async def write_cassette_of(run: CapturedRun, path: str, spec: PerRequestSpec, settings: Settings) -> None:
     """The cassette appears at `path` whole, or not at all."""
     labelled = replace(settings, labels=settings.labels | _labels(run, spec, settings))
     described = SessionSpec(labelled, tell=keep_quiet)
-    partial = f"{path}.part"
+    partial = os.path.join(os.path.dirname(path), _PARTIAL)
     try:
         session = WritingSession(described, partial, header=replace(new_header(described), time=run.time))
         try:
