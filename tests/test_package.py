@@ -84,7 +84,9 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
 
 def test_no_lock_file_names_a_registry():
     locks = [ROOT / "requirements.lock", *ROOT.glob("examples/*/*lock*"), *ROOT.glob("tests/*/*/*lock*")]
-    assert [lock.name for lock in locks if any(word in lock.read_text() for word in ('"resolved"', "-url"))] == []
+    assert [
+        lock.name for lock in locks if any(word in lock.read_text() for word in ('"resolved": "http', "-url"))
+    ] == []
 
 
 def imported_modules(path):

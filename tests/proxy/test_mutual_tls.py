@@ -8,6 +8,7 @@ import pytest
 
 from retape.errors import SettingsError
 from retape.proxy.dialling import Dialler
+from retape.settings.loading import load_settings
 from retape.store.events import Ending
 from support.wire import outcome, read_until
 
@@ -40,29 +41,19 @@ def agent(request, raw_origin, origin_pem, client_pems):
     return lambda proxy: outcome(lambda: proxy.httpx(http2=True).get(url).text)
 
 
-@pytest.fixture
-def record(wire, origin_authority, monkeypatch):
-    def record(agent, client_certs):
-        dialler = Dialler(str(origin_authority.certificate), {}, client_certs=client_certs)
-        monkeypatch.setattr("retape.session.record.dialler_for", lambda *_: dialler)
-        return wire.record(agent)
-
-    return record
-
-
-def test_the_certificate_is_presented_when_recording_and_replay_needs_none(wire, record, agent, client_pems):
-    assert record(agent, client_certs={"*": client_pems[1], "127.0.0.1": client_pems[0]}) == "ok"
+def test_the_certificate_is_presented_when_recording_and_replay_needs_none(wire, agent, client_pems):
+    assert wire.record(agent, client_certs={"*": client_pems[1], "127.0.0.1": client_pems[0]}) == "ok"
     assert wire.replay(agent) == "ok" and not wire.warnings
 
 
-def test_without_one_for_that_host_the_flag_is_named(wire, record, agent, client_pems):
-    assert record(agent, client_certs={"other.test": client_pems[0], "127.0.0.1:1": client_pems[0]}) != "ok"
+def test_without_one_for_that_host_the_flag_is_named(wire, agent, client_pems):
+    assert wire.record(agent, client_certs={"other.test": client_pems[0], "127.0.0.1:1": client_pems[0]}) != "ok"
     [warning] = wire.warnings
     assert "pass --client-cert 127.0.0.1=PEM" in warning and wire.events()[0].ending is Ending.TLS
 
 
-def test_a_certificate_that_is_refused_is_named(wire, record, agent, client_pems):
-    assert record(agent, client_certs={"127.*": client_pems[1]}) != "ok"
+def test_a_certificate_that_is_refused_is_named(wire, agent, client_pems):
+    assert wire.record(agent, client_certs={"127.*": client_pems[1]}) != "ok"
     assert "did not accept the client certificate" in wire.warnings[0]
 
 
@@ -70,3 +61,11 @@ def test_a_file_that_will_not_do_is_named_at_the_start(tmp_path, origin_authorit
     for path in (tmp_path / "absent.pem", origin_authority.certificate):
         with pytest.raises(SettingsError, match=f"cannot use {path} as a client certificate"):
             Dialler(None, {}, client_certs={"api.test": str(path)})
+
+
+def test_the_setting_is_relative_to_its_file_and_the_flag_adds_to_it(tmp_path):
+    (tmp_path / "retape.toml").write_text('[client_certs]\n"API.test" = "a.pem"\n')
+    settings = load_settings({"client_certs": ("b.test:8443=b.pem",)}, tmp_path, {})
+    assert settings.client_certs == {"api.test": str(tmp_path / "a.pem"), "b.test:8443": "b.pem"}
+    with pytest.raises(SettingsError, match="HOST=PEM"):
+        load_settings({"client_certs": ("b.pem",)}, tmp_path, {})

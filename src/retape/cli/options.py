@@ -31,6 +31,13 @@ publish = click.option(
 upstream_ca = click.option(
     "--upstream-ca", metavar="PEM", type=click.Path(), help="Also trust these CAs when calling live hosts."
 )
+client_certs = click.option(
+    "--client-cert",
+    "client_certs",
+    metavar="HOST=PEM",
+    multiple=True,
+    help="Present the certificate and key in this file to that live host, for mutual TLS.",
+)
 sign_key = click.option("--sign-key", metavar="KEY", type=click.Path(), help="Sign with this OpenSSH ed25519 key.")
 recipients = click.option(
     "--recipient",

@@ -17,6 +17,7 @@ from retape.terminal import plural, say
 @options.tape
 @options.force
 @options.upstream_ca
+@options.client_certs
 @options.isolate
 @options.local
 @options.publish

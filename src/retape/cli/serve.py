@@ -53,6 +53,7 @@ from retape.terminal import plural, printable
 @click.option("--pace", metavar="X", help="Keep the recorded timing, times X.")
 @click.option("--order", type=click.Choice(["strict", "any"]), help="With any, steps may come in any order.")
 @options.upstream_ca
+@options.client_certs
 @options.labels
 @options.trust
 @options.identity

@@ -44,6 +44,7 @@ from retape.terminal import one_line, say
 @options.timeout
 @click.option("--force", is_flag=True, help="Replace the forks of an earlier trial.")
 @options.upstream_ca
+@options.client_certs
 @options.isolate
 @options.local
 @options.fork_access

@@ -26,6 +26,7 @@ from retape.terminal import say
 @options.report
 @options.labels
 @options.upstream_ca
+@options.client_certs
 @options.isolate
 @options.local
 @options.publish

@@ -91,7 +91,9 @@ class RecordMode:
 
         self._directory, self.settings = directory, settings
         # The proxies and CAs are the service's own, whatever variables a client gives.
-        self._open = partial(RecordSession, dialler=Dialler(settings.upstream_ca, os.environ, own_ports))
+        self._open = partial(
+            RecordSession, dialler=Dialler(settings.upstream_ca, os.environ, own_ports, settings.client_certs)
+        )
         self._busy: dict[str, RunRequest] = {}
 
     async def begin(self, request: RunRequest, spec: SessionSpec) -> Session:

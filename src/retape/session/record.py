@@ -59,7 +59,7 @@ class WritingSession(Session):
         if reuses_answers:
             redactor.renumber_markers()
         self.location, self.inputs, self.keyer = location, Inputs.to_keep(spec), settings.keyer(redactor, header.format)
-        self.dialler = dialler or dialler_for(settings.upstream_ca, spec.environ)
+        self.dialler = dialler or dialler_for(settings.upstream_ca, spec.environ, settings.client_certs)
         self.upstream = Upstream(self.dialler)
         self.files_from: Seal | None = None
         """The seal whose list of files the new one takes over, for a run on those files rewound."""

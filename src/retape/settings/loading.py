@@ -91,6 +91,13 @@ def _labels(value: object) -> dict[str, str]:
     return {name: text for name, _, text in pairs}
 
 
+def _client_certs(value: object) -> dict[str, str]:
+    pairs = value.items() if isinstance(value, Mapping) else [item.partition("=")[::2] for item in _texts(value)]
+    if not all(host and pem and isinstance(pem, str) for host, pem in pairs):
+        raise ValueError('HOST=PEM, or in retape.toml "HOST" = "PEM" under [client_certs]')
+    return {host.lower(): os.path.expanduser(pem) for host, pem in pairs}
+
+
 def _one_of[T: StrEnum](choices: type[T]) -> Callable[[Any], T]:
     def read(value: Any) -> T:
         if value not in list(choices):
@@ -107,6 +114,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "record_databases": _switch,
     "vcrpy": _switch,
     "upstream_ca": _text,
+    "client_certs": _client_certs,
     "forward_background": _switch,
     "snapshot": _switch,
     "files": _one_of(Files),
@@ -158,7 +166,7 @@ def load_settings(
     for key, value, where in given:
         if value is not None and value is not False and value != ():
             read = _read(key, value, where)
-            values[key] = values.get(key, {}) | read if key == "labels" else read
+            values[key] = values.get(key, {}) | read if isinstance(read, dict) else read
     values["local"] = tuple(anchored(target, os.curdir) for target in values.get("local", ()))
     return Settings(file=file, **values)
 
@@ -190,6 +198,7 @@ def _read_file(file: Path) -> dict[str, Any]:
         else:
             raise unknown_key(key, [*READERS, *_RULES], str(file))
     values["local"] = tuple(anchored(target, file.parent) for target in values.get("local", ()))
+    values["client_certs"] = {host: _beside(file, pem) for host, pem in values.get("client_certs", {}).items()}
     for key in values.keys() & _PATHS:
         paths = values[key]
         values[key] = _beside(file, paths) if isinstance(paths, str) else tuple(_beside(file, p) for p in paths)

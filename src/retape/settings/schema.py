@@ -55,6 +55,8 @@ class Settings:
     vcrpy: bool = False
     """Whether the pytest plugin takes over the cassettes that tests open with vcrpy."""
     upstream_ca: str | None = None
+    client_certs: dict[str, str] = field(default_factory=dict)
+    """The PEM file for each host, or pattern of hosts."""
     forward_background: bool = False
 
     snapshot: bool = False
