@@ -1,4 +1,5 @@
 import socket
+import sys
 
 import pytest
 
@@ -225,3 +226,51 @@ def test_servers_of_the_tests_own_and_earlier_database_connections_are_left_alon
         env = {"DATABASE": str(database.getsockname()[1])}
         assert "recorded 0 events" in project.record(env=env, passed=3)
         project.replay(env=env, passed=3)
+
+
+@pytest.mark.slow
+def test_without_dev_fd_or_seccomp_own_servers_and_socket_pairs_are_left_alone(project):
+    project.write(
+        "conftest.py",
+        """
+        import types
+        from retape.pytest_plugin import connections, worker_client
+        connections.sys = worker_client.sys = types.SimpleNamespace(platform="win32")
+        """,
+    )
+    project.write(
+        "test_portable.py",
+        """
+        import os, socket, httpx, pytest
+
+        @pytest.mark.retape
+        def test_call():
+            with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as client:
+                client.setblocking(False)  # as socket.socketpair does on Windows
+                client.connect_ex(server.getsockname())
+                with server.accept()[0] as accepted:
+                    assert accepted.getpeername() == client.getsockname()
+            httpx.get(os.environ["URL"]).raise_for_status()
+        """,
+    )
+    assert "recorded 1 event" in project.record(passed=1)
+    project.replay(passed=1)
+
+
+@pytest.mark.slow
+def test_learn_finds_the_noise_of_a_marked_test(project, retape):
+    project.write(
+        "test_noisy.py",
+        """
+        import os, urllib.request, pytest
+
+        @pytest.mark.retape
+        def test_call():
+            urllib.request.urlopen(f"{os.environ['URL']}/?ticket=T{os.urandom(8).hex()}").close()
+        """,
+    )
+    project.record(passed=1)
+    env = {"URL": project.origin.url, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    retape("learn", project.cassettes[0], "--", sys.executable, "-m", "pytest", env=env, expect=0)
+    assert "ticket" in (project.folder / "retape.toml").read_text()
+    project.replay(passed=1)

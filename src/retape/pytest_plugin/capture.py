@@ -26,12 +26,13 @@ from typing import Any
 
 import pytest
 
-from retape.pytest_plugin.connections import unix_path
+from retape.pytest_plugin.connections import listens, unix_path
 from retape.pytest_plugin.lookups import Lookups
 from retape.pytest_plugin.worker_client import WorkerClient
 
 _ENV_POSITION = 10
 _AUDITED = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _AF_UNIX = getattr(socket, "AF_UNIX", None)
 
 
@@ -179,6 +180,9 @@ class Capture:
         host, port = os.fsdecode(address[0]) or "0.0.0.0", operator.index(address[1])
         transport = "tcp" if is_stream else "udp"
         if host.removeprefix("::ffff:") == "127.0.0.1" and port in (self._worker.port, self._worker.control_port):
+            return "direct", (transport, host, port), address
+        # Only on Linux is the worker sure to see this process's servers. On Windows, each event loop starts one.
+        if self._worker.handover is None and is_stream and host in _LOOPBACK and listens(port):
             return "direct", (transport, host, port), address
         way, host = self._worker.query("way", transport, host, port)
         return way, (transport, host, port), (host, *address[1:])

@@ -91,6 +91,18 @@ class OpenConnections:
         return found
 
 
+def listens(port: int) -> bool:
+    """Whether this process has a server on `port`. macOS does not answer SO_ACCEPTCONN, but a server has no peer."""
+    for sock in _sockets():
+        with contextlib.suppress(OSError):
+            if sock.family in _INTERNET and sock.getsockname()[1] == port:
+                try:
+                    sock.getpeername()
+                except OSError:
+                    return True
+    return False
+
+
 def unix_path(address: Any) -> str:
     """A Unix socket's address as an absolute path, or as `@` and its abstract name."""
     path = os.fsdecode(address if isinstance(address, (str, os.PathLike)) else bytes(address))

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 OWN, OTHER, NOBODY = "own", "other", "nobody"
 """Who is bound to an address on this machine: one of the run's processes, another process, or none."""
 
+REACHED = "was reached live"
+"""In the warning for each address that a replay reached."""
+
 _SYSTEM_SOCKET = re.compile(
     r"""/dev/log | /var/lib/(sss/pipes/nss|samba/winbindd_privileged/pipe) | /var/run/(syslog|mDNSResponder)
     | (/var)?/run/(\.?nscd[/_]socket | nslcd/socket | avahi-daemon/socket | (samba/)?winbindd/pipe | setrans/.+
@@ -144,7 +147,7 @@ class Outside:
         if not self._replays:
             what = f"{attempt} is outside the run and is not recorded, so every replay will reach it again."
         else:
-            what = f"{attempt} was reached live: it is outside the run, and not in the cassette."
+            what = f"{attempt} {REACHED}: it is outside the run, and not in the cassette."
         if not attempt.is_unix and not is_local(attempt.host):
             return f"{what} To keep the command in, use --isolate on."
         ways = ['To block it, set isolate = "strict".', "If it is the test's own service, list it in `local`."]

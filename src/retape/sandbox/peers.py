@@ -42,14 +42,14 @@ def from_psutil(attempt: Attempt, root: int) -> str:
     kind = "unix" if attempt.is_unix else attempt.transport
     with contextlib.suppress(psutil.Error):
         for process in (top := psutil.Process(root), *top.children(recursive=True)):
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 if any(map(is_bound, process.net_connections(kind))):
                     return OWN
     if attempt.is_unix:
         return OTHER if _is_served(attempt.host) else NOBODY
     try:
         return OTHER if any(map(is_bound, psutil.net_connections(kind))) else NOBODY
-    except psutil.AccessDenied:  # macOS tells only root.
+    except (psutil.AccessDenied, OSError):  # macOS tells only root.
         return OTHER
 
 

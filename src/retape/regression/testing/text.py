@@ -12,6 +12,7 @@ from retape.analysis import figures
 from retape.analysis.screen import Screen
 from retape.regression.testing.job import Result
 from retape.regression.testing.report import SuiteReport
+from retape.sandbox.outside import REACHED
 from retape.terminal import plural
 
 _NAMED = 5
@@ -59,11 +60,13 @@ def print_report(report: SuiteReport, screen: Screen, *, verbose: bool = False) 
         screen.line("If these changes are intended: add --update, or --accept if only the prompts' wording changed.")
     for warning in report["warnings"]:
         screen.line(("warning: ", "yellow"), warning)
+    reached = sum(any(REACHED in warning for warning in case["warnings"]) for case in cases.values())
+    outside = f", but {plural(reached, 'case')} reached something unrecorded" if reached else ""
     shard = f"shard {report['shard']['index']}/{report['shard']['count']}: " if report["shard"] else ""
     failed = f", {report['failed']:,} failed in {plural(len(report['groups']), 'group')}" if report["failed"] else ""
     screen.line(
         (f"{shard}{report['passed']:,} passed{failed}", "red" if failed else "green"),
-        f", {plural(report['liveCalls'], 'live call')}, {figures.duration(report['duration'])}",
+        f", {plural(report['liveCalls'], 'live call')}{outside}, {figures.duration(report['duration'])}",
     )
 
 
