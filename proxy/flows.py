@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 from mitmproxy import flow, http
@@ -34,24 +33,35 @@ class Flow(NamedTuple):
     """False if mitmproxy streamed one through without keeping it."""
 
 
-def read_flows(data: bytes) -> Iterator[Flow | None]:
+def read_flows(data: bytes) -> list[Flow | None]:
     """None for a flow that is not HTTP. Raises ValueError for a file that cannot be read."""
+    flows: list[Flow | None] = []
+    places: dict[str, int] = {}
     start = number = 0
     while start < len(data):
         number += 1
+        problem = "is cut short, damaged, or from a newer mitmproxy"
         try:
             end = _end_of_value(data, start, len(data), 0)
             state = cast(dict[Any, Any], tnetstring.loads(data[start:end]))
-            # With its version spelled as bytes too, a flow would be migrated for ever.
-            state.pop(b"version", None)
+            # Python 2 wrote the keys as bytes. With a later version under such a key, migration would never end.
+            if isinstance(old := state.pop(b"version", None), list) and old[:2] <= [0, 19]:
+                state[b"version"] = old
+                problem = "is damaged" if old[:2] >= [0, 11] else "is from a mitmproxy older than 0.11"
             read = flow.Flow.from_state(compat.migrate_flow(state))
             found = _flow(read) if isinstance(read, http.HTTPFlow) and read.request.method != "CONNECT" else None
+            # Before version 7, a WebSocket's messages were a second flow. Migration gives that the handshake too.
+            if "duplicated" in read.metadata and read.id in places:
+                flows[places[read.id]] = found
+            else:
+                places[read.id] = len(flows)
+                flows.append(found)
         except MemoryError:
             raise
         except Exception:  # mitmproxy trusts its files, so a bad one can raise anything
-            raise ValueError(f"flow {number} is cut short, damaged, or from a newer mitmproxy") from None
-        yield found
+            raise ValueError(f"flow {number} {problem}") from None
         start = end
+    return flows
 
 
 def text_encoding(content_type: str, text: str) -> str:

@@ -69,7 +69,7 @@ def export_command(tape: str, out: str, format_: str | None, plaintext: bool, **
 def import_command(
     file: str, tape: str, force: bool, hosts: tuple[str, ...], trace: str | None, **flags: object
 ) -> int:
-    """Make a cassette from a HAR, mitmproxy, vcrpy or OTLP file.
+    """Make a cassette from a HAR, mitmproxy, vcrpy, go-vcr, VCR or OTLP file.
 
     The format is detected, and secrets are redacted as in a recording. If FILE is a folder, so is TAPE: each
     file below FILE becomes a cassette of the same name.

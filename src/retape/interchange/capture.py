@@ -64,6 +64,8 @@ class ImportedCall:
     delay: float = 0.0
     lacks: str = ""
     """What the file did not keep of it. Such a call is left out, since it could only be answered wrongly."""
+    doubt: str = ""
+    """Why it may not be as it happened, as the end of a sentence about it. It is imported, with a warning."""
 
 
 @dataclass(slots=True)

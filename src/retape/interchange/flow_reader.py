@@ -10,7 +10,7 @@ from retape.terminal import plural
 
 def read_flow_file(source: SourceFile) -> ImportedRun:
     try:
-        flows = list(read_flows(source.data))
+        flows = read_flows(source.data)
     except ValueError as error:
         raise Malformed(str(error)) from None
     calls = [as_recorded(_call(flow, f"flow {number}"), source) for number, flow in enumerate(flows, 1) if flow]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import itertools
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from retape.interchange.capture import (
@@ -20,8 +22,10 @@ from retape.interchange.capture import (
     status_of,
 )
 from retape.interchange.har_writer import OPCODES
-from retape.interchange.source import Fields
+from retape.interchange.source import Fields, SourceFile
+from retape.jsontext.values import parse
 from retape.matching.traces import TRACE
+from retape.proxy.codings import decoder
 from retape.store.body import Body, Chunk
 from retape.store.cassette import Header, Parent, Seal
 from retape.store.events import Ending, Headers, Kind, Message, MessageType, Response, Role, Sender, Source, header
@@ -33,23 +37,61 @@ _ASKED_BY_CODE = ("", "xhr", "fetch", "websocket", "eventsource")
 _CHARSET = re.compile(r'charset="?([\w-]{1,40})', re.IGNORECASE)
 _SCHEME = re.compile(r"(?!(?:https?|wss?):)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
 
+_EMPTY_UPLOAD = re.compile(rb'filename="[^"\r\n]{1,999}"\r\n(?:[^\r\n]{1,999}\r\n){0,9}\r\n\r\n--')
+_REPLACEMENT = "\ufffd".encode()
+
 _DAY = 86400
+_EMPTY_WHEN_CODED = 32
+"""No content coding takes more bytes than this for an empty body."""
+_BYTE_ORDER_MARK = 3
 
 
-def read_har(log: Fields) -> ImportedRun:
-    by_mitmproxy = "mitmproxy" in log.child("creator").text("name").lower()
-    calls = [_har_call(entry, by_mitmproxy) for entry in log.children("entries") if _crossed_the_wire(entry)]
+class _HarFile(NamedTuple):
+    source: SourceFile | None
+    creator: str = ""
+    """The name of the tool that saved it, in lower case."""
+
+
+def read_har(log: Fields, source: SourceFile) -> ImportedRun:
+    file = _HarFile(source, log.child("creator").text("name").lower())
+    calls = [_har_call(entry, file) for entry in log.children("entries") if _crossed_the_wire(entry)]
     return ImportedRun.timed("har", calls)
 
 
 def _pairs(holder: Fields, name: str) -> Headers:
-    return [(pair.get("name", str), str(pair.values.get("value") or "")) for pair in holder.children(name)]
+    return [
+        (pair.get("name", str), str(pair.values["value"]) if "value" in pair else "") for pair in holder.children(name)
+    ]
 
 
 def _content_of(holder: Fields, encoding: str = "utf-8") -> bytes:
-    if "base64" in (holder.text("encoding"), holder.text("_encoding")):
+    spelling = (holder.text("encoding") or holder.text("_encoding")).lower()
+    if spelling == "base64":
         return holder.decoded("text")
+    if spelling == "hex" or holder.values.get("_isBinary"):  # Polly.js before version 6
+        try:
+            return bytes.fromhex(holder.text("text"))
+        except ValueError:
+            raise holder.wrong("text", "is not hexadecimal") from None
     return _encoded(holder, "text", encoding)
+
+
+def _polly_pieces(content: Fields, coding: str, source: SourceFile) -> bytes | None:
+    """Under node:http, Polly.js saves a compressed body as a JSON list of its chunks. Under fetch, the plain body.
+
+    So a list is taken for chunks only if they decompress.
+    """
+    text, decode = content.text("text"), decoder(coding)
+    pieces = parse(text, None) if text.startswith('["') else None
+    if not isinstance(pieces, list) or not pieces or not all(isinstance(piece, str) for piece in pieces):
+        return None
+    with contextlib.suppress(ValueError):
+        is_base64 = content.text("encoding") == "base64"
+        data = b"".join(base64.b64decode(each, validate=True) if is_base64 else bytes.fromhex(each) for each in pieces)
+        body = b"".join(source.bounded(decode(data))) if decode else b""
+        if body or data.startswith(b"\x1f\x8b"):
+            return body
+    return None
 
 
 def _socket_messages(entry: Fields, began: float) -> list[Message]:
@@ -88,9 +130,16 @@ def _headers(side: Fields) -> Headers:
     return [(name, line) for name, value in _pairs(side, "headers") if name[:1] != ":" for line in value.split("\n")]
 
 
-def _body(holder: Fields, headers: Headers, by_mitmproxy: bool) -> bytes:
-    content_type = header(headers, "content-type") or ""
-    if by_mitmproxy:
+def _body(holder: Fields, headers: Headers, file: _HarFile) -> bytes | None:
+    """None if it was saved as a file of its own, which is not there."""
+    if (name := holder.text("_file") or holder.text("_sha1")) and not holder.text("text"):
+        return file.source.attachment(name) if file.source else None
+    content_type, coding = header(headers, "content-type") or "", header(headers, "content-encoding")
+    if coding and file.source and (body := _polly_pieces(holder, coding.strip().lower(), file.source)) is not None:
+        return body
+    if "polly" in file.creator:
+        return _content_of(holder)
+    if "mitmproxy" in file.creator:
         from retape.proxy.flows import text_encoding
 
         encoding = text_encoding(content_type, holder.text("text"))
@@ -107,10 +156,11 @@ def _started(entry: Fields) -> float:
         raise entry.wrong("startedDateTime", "is not an ISO 8601 time") from None
 
 
-def _har_call(entry: Fields, by_mitmproxy: bool = False) -> ImportedCall:
+def _har_call(entry: Fields, file: _HarFile) -> ImportedCall:
     sent, got = entry.child("request"), entry.child("response")
     posted, headers = sent.child("postData"), _headers(sent)
-    body = _body(posted, headers, by_mitmproxy)
+    saved = _body(posted, headers, file)
+    body = saved or b""
     if not body and "urlencoded" in posted.text("mimeType"):
         body = urlencode(_pairs(posted, "params"), safe="%+", errors="replace").encode()
     if body and posted.text("mimeType") and not headers:
@@ -122,37 +172,85 @@ def _har_call(entry: Fields, by_mitmproxy: bool = False) -> ImportedCall:
     call.protocol = protocol_of(sent.text("httpVersion"))
     call.detail = got.text("_error") or got.text("_failureText")
     if got.get("status", int, 0) > 0:
-        call.response = _response(entry, call, by_mitmproxy)
+        call.response = _response(entry, call, file)
         call.messages = _socket_messages(entry, start)
         call.end = max([call.end, *(start + message.at for message in call.messages)])
     else:
         call.ending = ending_of(call.detail or "aborted")
-    if not body and _declares_body(sent, headers):
+        call.doubt = "" if call.detail else "had no answer when the file was saved, so it gets none in replay"
+    if not body and (saved is None or _declares_body(sent, headers) or any(posted.children("params"))):
         call.lacks = "request body"
+    elif _lost_upload(body, headers):
+        call.lacks = "uploaded file"
+    elif _is_short(body, headers):
+        call.doubt = "has less of its request body than was sent"
     preflight = header(headers, "access-control-request-method") is not None
     if preflight or entry.text("_resourceType") not in _ASKED_BY_CODE or entry.values.get("_fromCache"):
         call.role = Role.OPTIONAL
     return as_recorded(call, None)
 
 
+def _length(headers: Headers) -> int | None:
+    text = (header(headers, "content-length") or "").strip()
+    return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
+
+
 def _declares_body(side: Fields, headers: Headers) -> bool:
-    return side.number("bodySize") > 0 or (header(headers, "content-length") or "0").strip() != "0"
+    return side.number("bodySize") > 0 or bool(_length(headers))
 
 
-def _response(entry: Fields, call: ImportedCall, by_mitmproxy: bool) -> Response:
+def _lost_upload(body: bytes, headers: Headers) -> bool:
+    """Chrome leaves a file's content out of a form. Playwright saves bytes as text, which replaces some."""
+    length = _length(headers)
+    return length != len(body) and bool(_EMPTY_UPLOAD.search(body) or (length and _REPLACEMENT in body))
+
+
+def _is_short(body: bytes, headers: Headers, size: float = 0) -> bool:
+    """Browsers cut long bodies. `size` is the decoded length that the file states."""
+    length = None if header(headers, "content-encoding") else _length(headers)
+    return bool(body) and len(body) + _BYTE_ORDER_MARK < max(length or 0, size)
+
+
+def _lost_response(content: Fields, headers: Headers, file: _HarFile) -> bool:
+    """For a response that is empty in the file: whether anything says that it had content."""
+    by_mitmproxy, length = "mitmproxy" in file.creator, _length(headers)
+    size = content.number("size") + (content.number("compression") if by_mitmproxy else 0)
+    if size > 0 or (length or 0) > (_EMPTY_WHEN_CODED if header(headers, "content-encoding") else 0):
+        return True
+    streamed = header(headers, "transfer-encoding") or "event-stream" in content.text("mimeType")
+    if by_mitmproxy:
+        return bool(streamed)
+    if "polly" in file.creator:  # It saves every body, and has no `text` for an empty one.
+        return False
+    # Playwright leaves the size at -1 until the body has come.
+    return length is None and "text" not in content and "_file" not in content and bool(streamed or size < 0)
+
+
+def _response(entry: Fields, call: ImportedCall, file: _HarFile) -> Response:
     got = entry.child("response")
     status, headers, content = status_of(got, "status"), _headers(got), got.child("content")
-    body = _body(content, headers, by_mitmproxy)
+    saved = _body(content, headers, file)
+    body = saved or b""
     if not headers and content.text("mimeType"):
         headers.append(("content-type", content.text("mimeType")))
     if call.request.method == "HEAD" or status in (101, 204, 304):
         body = b""
-    elif not body and not 300 <= status < 400:  # browsers keep no body of a redirect, and no client reads it
-        streamed = header(headers, "transfer-encoding") or "event-stream" in content.text("mimeType")
-        size = content.number("size") + (content.number("compression") if by_mitmproxy else 0)
-        declared = header(headers, "content-encoding") is None and _declares_body(Fields({}), headers)
-        if size > 0 or declared or (streamed and (by_mitmproxy or "text" not in content)):
+    elif not body:
+        lost = saved is None or (call.detail and _length(headers) != 0) or _lost_response(content, headers, file)
+        if lost and not 300 <= status < 400:  # browsers keep no body of a redirect, and no client reads it
             call.lacks = "response body"
+    elif file.source and body.startswith(b"\x1f\x8b") and _length(headers) == len(body):
+        # Some proxies save it as it crossed the wire.
+        if decode := decoder((header(headers, "content-encoding") or "").strip().lower()):
+            with contextlib.suppress(ValueError):
+                body = b"".join(file.source.bounded(decode(body)))
+    elif call.detail and _length(headers) != len(body):
+        call.ending, call.doubt = ending_of(call.detail), "broke off during its response, and does so in replay"
+    # Polly.js never cuts a body, and its sizes are often stale.
+    elif "polly" not in file.creator and _is_short(
+        body, headers, 0 if "mitmproxy" in file.creator else content.number("size")
+    ):
+        call.doubt = "has less of its response body than was received"
     receiving = seconds(entry.child("timings").number("receive") / 1000, entry.path)
     return Response(status, headers, Body.of(body), got.text("statusText"), at=call.end - call.start - receiving)
 
@@ -186,7 +284,7 @@ def read_own(run: Fields, entries: Iterable[Fields], format_: str) -> ImportedRu
 
 def _added(entry: Fields, began: float) -> ImportedCall:
     """An entry that was put into the file after the export."""
-    call = _har_call(entry)
+    call = _har_call(entry, _HarFile(None))
     call.start, call.end = max(call.start - began, 0.0), max(call.end - began, 0.0)
     return call
 

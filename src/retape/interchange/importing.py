@@ -19,7 +19,7 @@ from retape.interchange.har_reader import read_har, read_own
 from retape.interchange.source import Fields, Malformed, SourceFile, json_documents
 from retape.interchange.spans import is_telemetry
 from retape.interchange.trace_reader import read_trace
-from retape.interchange.vcr_reader import load_yaml, read_vcr
+from retape.interchange.vcr_reader import is_vcr_document, is_vcr_yaml, load_yaml, read_vcr
 from retape.jsontext.values import obj
 from retape.matching.keys import Keyer
 from retape.matching.rules import Scope
@@ -38,14 +38,16 @@ from retape.store.writer import write_cassette
 from retape.terminal import one_line, plural
 from retape.textfile import decode_text
 
-FORMAT_NAMES = {"har": "HAR", "otel": "OTLP", TRACE: "a trace", "mitmproxy": "mitmproxy flows", "vcrpy": "vcrpy"}
+FORMAT_NAMES = {
+    "har": "HAR", "otel": "OTLP", TRACE: "a trace", "mitmproxy": "mitmproxy flows", "vcrpy": "vcrpy",
+    "go-vcr": "go-vcr", "vcr": "VCR",
+}  # fmt: skip
 
 _NO_KEYS_YET = Keys(b"", b"", b"", False)
 _COPIED = ("request", "response", "start", "end", "ending", "detail", "source", "protocol", "messages", "delay")
 _NAMED = 5
 
 _FLOWS = re.compile(rb"[0-9]{1,20}:[0-9]{1,20}:")
-_VCR = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 _JSON = re.compile(r"[\s\ufeff]*(?:\[\s*)*[{\[]")
 
 _VARIABLES = {
@@ -71,7 +73,7 @@ _VARIABLES = {
 }
 _FAMILIES = {"gemini": "google", "bedrock": "aws", "xai": "x-ai"}
 
-_SUFFIX = re.compile(r"\.(?:ya?ml|jsonl?|ndjson|z?har|mitm|flows?)(?:\.gz|\.zst)?$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.(?:ya?ml|jsonl?|ndjson|z?har|mitm|flows?)(?:\.gz|\.zst|\.zip)?$", re.IGNORECASE)
 
 
 class Choice(NamedTuple):
@@ -150,18 +152,24 @@ def _chosen(capture: ImportedRun, path: str, hosts: Sequence[str], redactor: Red
         raise InputError(f"no request in {path} is to a host that --host names. It has: {redactor.text(known)}")
     whole = [call for call in calls if not call.lacks]
     if lacking := [call for call in calls if call.lacks]:
-        requests = [(call, redactor.request(call.request)) for call in lacking[:_NAMED]]
-        named = "".join(
-            f"\n  {sent.method} {one_line(f'{sent.origin.authority}{sent.path}'[:200])} lacks its {call.lacks}"
-            for call, sent in requests
-        )
-        named += f"\n  and {len(lacking) - _NAMED:,} more" * (len(lacking) > _NAMED)
+        named = _named(lacking, redactor)
         if not whole:
             raise InputError(f"{path} was saved without bodies:{named}\n  Save it again, with content.")
         capture.warnings.append(f"left out {plural(len(lacking), 'request')} that {path} has no body for:{named}")
+    if doubtful := [call for call in whole if call.doubt]:
+        capture.warnings.append(f"check {plural(len(doubtful), 'request')} from {path}:{_named(doubtful, redactor)}")
     if not calls:
         capture.warnings.append(f"{path} holds no HTTP requests.")
     return sorted(whole, key=lambda call: (call.start, call.seq or 0))
+
+
+def _named(calls: list[ImportedCall], redactor: Redactor) -> str:
+    """A line for each of the first few, which says what is wrong with it."""
+    lines = []
+    for call in calls[:_NAMED]:
+        sent, problem = redactor.request(call.request), f"lacks its {call.lacks}" if call.lacks else call.doubt
+        lines.append(f"\n  {sent.method} {one_line(f'{sent.origin.authority}{sent.path}'[:200])} {problem}")
+    return "".join(lines) + f"\n  and {len(calls) - _NAMED:,} more" * (len(calls) > _NAMED)
 
 
 def _header(capture: ImportedRun, calls: list[ImportedCall], settings: Settings, redactor: Redactor) -> Header:
@@ -231,31 +239,39 @@ def _read(source: SourceFile, trace: str | None) -> ImportedRun:
     if _JSON.match(text[:4096]):
         documents = json_documents(text)
         del text
-        return _read_documents(
-            documents[0] if len(documents) == 1 and isinstance(documents[0], list) else documents, source, trace
-        )
-    if _VCR.search(text):
-        return read_vcr(Fields(load_yaml(text, source)), source)
+        if len(documents) == 1 and isinstance(documents[0], list):
+            if is_vcr_document(documents[0]):
+                return _read_cassette(documents[0], source)
+            documents = documents[0]
+        return _read_documents(documents, source, trace)
+    if is_vcr_yaml(text):
+        return _read_cassette(load_yaml(text, source), source)
     raise _foreign(source, empty=not text.strip())
+
+
+def _read_cassette(document: Any, source: SourceFile) -> ImportedRun:
+    """Before version 1.0, vcrpy saved the bare list."""
+    return read_vcr(Fields({"interactions": document} if isinstance(document, list) else document), source)
 
 
 def _read_documents(documents: list[Any], source: SourceFile, trace: str | None) -> ImportedRun:
     if any(map(is_telemetry, documents)):
         return read_trace(documents, source.name, trace)
     first = obj(documents, 0)
-    if "entries" not in obj(first, "log") and "interactions" not in first:
+    if "entries" not in obj(first, "log") and not is_vcr_document(first):
         raise _foreign(source)
     if len(documents) > 1:
         raise Malformed(f"it holds {len(documents)} documents in a row, where one belongs")
-    if "interactions" in first:
-        return read_vcr(Fields(first), source)
+    if is_vcr_document(first):
+        return _read_cassette(first, source)
     log = Fields(first).child("log")
-    return read_own(log.child("_retape"), log.children("entries"), "har") if "_retape" in log else read_har(log)
+    return read_own(log.child("_retape"), log.children("entries"), "har") if "_retape" in log else read_har(log, source)
 
 
 def _foreign(source: SourceFile, *, empty: bool = False) -> ForeignFile:
     what = "is empty" if empty else "is in no format that Retape knows"
-    return ForeignFile(f"{source.name} {what}. Give a HAR file, a mitmproxy flow file, a vcrpy cassette, or OTLP JSON.")
+    known = "a HAR file, a mitmproxy flow file, a vcrpy, go-vcr or VCR cassette, or OTLP JSON"
+    return ForeignFile(f"{source.name} {what}. Give {known}.")
 
 
 def _key_variables(requests: Iterable[Request], named: Iterable[str]) -> list[str]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import gzip
 import io
 import json
 import re
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from retape.errors import InputError, LimitError
@@ -24,6 +28,7 @@ _GROWTH = 100
 _LEAST_ALLOWANCE = 32 << 20
 _PIECE = 1 << 20
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78\xda": "deflate", b"\x78\x9c": "deflate"}
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -112,7 +117,51 @@ class SourceFile:
                 raise InputError(f"{self.name} is damaged: its {coding} data is corrupt. Save it again.") from None
             if coding == "gzip" and not _ends_as_gzip(packed):
                 raise InputError(f"{self.name} is cut short: its gzip data has no end. Save it again.")
-        self.data = data
+        self._folder = None if path == "-" else Path(path).parent
+        self._archive: tuple[zipfile.ZipFile, str] | None = None
+        """The zip file that holds the HAR, and the HAR's folder in it."""
+        self._attachments: dict[str, bytes | None] = {}
+        self.data = self._har_in_zip(data) if data.startswith(b"PK\x03\x04") else data
+
+    def attachment(self, name: str) -> bytes | None:
+        """A body that was saved as a file of its own. None unless it is in this file's folder, or below it."""
+        if name not in self._attachments:
+            self._attachments[name] = data = self._read_attachment(name)
+            if self._archive is None:
+                self._allowance += len(data or b"") * _GROWTH
+        self.spend(len(self._attachments[name] or b""))
+        return self._attachments[name]
+
+    def _read_attachment(self, name: str) -> bytes | None:
+        with contextlib.suppress(KeyError, *_ZIP_ERRORS):
+            if self._archive is not None:
+                return self._unzipped(self._archive[0], self._archive[1] + name)
+            if self._folder is not None:
+                path = (self._folder / name).resolve()
+                if path.is_relative_to(self._folder.resolve()) and path.is_file():
+                    return self._read(str(path))
+        return None
+
+    def _har_in_zip(self, data: bytes) -> bytes:
+        """Playwright saves a HAR and its bodies this way. Any other zip file is returned as it is."""
+        try:
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            names = [name for name in archive.namelist() if name.endswith(".har") and not name.startswith("__MACOSX/")]
+            if len(names) > 1:
+                raise InputError(f"{self.name} holds {len(names)} HAR files. Unpack it, and import the folder.")
+            if not names:
+                return data
+            self._archive = archive, "".join(names[0].rpartition("/")[:2])
+            return self._unzipped(archive, names[0])
+        except _ZIP_ERRORS:
+            raise InputError(f"{self.name} is a zip file that is damaged or encrypted. Save it again.") from None
+
+    def _unzipped(self, archive: zipfile.ZipFile, name: str) -> bytes:
+        # Python unpacks the other methods without a bound.
+        if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InputError(f"{self.name} is a zip file that does not use deflate. Unpack it, and import the HAR.")
+        with archive.open(name) as file:
+            return b"".join(self.bounded(iter(lambda: file.read(_PIECE), b"")))
 
     def _read(self, path: str) -> bytes:
         data = bytearray()
