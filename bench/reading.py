@@ -1,5 +1,7 @@
 """How quick it is to read a run of 5,000 events, in the terminal and as a page, and to identify a request.
 
+It also makes and opens the page of one chat of 1,000 turns.
+
 Usage: python bench/reading.py    (needs Chromium: scripts/install-browser)
 """
 
@@ -11,7 +13,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -24,6 +26,7 @@ from retape.store.writer import write_cassette
 
 RETAPE = str(Path(sys.executable).with_name("retape"))
 EVENTS = 5000
+TURNS = 1000
 JSON = [("content-type", "application/json")]
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
@@ -46,6 +49,20 @@ def event(seq: int, changed: int) -> Event:
     return Event(seq, kind, operation, request, response, Keys(key, key, key, False), seq, seq + 0.5, model=model)
 
 
+def long_chat() -> Iterator[Event]:
+    """Each turn sends the whole history again, and adds 700 characters to it."""
+    said = []
+    for seq in range(1, TURNS + 1):
+        said.append({"role": "user", "content": f"What became of order {seq}? " * 8})
+        body = json.dumps({"model": "gpt-4o", "messages": said}).encode()
+        request = Request.at("POST", "https://api.openai.com/v1/chat/completions", JSON, body)
+        said.append({"role": "assistant", "content": f"- Order **{seq}** was paid, packed and sent on time.\n" * 10})
+        response = Response(200, JSON, Body.of(json.dumps({"choices": [{"message": said[-1]}]}).encode()))
+        kind, operation, model = identify(request)
+        key = seq.to_bytes(32)
+        yield Event(seq, kind, operation, request, response, Keys(key, key, key, False), seq, seq + 0.5, model=model)
+
+
 def median_ms(act: Callable[[], object]) -> float:
     return 1000 * statistics.median(timeit.repeat(act, number=1, repeat=3))
 
@@ -58,17 +75,18 @@ def time_command(folder: str, arguments: str, expected: str) -> None:
     print(f"retape {arguments}: {median_ms(run):,.0f} ms")
 
 
-def time_page(path: Path) -> None:
+def time_page(path: Path, last: int, words: str, found: int) -> None:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         acts: list[tuple[str, Callable[[], object], str]] = [
             (f"opens ({path.stat().st_size / 1e6:.1f} MB)", lambda: page.goto(path.as_uri()), "1"),
-            ("jumps to the end", lambda: page.keyboard.press("End"), str(EVENTS)),
-            ("searches", lambda: page.fill("#search", "shop.test/A-1234/"), "2468"),
+            ("jumps to the end", lambda: page.keyboard.press("End"), str(last)),
+            ("searches", lambda: page.fill("#search", words), str(found)),
         ]
         for title, act, chosen in acts:
             began = time.perf_counter()
             act()
+            page.wait_for_selector(".row")
             page.evaluate(PAINTED)
             print(f"the page {title}: {1000 * (time.perf_counter() - began):,.0f} ms")
             assert page.text_content('.row[aria-selected="true"] .seq') == chosen
@@ -91,7 +109,11 @@ def main() -> None:
         time_command(folder, "show a.tape", "5,000 steps")
         time_command(folder, "diff a.tape b.tape", "decisions differ in 1 place")
         time_command(folder, "show a.tape --html a.html", "")
-        time_page(Path(folder, "a.html"))
+        time_page(Path(folder, "a.html"), EVENTS, "shop.test/A-1234/", 2468)
+        print(f"a chat of {TURNS:,} turns:")
+        write_cassette(f"{folder}/chat.tape", Header(), long_chat(), Seal())
+        time_command(folder, "show chat.tape --html chat.html", "")
+        time_page(Path(folder, "chat.html"), TURNS, "**777**", 777)
 
 
 if __name__ == "__main__":

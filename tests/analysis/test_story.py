@@ -23,6 +23,13 @@ def test_a_chat_turn_holds_only_what_is_new(story):
     assert [(step.earlier, new_texts(step)) for step in steps] == [(0, ["One"]), (2, ["Two"]), (1, ["Three"])]
 
 
+def test_a_summary_that_replaces_old_messages_is_new(story):
+    call = assistant(calls=[("look", {})], turn=1)
+    result = {"role": "tool", "tool_call_id": "call_1_0", "content": "found"}
+    steps = story([chat([user("One")], calls=[("look", {})]), chat([user("In short: 1"), call, result], "Done")]).steps
+    assert (steps[1].earlier, new_texts(steps[1])) == (1, ["In short: 1", ""])
+
+
 def test_two_chats_that_interleave_are_told_apart(story):
     ann, bob = [user("I am Ann")], [user("I am Bob")]
     later = [[*ann, assistant("Hi Ann"), user("Bye")], [*bob, assistant("Hi Bob"), user("Ciao")]]

@@ -42,6 +42,14 @@ def test_other_decisions_exit_1_and_lead_with_the_first(retape):
     assert "tool call refund changed" in (retape.folder / "diff.html").read_text()
 
 
+def test_every_changed_place_of_a_long_text_is_shown_and_what_is_cut_is_said(retape):
+    middle = "\nThe order was checked with care." * 200
+    write(retape, refund(40, answer=f"Approved.{middle} Pay 40"), refund(40, answer=f"Denied.{middle} Pay\xa00\n"))
+    said = retape("diff", "a.tape", "b.tape", expect=1).stdout
+    assert re.findall(r"Approved|Denied|Pay.*", said) == ["Approved", "Denied", 'Pay 40"', r'Pay\xa00\n"']
+    assert "--json and --html FILE have all of it" in said
+
+
 def test_an_ignore_rule_and_ignore_answer_narrow_what_counts(retape):
     write(retape, refund(40), refund(400, answer="Paid."))
     retape.write("retape.toml", '[[ignore]]\njson = "amount"\n')

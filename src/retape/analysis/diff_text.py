@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections.abc import Iterator
 from typing import Any
 
 from retape.analysis import figures, narrative
@@ -10,12 +12,16 @@ from retape.analysis.diff import Change, Diff, Pair
 from retape.analysis.file_changes import print_patch
 from retape.analysis.screen import Screen
 from retape.analysis.story import Story
+from retape.analysis.text_changes import stretches
 from retape.jsontext.values import Object, compact
 from retape.terminal import plural
 
 _NOUNS = {Act.CALL: "tool call ", Act.REQUEST: "", Act.RETRIEVAL: "retrieval ", Act.ANSWER: "the "}
 _MOST_FIELDS = 12
 _VALUE_LENGTH = 160
+_MOST_PLACES = 12
+_PLACE_LENGTH = 1000
+_CONTEXT = 40
 
 
 def title(decision: Decision) -> str:
@@ -66,30 +72,48 @@ def print_diff(diff: Diff, screen: Screen) -> None:
         screen.line(("warning: ", "yellow"), warning)
     for note in diff.notes:
         screen.line(("note: ", "dim"), note)
+    if screen.has_cut:
+        screen.line(("… stands for text that is left out. --json and --html FILE have all of it", "dim"))
 
 
 def _print_fields(pair: Pair, indent: str, screen: Screen) -> None:
     if pair.change in (Change.ADDED, Change.REMOVED) and content(pair.decision):
         screen.line(indent, (figures.brief(content(pair.decision), _VALUE_LENGTH), "red" if pair.a else "green"))
     for path, a, b, absent in pair.fields[:_MOST_FIELDS]:
-        ours, theirs = _from_where_they_part(
-            "(absent)" if absent == "a" else compact(a), "(absent)" if absent == "b" else compact(b)
-        )
+        ours, theirs = "(absent)" if absent == "a" else _quoted(a), "(absent)" if absent == "b" else _quoted(b)
         if len(path + ours + theirs) <= 64:
             screen.line(indent, path, ("   A ", "dim"), (ours, "red"), ("   B ", "dim"), (theirs, "green"))
-        else:
-            screen.line(indent, path)
-            screen.line(indent, ("  A ", "dim"), (ours, "red"))
-            screen.line(indent, ("  B ", "dim"), (theirs, "green"))
+            continue
+        screen.line(indent, path)
+        places = [(ours, theirs)] if max(len(ours), len(theirs)) <= _VALUE_LENGTH else [*_places(ours, theirs)]
+        for was, now in places[:_MOST_PLACES]:
+            screen.line(indent, ("  A ", "dim"), (figures.clip(was, _PLACE_LENGTH), "red"))
+            screen.line(indent, ("  B ", "dim"), (figures.clip(now, _PLACE_LENGTH), "green"))
+        if len(places) > _MOST_PLACES:
+            screen.line(indent, (f"  … it differs in {plural(len(places) - _MOST_PLACES, 'more place')}", "dim"))
     if len(pair.fields) > _MOST_FIELDS:
         screen.line(indent, (f"… {len(pair.fields) - _MOST_FIELDS:,} more fields; --json lists all", "dim"))
 
 
-def _from_where_they_part(a: str, b: str) -> tuple[str, str]:
-    same = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    start = max(same - 40, 0) if max(len(a), len(b)) > _VALUE_LENGTH else 0
-    lead = "…" if start else ""
-    return lead + figures.clip(a[start:], _VALUE_LENGTH), lead + figures.clip(b[start:], _VALUE_LENGTH)
+def _quoted(value: Any) -> str:
+    """As JSON, with escapes also for what looks like a space or like nothing."""
+    text = compact(value)
+    hidden = {each for each in set(text) - {" "} if unicodedata.category(each) in ("Zs", "Zl", "Zp", "Cf")}
+    return text.translate({ord(each): ascii(each)[1:-1] for each in hidden})
+
+
+def _places(a: str, b: str) -> Iterator[tuple[str, str]]:
+    """Each place in which two long texts differ, with the words around it."""
+    ours = theirs = ""
+    for same, old, new in stretches(a, b):
+        if len(same) <= 2 * _CONTEXT:
+            ours, theirs = ours + same + old, theirs + same + new
+            continue
+        if ours or theirs:
+            yield f"{ours}{same[:_CONTEXT]}…", f"{theirs}{same[:_CONTEXT]}…"
+        ours, theirs = (f"…{same[-_CONTEXT:]}{side}" if old or new else "" for side in (old, new))
+    if ours or theirs:
+        yield ours, theirs
 
 
 def diff_json(diff: Diff) -> Object:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, assert_never
 
 from retape.analysis import figures
 from retape.analysis.story import Step, Story
-from retape.dialects.turn import Attachment, Part, Prompt, Reply, Text, Thinking, ToolCall, ToolResult, Turn
+from retape.dialects.turn import Attachment, Part, Prompt, Reply, Text, Thinking, Tool, ToolCall, ToolResult, Turn
 from retape.jsontext.values import string
 from retape.store.events import Ending, Role, Source
 from retape.terminal import plural
@@ -94,7 +94,7 @@ def status(step: Step) -> str:
         return "none" if entry.ending is Ending.COMPLETE else entry.ending.value
     if entry.origin.scheme == "retape":
         return "raised" if step.status >= 400 else "ok"
-    return f"{step.status} {entry.ending}" if _failure(step) else str(step.status)
+    return f"{step.status} {entry.ending}" if failure(step) else str(step.status)
 
 
 def tags(step: Step) -> list[str]:
@@ -134,7 +134,8 @@ def _asked(step: Step) -> Any:
     return next(iter(step.arguments.values())) if len(step.arguments) == 1 else step.arguments
 
 
-def _failure(step: Step) -> str:
+def failure(step: Step) -> str:
+    """How the exchange broke off, if it did."""
     entry = step.entry
     # An SDK hangs up as soon as it has the last event of a stream.
     finished = step.turns and step.turns[-1].reply.finish_reason
@@ -152,51 +153,54 @@ class Narrator:
 
     def tell(self, step: Step) -> list[Passage]:
         told = [passage for turn in step.turns for passage in self._turn(turn)] or list(_plain(step))
-        return told + ([Passage("error", failure)] if (failure := _failure(step)) else [])
+        return told + ([Passage("error", why)] if (why := failure(step)) else [])
 
     def _turn(self, turn: Turn) -> Iterator[Passage]:
         yield from self._changed_setup(turn.prompt)
         for message in turn.prompt.messages:
-            yield from self._parts(message.role, message.parts)
-        yield from self._parts("assistant", turn.reply.parts)
+            yield from passages(message.role, message.parts, self._tool_name)
+        yield from passages("assistant", turn.reply.parts, self._tool_name)
         yield from _closing(turn.reply)
 
     def _changed_setup(self, prompt: Prompt) -> Iterator[Passage]:
-        tools = {
-            tool.name: "run by the provider"
-            if tool.remote
-            else {"description": tool.description, "schema": tool.schema}
-            for tool in prompt.tools
-        }
+        tools = {tool.name: definition(tool) for tool in prompt.tools}
         for label, value in zip(_SETUP, (prompt.system, tools, prompt.parameters), strict=True):
             if value and value != self._setup.get(label):
                 yield Passage(label, value)
             self._setup[label] = value
 
-    def _parts(self, role: str, parts: list[Part]) -> Iterator[Passage]:
-        # Citations cut one text into many blocks.
+    def _tool_name(self, result: ToolResult) -> str:
+        return self._tool_names.get(id(result), result.name)
+
+
+def definition(tool: Tool) -> Any:
+    return "run by the provider" if tool.remote else {"description": tool.description, "schema": tool.schema}
+
+
+def passages(role: str, parts: list[Part], tool_name: Callable[[ToolResult], str]) -> Iterator[Passage]:
+    """One message, or one reply."""
+    # Citations cut one text into many blocks.
+    text = ""
+    for part in [*parts, None]:
+        if isinstance(part, Text):
+            text += part.text if role == "assistant" or not text else f"\n{part.text}"
+            continue
+        if text.strip():
+            yield Passage(role, text)
         text = ""
-        for part in [*parts, None]:
-            if isinstance(part, Text):
-                text += part.text if role == "assistant" or not text else f"\n{part.text}"
-                continue
-            if text.strip():
-                yield Passage(role, text)
-            text = ""
-            match part:
-                case Thinking():
-                    yield from [Passage("thinking", part.text)] if part.text else []
-                case Attachment():
-                    yield Passage(role, f"[{part.type}: {part.reference}]")
-                case ToolCall():
-                    yield Passage("call", part.arguments, part.name + (" (remote)" if part.remote else ""))
-                case ToolResult():
-                    name = self._tool_names.get(id(part), part.name) + (" (failed)" if part.is_error else "")
-                    yield Passage("result", part.content, name.strip())
-                case None:
-                    pass
-                case _:
-                    assert_never(part)
+        match part:
+            case Thinking():
+                yield from [Passage("thinking", part.text)] if part.text else []
+            case Attachment():
+                yield Passage(role, f"[{part.type}: {part.reference}]")
+            case ToolCall():
+                yield Passage("call", part.arguments, part.name + (" (remote)" if part.remote else ""))
+            case ToolResult():
+                yield Passage("result", part.content, (tool_name(part) + " (failed)" * part.is_error).strip())
+            case None:
+                pass
+            case _:
+                assert_never(part)
 
 
 def _closing(reply: Reply) -> Iterator[Passage]:

@@ -28,6 +28,8 @@ class Screen:
         wanted = (terminal and os.environ.get("TERM") != "dumb") or bool(os.environ.get("FORCE_COLOR"))
         self._colour = wanted and not os.environ.get("NO_COLOR")
         self.width = max(shutil.get_terminal_size().columns, 40) if terminal else None
+        self.has_cut = False
+        """Whether a line with an ellipsis was printed."""
 
     def line(self, *spans: Span, fit: bool = False) -> None:
         """Print one line. With `fit`, cut it to the width of a terminal; a pipe gets all of it."""
@@ -42,6 +44,7 @@ class Screen:
                 text = shorten(text, room)
                 room -= cell_len(text)
             pieces.append(f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and text and self._colour else text)
+        self.has_cut |= any("…" in piece for piece in pieces)
         self._out.write("".join(pieces) + "\n")
 
     def block(self, text: str, indent: int, style: str = "") -> None:

@@ -36,6 +36,9 @@ def print_timeline(story: Story, screen: Screen, *, brief: bool = False) -> None
     screen.fields([*narrative.facts(story), ("total", narrative.totals(story))])
     if story.steps:
         _print_steps(story, screen, brief)
+        if not brief and (screen.has_cut or any(step.has_size_only for step in story.steps)):
+            screen.line()
+            screen.line(("Long texts are cut, or given by their size. In full: retape show TAPE SEQ", "dim"))
     print_files(story.cassette, screen, patches=not brief)
 
 

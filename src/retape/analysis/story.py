@@ -46,6 +46,8 @@ class Step:
     """For a step without turns: see `dialects.plain.arguments_of`."""
     result: Any = None
     retrieved: list[str] | None = None
+    has_size_only: bool = False
+    """Whether the answer is too long to be `result`."""
 
     @property
     def seq(self) -> int:
@@ -162,14 +164,15 @@ class _StoryReader:
 
     def _add_turn(self, turn: Turn, step: Step) -> None:
         prompt, reply = turn.prompt, turn.reply
-        step.earlier = self._history.add(turn)
-        del prompt.messages[: step.earlier]
+        rewritten, new = self._history.add(turn)
+        step.earlier = len(prompt.messages) - len(rewritten) - len(new)
+        prompt.messages = rewritten + new
         self._share(prompt)
         if turn.operation.endswith(".retrieve") and reply.id in self._answered:
             turn.reply = Reply(revision=reply.revision, id=reply.id, summary="an answer that was read before")
         elif reply.usage:
             self._answered.add(reply.id)
-        for message in prompt.messages:
+        for message in new:
             self._pair_results(message.parts)
         step.uses += (uses := [ToolUse(step.seq, call) for call in turn.reply.calls])
         self._waiting += uses
@@ -202,6 +205,7 @@ class _StoryReader:
 def _read_plain(event: Event, step: Step) -> None:
     step.arguments = arguments_of(event, ARGUMENTS_LIMIT)
     step.result = result_of(event, _RESULT_LIMIT)
+    step.has_size_only = event.response is not None and event.response.body.size > _RESULT_LIMIT
     if event.kind is Kind.RETRIEVAL and not step.failed:
         step.retrieved = retrieved(result_of(event, WHOLE_LIMIT))
 
@@ -211,25 +215,31 @@ class ChatHistory:
 
     def __init__(self) -> None:
         self._beginnings: set[int] = set()
+        self._messages: set[int] = set()
         self._replies: set[int] = set()
 
-    def add(self, turn: Turn) -> int:
-        """Remember the turn, and return how many of its first messages were seen before."""
+    def add(self, turn: Turn) -> tuple[list[ChatMessage], list[ChatMessage]]:
+        """Remember the turn. Return the messages that were put into its history, such as a summary, and those after."""
         messages = turn.prompt.messages
         told = beginning = 0
+        unseen = []
         for count, message in enumerate(messages, 1):
-            beginning = hash((beginning, message.role, *_said(message.parts)))
+            said = hash((message.role, *_said(message.parts)))
+            beginning = hash((beginning, said))
             # An agent that trims or rewrites its history still hands the last reply back.
             if beginning in self._beginnings or self._is_echo(message):
                 told = count
+            elif said not in self._messages:
+                unseen.append(count - 1)
             self._beginnings.add(beginning)
+            self._messages.add(said)
         self._replies.update(_marks(turn.reply.parts))
         if turn.prompt.continues:
-            return 0
-        if told < len(messages):
-            return told
-        # A retry adds no messages, so show its last user message.
-        return max((at for at, message in enumerate(messages[:-1], 1) if message.role == "assistant"), default=0)
+            told = 0
+        elif told == len(messages):
+            # A retry adds no messages, so show its last user message.
+            told = max((at for at, message in enumerate(messages[:-1], 1) if message.role == "assistant"), default=0)
+        return [messages[at] for at in unseen if at < told], messages[told:]
 
     def _is_echo(self, message: ChatMessage) -> bool:
         return message.role == "assistant" and any(mark in self._replies for mark in _marks(message.parts))

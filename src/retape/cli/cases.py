@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from retape.analysis.page.files import story_of_case, write_page
 from retape.analysis.page.pages import suite_page
 from retape.analysis.screen import Screen
 from retape.cli import live_options, options
@@ -229,6 +230,6 @@ def _publish(document: dict[str, Any], report: str | None, junit: str | None, ht
     if junit is not None:
         write_text(junit, as_junit(document))
     if html is not None:
-        write_text(html, suite_page(document))
+        write_page(html, suite_page(document, story_of_case))
     print_report(document, Screen(), verbose=verbose)
     return 1 if document["failed"] else 0

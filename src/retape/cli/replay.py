@@ -71,6 +71,7 @@ def command(
     from retape.cli.output import check_writable, write_json
     from retape.runner.replay import replay
     from retape.sandbox.child import Spare
+    from retape.sandbox.spec import Stdio
     from retape.session.spec import SessionSpec
     from retape.settings.loading import load_settings
     from retape.store.access import check_plaintext
@@ -94,16 +95,28 @@ def command(
         check_breakpoints(cassette, breakpoints)
         open_session = partial(DebugSession, breakpoints=breakpoints, fail_fast=fail_fast)
     spec = SessionSpec(settings, shares_stdin=True)
+    tail = None
+    if html is not None:
+        from retape.runner.stderr_tail import StderrTail
+
+        tail = StderrTail()
     replayed = replay(
         cassette,
         argv,
         spec,
+        Stdio(stderr=tail.descriptor if tail else None),
         confine=not (save_result and "://" in tape),
         spare=spare,
         save_files=save_files,
         open_session=open_session,
+        on_start=tail.start if tail else None,
     )
+    stderr = tail.finish() if tail else None
     document = replayed.report.to_json() if report is not None or html is not None else {}
+    if document and (plaintext or not cassette.encrypted):
+        from retape.runner.details import details
+
+        document["details"] = details(replayed.session, replayed.report.divergences, {"stderr": stderr})
     if cassette.header.parent is None:
         from retape.runner.verdict import verdict
 

@@ -14,7 +14,9 @@ from retape.matching.report import ABSENT, Difference
 from retape.matching.tolerance import Excuse
 from retape.redaction.placeholders import without_credentials
 
-LIMIT = 50
+RANKING_LIMIT = 50
+"""How many differences are sought while requests are only being ranked."""
+LIMIT = 1000
 _SHORT_TEXT = 80
 _CONTEXT_WORDS = 3
 _EXCERPT = 240
@@ -23,11 +25,13 @@ _ALIGNED_WORDS = 4000
 _WORD = re.compile(r"[^\s]{1,40}\s*|\s+")
 
 
-def differences(expected: Any, received: Any, excuses: Sequence[Excuse] = (), steps: Steps = ()) -> list[Difference]:
+def differences(
+    expected: Any, received: Any, excuses: Sequence[Excuse] = (), steps: Steps = (), limit: int = LIMIT
+) -> list[Difference]:
     by_place: dict[Steps, list[Excuse]] = {}
     for excuse in excuses:
         by_place.setdefault(excuse.steps, []).append(excuse)
-    return list(itertools.islice(_compare(expected, received, steps, by_place), LIMIT))
+    return list(itertools.islice(_compare(expected, received, steps, by_place), limit))
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from retape.matching.causes import cause_of_absence, cause_of_change, is_login
-from retape.matching.differences import differences
+from retape.matching.differences import LIMIT, RANKING_LIMIT, differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Matcher
 from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason
@@ -16,6 +16,7 @@ from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Message, MessageType, Request, Source
 
+KEPT_REQUESTS = 20
 _CANDIDATES = 40
 """How many recorded events are compared with a miss to find the nearest."""
 
@@ -24,6 +25,7 @@ class Misses:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._known: dict[object, Divergence] = {}
+        self._requests: list[tuple[Divergence, Request]] = []
         self._explained: set[int] = set()
         self._skipped: dict[int, tuple[Divergence, Entry]] = {}
         """The steps that were passed over, each with its divergence and the event that overtook it."""
@@ -34,7 +36,13 @@ class Misses:
         self._matcher.report.blocked += 1
         if reading.keys.shape not in self._known:
             self._known[reading.keys.shape] = self._matcher.diverge(self._explain(request, reading))
+            if len(self._requests) < KEPT_REQUESTS:
+                self._requests.append((self._known[reading.keys.shape], request))
         return self._known[reading.keys.shape]
+
+    def request_of(self, divergence: Divergence) -> Request | None:
+        """The redacted request that missed. Only the first few are kept."""
+        return next((request for each, request in self._requests if each is divergence), None)
 
     def out_of_order(self, early: Entry, awaited: Entry) -> Divergence:
         self._matcher.report.blocked += 1
@@ -131,17 +139,20 @@ class Misses:
             found = [Difference(("operation",), due[0].operation if due else ABSENT, operation)]
             cause = Cause.LOGIN if is_login(operation) else Cause.REPEATED if repeats else None
             return Divergence(self._next_seq(), kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found, cause)
-        compared = [(self._differences(entry, reading), entry) for entry in candidates[:_CANDIDATES]]
+        compared = [(self._differences(entry, reading, RANKING_LIMIT), entry) for entry in candidates[:_CANDIDATES]]
         found, nearest = min(compared, key=lambda pair: len(pair[0]))
+        if len(found) >= RANKING_LIMIT - 1:  # One of them may have been the format.
+            found = self._differences(nearest, reading, LIMIT)
         self._explained.add(nearest.seq)
         self._came_late(nearest)
         recorded = self._matcher.keyer.read(nearest.request(), raw=b"").form
         return _at(nearest, Reason.CHANGED, found, cause_of_change(self._matcher, nearest, recorded, found))
 
-    def _differences(self, entry: Entry, reading: Reading) -> list[Difference]:
+    def _differences(self, entry: Entry, reading: Reading, limit: int) -> list[Difference]:
         recorded = self._matcher.keyer.read(entry.request(), raw=b"")
         excuses = self._matcher.compare(recorded.slots, entry.start, reading.slots).excuses
-        found = differences(recorded.form, reading.form, excuses) + self._matcher.varied_headers(entry, reading)
+        found = differences(recorded.form, reading.form, excuses, limit=limit)
+        found += self._matcher.varied_headers(entry, reading)
         found += self._matcher.compare_secrets(recorded, reading).conflicts
         return [each for each in found if each.steps != ("format",)] or found
 

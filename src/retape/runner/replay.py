@@ -54,8 +54,9 @@ def replay(
     spare: Spare | None = None,
     save_files: str | None = None,
     open_session: Callable[[ReplayPlan], ReplaySession] | None = None,
+    on_start: Callable[[], None] | None = None,
 ) -> Replayed:
-    """With `confine`, this process gives up the network for good."""
+    """With `confine`, this process gives up the network for good. `on_start` comes later, and may start threads."""
     plan, settings = ReplayPlan(cassette, spec), spec.settings
     restoration = Restoration(plan, save_files)
     sandbox = SandboxSpec(
@@ -73,6 +74,8 @@ def replay(
         restoration.started(child.surroundings, authority)
         if confine:
             child.confine()
+        if on_start:
+            on_start()
         from retape.session.replay import ReplaySession  # The command is starting while this loads.
 
         session = (open_session or ReplaySession)(plan)

@@ -1,5 +1,7 @@
-"""The pages, in a real browser. `visit` holds every one of them to making no request."""
+"""The pages, in real browsers. `visit` holds every one of them to making no request."""
 
+import base64
+import json
 import re
 
 import pytest
@@ -7,24 +9,23 @@ from playwright.sync_api import expect
 
 from retape.analysis.diff import diff_stories
 from retape.analysis.page import pages
-from retape.analysis.story import read_story
 from retape.matching.report import ABSENT, Difference, Divergence, Reason, Report, Tolerated
+from retape.store.body import Body
 from retape.store.cassette import Seal
-from retape.store.events import Kind, Source
+from retape.store.events import Kind, Origin, Request, Response, Source
+from retape.store.snapshot import Area, FileChange, FileState, FileType, pack_changes
 from support import corpus
-from support.steps import agent_run, chat, http, step, user, write_tape
+from support.command import wait_for
+from support.steps import JSON, agent_run, assistant, chat, http, step, user
 
 pytestmark = pytest.mark.slow
 
 ORDER = ("get_order", {"order": "A-1001"}, {"item": "teapot"})
 REFUND = ("refund", {"amount": 40}, {"ok": True})
 MARKUP = '</script><img src="http://127.0.0.1:9/x" onerror="alert(1)"><!--<script>{{script}}&amp;'
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 CHOSEN = '.row[aria-selected="true"] .seq'
-
-
-@pytest.fixture
-def story(tmp_path):
-    return lambda steps, name="run", **more: read_story(write_tape(tmp_path / f"{name}.tape", steps, **more))
+PHONE = {"width": 390, "height": 800}
 
 
 def divergence(*differences, seq=4, reason=Reason.CHANGED, operation="POST shop.test/refund"):
@@ -34,6 +35,15 @@ def divergence(*differences, seq=4, reason=Reason.CHANGED, operation="POST shop.
 def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+def command(scheme, method, asked, answer):
+    request = Request(method, Origin(scheme, "db", 1), "/", JSON, Body.of(json.dumps(asked).encode()))
+    return step(request, Response(200, JSON, Body.of(json.dumps(answer).encode())))
 
 
 def test_a_run_is_a_waterfall_whose_bars_lie_where_the_calls_did(visit, story):
@@ -47,29 +57,40 @@ def test_a_run_is_a_waterfall_whose_bars_lie_where_the_calls_did(visit, story):
         tuple(round(8 * (bar[side] - track["left"]) / track["width"]) for side in ("left", "right")) for bar in bars
     ]
     assert drawn == spans
+    assert page.locator(".detail").bounding_box()["width"] > 2 * page.locator(".waterfall").bounding_box()["width"] - 50
 
 
 def test_everything_is_within_reach_of_the_keyboard(visit, story):
-    steps = [*agent_run(ORDER, REFUND), http("GET", "https://shop.test/gone", status=404), chat([user("Bye")], "Bye")]
+    steps = [*agent_run(ORDER, REFUND), http("GET", "https://shop.test/gone", status=503), chat([user("Bye")], "Bye")]
     page = visit(pages.run_page(story(steps)))
-    for keys, chosen in [("j ArrowDown", "3"), ("k", "2"), ("n", "6"), ("n End", "7"), ("p", "6"), ("Home k", "1")]:
+    for keys, chosen in [
+        ("Home j ArrowDown", "3"),
+        ("k", "2"),
+        ("n", "6"),
+        ("n End", "7"),
+        ("p", "6"),
+        ("Home k", "1"),
+    ]:
         press(page, *keys.split())
         expect(page.locator(CHOSEN)).to_have_text(chosen)
 
     press(page, "/", *"TEAPOT")
     expect(page.get_by_role("status")).to_have_text("2 of 7 steps")
-    press(page, "Enter", "j")
+    press(page, "Enter", "Enter")
     expect(page.locator(CHOSEN)).to_have_text("3")
-    expect(page.locator(".detail mark")).to_have_text("teapot")
+    expect(page.locator("mark.current")).to_have_text("teapot")
 
-    press(page, "Escape", "Home", "Tab", "Tab", "Enter")
+    press(page, "Escape", "l")
+    assert page.evaluate("location.hash") == "#timeline/3/context"
+    page.locator(".detail summary").first.press("Enter")
     expect(page.locator(".detail details[open]")).to_contain_text("You handle refunds.")
 
-    press(page, "2")
+    press(page, "2", "n")
+    expect(page.locator(".turn[aria-current] .flag")).to_have_text("failed: 503")
+    press(page, "o")
+    expect(page.locator(CHOSEN)).to_have_text("6")
+    page.get_by_role("tab", selected=True).press("ArrowRight")
     expect(page.get_by_role("tab", selected=True)).to_have_text("Conversation")
-    expect(page.locator('[data-label="user"] .text')).to_have_text(["Please refund order A-1001.", "Bye"])
-    press(page, "Shift+Tab", "Shift+Tab", "Shift+Tab", "ArrowLeft")
-    expect(page.get_by_role("tab", selected=True)).to_have_text("Timeline")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -87,101 +108,270 @@ def test_it_follows_the_system_s_theme_and_a_button_switches_it(visit, story, sc
     assert theme() != scheme
 
 
-def test_a_failed_replay_opens_on_its_first_divergence_side_by_side(visit, story):
-    changed = divergence(Difference(("body", "amount"), 40, "40"), Difference(("body", "note"), ABSENT, None))
-    tolerated = Tolerated(2, Difference(("body", "id"), "a1", "b2"), "an id")
+def test_a_failed_replay_opens_on_its_first_divergence_and_fits_a_phone(visit, story):
+    changed = divergence(
+        Difference(("body", "amount"), 40, "40"),
+        Difference(("body", "note"), ABSENT, None),
+        Difference(("body", "text"), "🙂 a b", "🙂 a\xa0b\n"),
+        Difference(("body", "key" * 40), "x" * 300, "y" * 300),
+    )
     report = Report("r", 5, 3, 1, divergences=[changed, divergence(seq=5, reason=Reason.UNCONSUMED)])
-    report.tolerated.append(tolerated)
-    page = visit(pages.replay_page(story(agent_run(ORDER, REFUND)), report.to_json()))
+    report.tolerated.append(Tolerated(2, Difference(("body", "id"), "a1", "b2"), "an id"))
+    page = visit(pages.replay_page(story(agent_run(ORDER, REFUND)), report.to_json()), viewport=PHONE)
     expect(page.locator("#verdict")).to_have_text("Replay diverged")
-    expect(page.locator("#lead h2")).to_have_text("step 4: tool POST shop.test/refund")
-    expect(page.locator("#lead tbody tr > *")).to_have_text(
-        ["body.amount", "40", '"40"', "body.note", "nothing", "null"]
+    expect(page.locator(".detail td")).to_have_text(
+        ["40", '"40"', "nothing", "null", "🙂 a·b", r"🙂 a\xa0b↵", "x" * 300, "y" * 300]
     )
-    expect(page.locator(CHOSEN)).to_have_text("4")
     expect(page.locator(".row .flag")).to_have_text(["changed", "never asked"])
+    press(page, "Home")
+    page.locator(".lead a").click()
+    expect(page.locator(CHOSEN)).to_have_text("4")
+    for tab in page.get_by_role("tab").all():
+        tab.click()
+        outside = "[...document.querySelectorAll('body *')].filter(e => e.getBoundingClientRect().right > 390).length"
+        assert page.evaluate(outside) == 0
     page.get_by_role("tab", name="Tolerated").click()
-    expect(page.locator("main .finding")).to_contain_text("an id")
+    expect(page.locator("main .card")).to_contain_text("an id")
 
 
-def test_a_diff_leads_with_the_words_that_differ(visit, story):
-    ours = story(agent_run(ORDER, answer="We will refund the teapot today."), "a")
-    theirs = story(agent_run(ORDER, answer="We will replace the teapot today.", temperature=1), "b")
-    page = visit(pages.diff_page(diff_stories(ours, theirs)))
-    expect(page.locator("#lead :is(del, ins)")).to_have_text(["refund", "replace"])
-    expect(page.locator("#warnings")).to_contain_text("temperature")
-    expect(page.locator("main .pill")).to_have_text(["same", "same", "changed"])
-    page.get_by_role("tab", name="Timeline B").click()
-    expect(page.locator(".detail")).to_contain_text("We will replace")
+def test_a_crash_after_the_last_call_is_not_green(visit, story):
+    report = Report("r", 3, 3, exit_code=1).to_json() | {"details": {"stderr": "Traceback\nKeyError: 'total'\n"}}
+    page = visit(pages.replay_page(story(agent_run(REFUND)), report))
+    expect(page.locator("#verdict.bad")).to_have_text("Requests matched, but the command exited 1")
+    expect(page.locator(".lead")).to_contain_text("KeyError: 'total'")
+    expect(page.locator("#facts")).to_contain_text("recorded commandpython agent.py (exit 0)")
 
 
-def test_a_suite_groups_its_failures_by_cause(visit):
-    first = divergence(Difference(("body", "amount"), 40, 4000)).to_json()
-    cases = [{"name": "fine", "passed": True, "notes": ["another prompt"]}]
-    cases += [{"name": name, "passed": False, "failures": ["diverged"], "firstDivergence": first} for name in "xy"]
-    page = visit(pages.suite_page({"cases": cases, "groups": [{"firstDivergence": first, "cases": ["x", "y"]}]}))
-    expect(page.locator("#verdict")).to_have_text("2 cases failed")
-    expect(page.locator(".names li")).to_have_text(["x", "y"])
+def test_a_request_that_was_never_recorded_is_a_row_with_its_body(visit, story):
+    found = divergence(seq=2, reason=Reason.UNEXPECTED, operation="POST shop.test/cancel")
+    request = {
+        "method": "POST",
+        "url": "https://shop.test/cancel",
+        "headers": [["x-a", "1"]],
+        "body": '{"why": "late"}',
+    }
+    report = Report("r", divergences=[found]).to_json() | {"details": {"divergences": [{"request": request}]}}
+    page = visit(pages.replay_page(story(agent_run(REFUND)), report))
+    expect(page.locator(".row .seq")).to_have_text(["1", "+", "2", "3"])
+    expect(page.locator('.row[aria-selected="true"] .flag')).to_have_text("never recorded")
+    expect(page.locator('.detail [data-label="request"]')).to_contain_text('{"why": "late"}')
+    press(page, "l")
+    expect(page.locator(".detail")).to_contain_text("x-a: 1")
     press(page, "2")
-    expect(page.locator("main td")).to_have_text(
-        ["failed", "x", "diverged", "failed", "y", "diverged", "passed", "fine", "another prompt"]
+    expect(page.locator(".turn.flagged .flag")).to_have_text("never recorded")
+
+
+def test_a_diff_shows_every_change_and_leads_to_its_step(visit, story):
+    middle = "\nThe order was checked with care." * 400
+    ours = story(agent_run(ORDER, answer=f"We will refund it.{middle} Today"), "a")
+    theirs = story(agent_run(ORDER, answer=f"We will replace it.{middle} Never", temperature=1), "b")
+    page = visit(pages.diff_page(diff_stories(ours, theirs)))
+    expect(page.locator("main :is(del, ins)")).to_have_text(["refund", "Today", "replace", "Never"])
+    expect(page.locator("#warnings")).to_contain_text("temperature")
+    page.get_by_role("button", name="unchanged characters").first.click()
+    assert page.locator("td").first.text_content() == f"We will refund it.{middle} Today"
+    page.get_by_role("link", name="Open step 3 of B").click()
+    expect(page.locator('.detail [data-label="assistant"]')).to_contain_text("We will replace")
+    page.get_by_role("tab", name="Decisions").click()
+    expect(page.locator("main .pill")).to_have_text(["same", "same", "changed"])
+
+
+def test_a_step_shows_what_the_model_saw(visit, story):
+    rules = "You handle refunds.\n" + "Be fair to everyone. " * 200
+    picture = "data:image/png;base64," + base64.b64encode(base64.b64decode(PNG) + bytes(600)).decode()
+    asked = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": picture}}]}
+    tools = [{"type": "function", "function": {"name": "look", "description": "Finds an order."}}]
+    call = assistant(calls=[("look", {})], turn=3)
+    result = {"role": "tool", "tool_call_id": "call_3_0", "content": "row " * 20_000 + "the last row"}
+    answer = (
+        "# Done\n\n**Paid**, [see](http://127.0.0.1:9/) ![x](http://127.0.0.1:9/x.png)\n\n```python\nimport os\n```"
     )
+    steps = [
+        chat([system(f"{rules}Day 1"), user("Old words"), asked], calls=[("look", {})], tools=tools),
+        chat([system("You check facts."), user("True?")], "Yes"),
+        chat([system(f"{rules}Day 2"), user("In short: a teapot"), call, result], answer, tools=tools),
+    ]
+    page = visit(pages.run_page(story(steps)))
+    page.wait_for_function("() => document.querySelector('.detail img').naturalWidth === 1")
+    expect(page.locator(".row .agent")).to_have_text(["agent 1", "agent 2", "agent 1"])
+
+    press(page, "End")
+    expect(page.locator(".detail :is(del, ins)")).to_have_text(["1", "2"])
+    expect(page.locator(".gone summary")).to_contain_text("2 items no longer in the context")
+    expect(page.locator('[data-label="user"] .text')).to_have_text("In short: a teapot")
+    expect(page.locator('[data-label="result"]')).to_contain_text("the last row")
+    expect(page.locator(".markdown :is(h4, strong, .keyword)")).to_have_text(["Done", "Paid", "import"])
+    expect(page.locator(".markdown :is(a, img)")).to_have_count(0)
+    page.get_by_role("button", name="Source").click()
+    assert page.locator('[data-label="assistant"] .text').text_content() == answer
+
+    press(page, "l")
+    expect(page.locator(".detail [data-label] .label")).to_have_text(["system", "user", "call", "result"])
+    press(page, "l")
+    expect(page.locator(".detail")).to_contain_text("Finds an order.")
+    press(page, "l")
+    assert page.locator(".detail .passage pre").nth(1).text_content() == steps[2]["request"].body.read().decode()
+
+
+def test_a_link_opens_a_step_s_pane_whose_bodies_and_commands_can_be_copied(visit, story):
+    run = story(agent_run(ORDER, REFUND), "my run")
+    page = visit(pages.run_page(run), "#timeline/4/raw", permissions=["clipboard-read", "clipboard-write"])
+
+    def copied(what):
+        page.get_by_label(f"Copy the {what}").click()
+        expect(page.get_by_label(f"Copy the {what}")).to_have_text("Copied")
+        return page.evaluate("navigator.clipboard.readText()")
+
+    assert (copied("request body"), copied("response body")) == ('{"amount": 40}', '{"ok": true}')
+    assert copied("command: Change").startswith(f"retape fork '{run.cassette.name}' fork.tape --at 4 ")
+    assert re.fullmatch(r"retape update '.*' --from 4 .* -- python agent.py", copied("command: Ask"))
+    page.get_by_role("tab", name="Conversation").click()
+    page.go_back()
+    expect(page.locator('.panes [aria-current="true"]')).to_have_text("Raw")
+
+
+def test_queries_mails_and_files_have_views_of_their_own(visit, story):
+    mail = {"from": "a@shop.test", "to": ["b@shop.test"], "headers": {"subject": "Paid"}, "text": "Dear <b>B</b>"}
+    steps = [
+        command(
+            "postgres", "SELECT", {"sql": "SELECT id FROM t WHERE a = $1", "parameters": ["x"]}, {"rows": [{"id": 7}]}
+        ),
+        command("redis", "SET", {"arguments": ["k", "a b"]}, {"reply": {"status": "OK"}}),
+        command("smtp", "SEND", mail, {"reply": "250 Queued"}),
+    ]
+    before, after = (FileState(FileType.FILE, 0o644, 0, 4, text) for text in (b"one\n", b"two\n"))
+    seal = Seal(["agent"], 0, files=pack_changes([FileChange(Area.WORK, "notes.txt", before, after)]), snapshot=True)
+    page = visit(pages.run_page(story(steps, seal=seal)), "#conversation")
+    expect(page.locator('[data-label="query"] .keyword')).to_have_text(["SELECT", "FROM", "WHERE"])
+    expect(page.locator("main :is(th, td)")).to_have_text(["$1", "x", "id", "7"])
+    expect(page.locator('[data-label="arguments"] pre')).to_have_text("k 'a b'")
+    expect(page.locator(".mail :is(dd, p)")).to_have_text(["a@shop.test", "b@shop.test", "Paid", "Dear <b>B</b>"])
+    press(page, "3")
+    expect(page.locator(".deleted, .inserted")).to_have_text(["-one", "+two"])
+
+
+def test_a_suite_names_its_causes_and_opens_its_cases(visit, story):
+    run, first = story(agent_run(ORDER, REFUND)), divergence(reason=Reason.UNCONSUMED).to_json()
+    failed = {"passed": False, "exitCode": 1, "firstDivergence": first, "stderr": "ModuleNotFoundError: yaml"}
+    cases = [{"name": "fine", "passed": True}, {"name": "a/x y", **failed}, {"name": "z", **failed}]
+    group = {"summary": "the command exited 1", "firstDivergence": first, "cases": ["a/x y", "z"]}
+    html = pages.suite_page({"cases": cases, "groups": [group]}, lambda case: "it moved" if case["passed"] else run)
+    page = visit(html)
+    expect(page.locator("#verdict")).to_have_text("2 cases failed")
+    expect(page.locator("main")).to_contain_text("ModuleNotFoundError: yaml")
+    press(page, "2", "Enter")
+    expect(page.locator("h1")).to_have_text("a/x y")
+    expect(page.locator(CHOSEN)).to_have_text("4")
+    page.reload()
+    page.get_by_role("link", name="See its output").click()
+    expect(page.locator('[data-label="stderr"]')).to_contain_text("ModuleNotFoundError")
+    press(page, "u", "End", "Enter")
+    expect(page.locator("#warnings")).to_contain_text("no timeline: it moved")
 
 
 def test_recorded_markup_and_escape_codes_stay_text_in_every_view(visit, story):
     text = f"{MARKUP}\x1b[31m\u202e\ud800"
     shown = rf"{MARKUP}\x1b[31m\u202e\ud800"
     steps = [
-        chat([user(text)], text, [(text, {text: text})], model=text),
+        chat([user(f"**a** {text}")], text, [(text, {text: text})], model=text),
         http("POST", "https://a.test/", [text], [text]),
     ]
     marked = story(steps, "a", seal=Seal([text], 0), labels={text: text}, commit=text)
     found = divergence(Difference((text,), text, [text]), seq=1, operation=text)
-    report = Report(text, divergences=[found, found], warnings=[text]).to_json()
-    case = {"name": text, "failures": [text]}
+    report = Report(text, divergences=[found, found], warnings=[text]).to_json() | {"details": {"stderr": text}}
+    suite = {"cases": [{"name": text}], "groups": [{"firstDivergence": found.to_json(), "cases": [text]}]}
     for html in (
         pages.replay_page(marked, report),
         pages.diff_page(diff_stories(marked, story(agent_run(answer=text), "b"))),
-        pages.suite_page({"cases": [case], "groups": [{"firstDivergence": found.to_json(), "cases": [text]}]}),
+        pages.suite_page(suite, lambda case: marked),
     ):
         page = visit(html)
         page.get_by_label("Search").fill("<img (")
         page.get_by_label("Search").fill("<img")
-        for tab in page.get_by_role("tab").all():
-            tab.click()
-            assert shown in page.locator("main").text_content()
+        for number in range(page.get_by_role("tab").count()):
+            page.get_by_role("tab").nth(number).press("Enter")
+            assert shown in page.locator("main").text_content().replace("·", " ")
             assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
 
 
-def test_five_thousand_events_draw_only_what_is_in_sight(visit, story):
-    def pair(at):
-        return [
-            chat([user(f"Question {at}. " * 40)], calls=[("look", {"at": at})]),
-            http("GET", f"https://a.test/{at}/"),
-        ]
-
-    page = visit(pages.run_page(story([each for at in range(2500) for each in pair(at)])))
+def test_a_long_run_draws_only_what_is_in_sight_and_scrolls_to_a_hit(visit, story):
+    steps = [http("GET", f"https://a.test/{at}/", answer=f"line {at}\n" * 60) for at in range(1200)]
+    steps[700] = http("GET", "https://a.test/", answer="hay\n" * 900 + "needle", status=503)
+    page = visit(pages.run_page(story(steps)))
     press(page, "End")
-    expect(page.locator(CHOSEN)).to_have_text("5000")
+    expect(page.locator(CHOSEN)).to_have_text("1200")
     expect(page.locator(CHOSEN)).to_be_in_viewport()
     assert page.locator("*").count() < 1500
-    page.get_by_label("Search").fill("a.test/1234/")
-    expect(page.locator(CHOSEN)).to_have_text("2470")
-    press(page, "Escape", "2")
-    expect(page.locator(".turn")).to_have_count(60)
-    page.locator(".scroller .end").evaluate("end => end.scrollIntoView()")
-    expect(page.locator(".turn")).to_have_count(120)
+    press(page, "l")
+    expect(page.locator(".detail")).to_contain_text("GET https://a.test/1199/")
+    press(page, "2", "End")
+    expect(page.get_by_role("link", name="Step 1200")).to_be_in_viewport()
+    press(page, "p")
+    expect(page.get_by_role("link", name="Step 701")).to_be_in_viewport()
+    press(page, "/", *"needle", "Enter")
+    expect(page.locator("mark.current")).to_be_in_viewport()
+
+
+def test_print_has_every_step_with_nothing_folded(visit, story):
+    steps = [*agent_run(REFUND, answer="line\n" * 80 + "The end"), *[http("GET", "https://a.test/")] * 70]
+    page = visit(pages.run_page(story(steps)), "#conversation")
+    page.pdf()
+    page.emulate_media(media="print")
+    expect(page.locator(".turn")).to_have_count(73)
+    expect(page.locator("details:not([open]), .clamped, .more")).to_have_count(0)
+    press(page, "1")
+    page.pdf()
+    expect(page.locator(".row")).to_have_count(73)
+
+
+@pytest.mark.parametrize("name", ["chromium", "firefox"])
+def test_a_diverged_run_can_be_worked_in_on_a_phone_in_each_browser(request, name, story, tmp_path):
+    picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
+    steps = [
+        chat([{"role": "user", "content": [picture]}], f"**Seen** {MARKUP}"),
+        *(http("GET", f"https://a.test/{at}/", answer=f"line {at}\n" * 900) for at in range(80)),
+        http("GET", "https://a.test/", answer="hay\n" * 900 + "needle", status=503),
+    ]
+    found = divergence(Difference(("body",), "a" * 200, "a" * 200 + "\n"), seq=40)
+    html = pages.replay_page(story(steps), Report("r", divergences=[found]).to_json())
+    if name == "firefox":
+        (path := tmp_path / "page.html").write_text(html, encoding="utf-8")
+        tab = request.getfixturevalue("firefox")
+        tab.open(path.as_uri(), PHONE)
+        evaluate, type_ = tab.evaluate, tab.press
+    else:
+        page = request.getfixturevalue("visit")(html, viewport=PHONE)
+        evaluate, type_ = page.evaluate, lambda *keys: press(page, *keys)
+
+    def sees(selector, test):
+        wait_for(lambda: evaluate(f"(e => Boolean(e && {test}))(document.querySelector({selector!r}))"))
+        assert evaluate("document.documentElement.scrollWidth") <= 390
+
+    in_sight = "e.getBoundingClientRect().top >= 0 && e.getBoundingClientRect().bottom <= innerHeight"
+    sees(".detail ins", "e.textContent.startsWith('↵')")
+    type_("Home")
+    sees(".detail img", "e.naturalWidth === 1 && document.images.length === 1")
+    sees(".markdown", f"e.textContent === 'Seen ' + {MARKUP!r}")
+    type_("h")
+    sees(".detail", "e.textContent.includes('image_url') && location.hash === '#timeline/1/raw'")
+    type_("2", "n", "n")
+    sees(".turn[aria-current] .flag", f"e.textContent === 'failed: 503' && {in_sight}")
+    type_("Home", "/", *"needle", "Enter")
+    sees("mark.current", in_sight)
 
 
 def test_an_empty_run_says_so(visit, story):
     page = visit(pages.run_page(story([])))
-    press(page, "j", "n", "p", "End")
+    press(page, "j", "n", "p", "l", "o", "End", "/", "Enter")
     expect(page.locator("main")).to_contain_text("No steps to show.")
 
 
-def test_all_the_real_traffic_fits_a_narrow_window(visit, story):
-    steps = [step(each.request(), each.response()) for _, each in corpus.http_exchanges()]
-    page = visit(pages.run_page(story(steps)), viewport={"width": 420, "height": 800})
-    page.get_by_label("Search").fill("get_weather")
-    expect(page.get_by_role("status")).to_have_text(re.compile(r"^[1-9]\d+ of 1057 steps$"))
-    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+def test_real_traffic_fits_a_phone_in_every_pane(visit, story):
+    steps = [step(each.request(), each.response()) for _, each in corpus.http_exchanges()][::8]
+    page = visit(pages.run_page(story(steps)), viewport=PHONE)
+    too_wide = """count => Array.from({length: count}, (_, at) => ["step", "context", "tools"].map(pane => {
+        openAddress(`#timeline/${at + 1}/${pane}`);
+        document.querySelectorAll('details').forEach(e => e.unfold());
+        return document.documentElement.scrollWidth > 390 && `${at + 1}/${pane}`;
+    })).flat().filter(Boolean)"""
+    assert page.evaluate(too_wide, len(steps)) == []

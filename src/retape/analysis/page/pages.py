@@ -1,95 +1,187 @@
-"""The four HTML pages. Each is a heading, a lead finding and some views, which page.js draws.
-
-Recorded text enters only as JSON that holds no `<`, and the script sets it only as `textContent`.
-The policy allows this one script and this one style sheet, and no request at all.
-"""
+"""The four HTML pages. Each is a sheet: a heading, some leads and some views. A suite has one more for each case."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import json
-import re
-from collections.abc import Iterable, Mapping
-from difflib import SequenceMatcher
-from importlib.resources import files
-from typing import Any
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
 
 from retape.analysis import diff_text, figures, narrative
 from retape.analysis.decisions import Decision
-from retape.analysis.diff import Change, Diff, Field, Pair
-from retape.analysis.diff_text import content, headline
-from retape.analysis.story import Step, Story
-from retape.jsontext.values import Object, array, compact, count, obj, objects, string
-from retape.terminal import plural, printable
+from retape.analysis.diff import Change, Diff
+from retape.analysis.file_changes import changed_files, patch
+from retape.analysis.page.contents import Contents
+from retape.analysis.page.document import document
+from retape.analysis.page.findings import difference_finding, divergence_finding, is_extra, tolerated_finding
+from retape.analysis.page.runs import Flag, has_failed, run_json
+from retape.analysis.story import Story
+from retape.jsontext.values import Object, array, count, obj, objects, string
+from retape.terminal import plural
 
-_TEXT_BUDGET = 12 << 20
-"""Characters, shared among a run's steps, so that a page of any run opens quickly."""
-_MOST_FINDINGS = 500
-_FLAGS = {"changed": "changed", "out_of_order": "out of order", "unconsumed": "never asked"}
+_FLAGS = {"unexpected": "never recorded", "out_of_order": "out of order", "unconsumed": "never asked"}
 _TONES = {Change.SAME: "", Change.ADDED: "good", Change.REMOVED: "bad"}
+_AS_RECORDED = {True: ("as recorded", "good"), False: ("not as recorded", "bad")}
+_SUITE_STEPS = 5000
+"""A suite's page has timelines until they hold this many steps. Failed cases come first."""
 
 
 def run_page(story: Story) -> str:
-    return document(_about(story) | {"runs": [_run(story, {})], "views": _run_views(0)})
+    contents = Contents()
+    faults = [f"{plural(failed, 'step')} failed"] if (failed := sum(map(has_failed, story.steps))) else []
+    faults += [f"exited {code}"] if (code := _recorded_exit_code(story)) else []
+    sheet = _about(story) | {
+        "verdict": faults and (f"Recording: {', '.join(faults)}", "warn"),
+        "runs": [run_json(story, contents)],
+        "views": _run_views(0) + _cards("Files", _recorded_files(story, contents)),
+    }
+    return _page(sheet, contents)
 
 
 def replay_page(story: Story, report: Object) -> str:
     """The page for a replay. `report` is what `retape replay --report` writes."""
-    divergences = objects(report, "divergences")
-    first = obj(report, "firstDivergence") or obj(divergences, 0)
-    counts = [
-        (f"{count(report, key):,}", label)
-        for key, label in (("matched", "matched"), ("blocked", "blocked"), ("liveCalls", "live calls"))
+    contents, about = Contents(), _about(story)
+    details, code = obj(report, "details"), report.get("exitCode")
+    findings, flags = _divergences(objects(report, "divergences"), details)
+    crashed = isinstance(code, int) and code != (_recorded_exit_code(story) or 0)
+    output = _output(details, contents) or [
+        {"title": "stderr", "notices": ["It was not kept. `retape replay --html FILE` keeps its last lines."]}
     ]
-    views = _run_views(0)
-    if len(divergences) > 1:
-        views.append(_findings("Divergences", [divergence_finding(found) for found in divergences[:_MOST_FINDINGS]]))
-    if tolerated := objects(report, "tolerated")[:_MOST_FINDINGS]:
-        views.append(_findings("Tolerated", [tolerated_finding(found) for found in tolerated]))
-    # An unexpected or blocked call is no recorded step, so its number only says when it came.
-    flags = {count(found, "seq"): _FLAGS.get(string(found, "reason"), "") for found in reversed(divergences)}
-    diverged = report.get("verdict") == "diverged"
-    return document(
-        _about(story)
-        | {
-            "verdict": {
-                "text": "Replay diverged" if diverged else "Replay matched",
-                "tone": "bad" if diverged else "good",
-            },
-            "stats": [(f"{len(story.steps):,}", "steps"), *counts],
-            "lead": first and divergence_finding(first) | {"kicker": "First divergence"},
-            "warnings": _strings(report, "warnings"),
-            "runs": [_run(story, flags) | {"first": count(first, "seq")}],
-            "views": views,
+    files = [*_replayed_files(obj(report, "files")), *_recorded_files(story, contents)]
+    counts = (("matched", "matched"), ("blocked", "blocked"), ("liveCalls", "live calls"))
+    warnings = _strings(report, "warnings")
+    warnings += [f"reached without being in the cassette: {name}" for name in _strings(report, "unrecorded")]
+    if other_files := sum(card.get("tone") == "bad" for card in files):
+        warnings.append(f"{plural(other_files, 'file')} did not end as recorded; see Files")
+    sheet = about | {
+        "verdict": _replay_verdict(report.get("verdict") == "diverged", code, crashed),
+        "stats": [
+            about["stats"][0],
+            *((label, f"{count(report, key):,}") for key, label in counts),
+            ("replay's exit code", "unknown" if code is None else str(code)),
+        ],
+        "leads": _leads(findings, flags, code if crashed and code else None, details),
+        "warnings": warnings,
+        "findings": findings,
+        "runs": [run_json(story, contents, flags)],
+        "views": [
+            *_run_views(0),
+            *_cards("Divergences", [{"finding": number} for number in range(len(findings))]),
+            *_cards("Tolerated", map(tolerated_finding, objects(report, "tolerated"))),
+            *_cards("Files", files),
+            *_cards("Output", output),
+        ],
+    }
+    return _page(sheet, contents)
+
+
+def _replay_verdict(diverged: bool, code: object, crashed: bool) -> tuple[str, str]:
+    if diverged:
+        return "Replay diverged", "bad"
+    if crashed:
+        if code == 0:
+            return "Requests matched, and the command exited 0, unlike the recording", "warn"
+        return f"Requests matched, but the command exited {code}", "bad"
+    return (f"Replay matched, and exited {code} as recorded", "warn") if code else ("Replay matched", "good")
+
+
+def _divergences(divergences: list[Object], details: Object) -> tuple[list[Object], list[Flag]]:
+    findings, flags = [], []
+    described = objects(details, "divergences")[: len(divergences)]
+    for number, (found, detail) in enumerate(zip_longest(divergences, described)):
+        reason, extra = string(found, "reason"), found if is_extra(found) else None
+        flags.append(Flag(count(found, "seq"), _FLAGS.get(reason, reason), number, obj(detail, "request"), extra))
+        links = [("Open the step", f"timeline/{flags[-1].key}")]
+        findings.append(divergence_finding(found, obj(detail)) | {"links": links})
+    return findings, flags
+
+
+def _leads(findings: list[Object], flags: list[Flag], exit_code: object, details: Object) -> list[Object]:
+    """The lines under the heading: where the run first diverged, and how the command failed."""
+    leads: list[Object] = []
+    if findings:
+        text = f"{findings[0]['title']}: {findings[0]['note']}"
+        leads.append({"kicker": "First divergence", "text": text, "link": f"timeline/{flags[0].key}"})
+    if exit_code is not None:
+        last = "\n".join(figures.clip(line, 300) for line in string(details, "stderr").strip().splitlines()[-3:])
+        leads.append(
+            {"kicker": f"The replay exited {exit_code}", "text": "See its output", "link": "output", "quote": last}
+        )
+    return leads
+
+
+def _output(details: Object, contents: Contents) -> list[Object]:
+    return [
+        {
+            "title": f"The replay's {name}",
+            "passages": [contents.passage(name, text, language="text")] if text else [],
+            "note": "" if text else "empty",
+            "notices": ["Only its end was kept. Run the command again to see all."] * (name in array(details, "cut")),
         }
-    )
+        for name in ("stderr", "stdout")
+        if isinstance(text := details.get(name), str)
+    ]
+
+
+def _recorded_files(story: Story, contents: Contents) -> list[Object]:
+    return [
+        _file(change.name, f"{change.verb} by the recording", patch(change.before, change.after), contents)
+        for change in changed_files(story.cassette)
+    ]
+
+
+def _file(path: str, note: str, lines: list[str], contents: Contents) -> Object:
+    if not lines:
+        return {"title": path, "note": note, "notices": ["No patch: it is binary, too large, or has the same lines."]}
+    return {
+        "title": path,
+        "note": note,
+        "passages": [contents.passage("patch", "\n".join(lines) + "\n", language="diff")],
+    }
+
+
+def _replayed_files(files: Object) -> Iterable[Object]:
+    for change in objects(files, "changes"):
+        same = change.get("asRecorded")
+        flag, tone = _AS_RECORDED[same] if isinstance(same, bool) else ("", "")
+        note = f"{string(change, 'change')} by the replay"
+        notices = ["To see what it wrote, replay with --save-files DIR."] * (not same)
+        yield {"title": string(change, "path"), "note": note, "kicker": flag, "tone": tone, "notices": notices}
+    for path in _strings(files, "notRepeated"):
+        yield {"title": path, "note": "left alone by the replay", "kicker": "not as recorded", "tone": "bad"}
 
 
 def diff_page(diff: Diff) -> str:
-    differing = [pair for pair in diff.pairs if pair.change is not Change.SAME]
-    rows = [
-        {"tone": _TONES.get(pair.change, "warn"), "cells": [pair.change, _decision(pair.a), _decision(pair.b)]}
+    contents = Contents()
+    findings = [difference_finding(pair) for pair in diff.differences]
+    differing = [(number, each) for number, pair in enumerate(diff.differences) for each in (pair, *pair.effects)]
+    flags_a = [Flag(pair.a.seq, pair.change, number, {}) for number, pair in differing if pair.a]
+    flags_b = [Flag(pair.b.seq, pair.change, number, {}) for number, pair in differing if pair.b]
+    decisions = [
+        {
+            "kicker": pair.change,
+            "tone": _TONES.get(pair.change, "warn"),
+            "notable": pair.change is not Change.SAME,
+            "cells": [_decision(pair.a, "A"), _decision(pair.b, "B")],
+        }
         for pair in diff.pairs
     ]
-    views: list[Object] = [{"type": "table", "name": "Decisions", "columns": ["", "Run A", "Run B"], "rows": rows}]
-    findings = [difference_finding(pair) for pair in diff.differences[:_MOST_FINDINGS]]
-    if len(findings) > 1:
-        views.append(_findings("Differences", findings))
-    return document(
-        {
-            "title": f"{diff.a.cassette.name} → {diff.b.cassette.name}",
-            "verdict": {"text": diff_text.verdict(diff).capitalize(), "tone": "bad" if findings else "good"},
-            "facts": [("A", _in_short(diff.a)), ("B", _in_short(diff.b)), *(("note", note) for note in diff.notes)],
-            "warnings": diff.warnings,
-            "lead": findings[0] | {"kicker": "First difference"} if findings else None,
-            "runs": [
-                _run(diff.a, {pair.a.seq: pair.change for pair in differing if pair.a}),
-                _run(diff.b, {pair.b.seq: pair.change for pair in differing if pair.b}),
-            ],
-            "views": views + _run_views(0, " A") + _run_views(1, " B"),
-        }
-    )
+    files = [_file(file.path, file.summary.removeprefix(f"{file.path}: "), file.patch, contents) for file in diff.files]
+    verdict = diff_text.verdict(diff).capitalize() + (f"; {plural(len(files), 'file')} changed" if files else "")
+    sheet = {
+        "title": f"{diff.a.cassette.name} → {diff.b.cassette.name}",
+        "verdict": (verdict, "bad" if findings else "warn" if files else "good"),
+        "facts": [("A", _in_short(diff.a)), ("B", _in_short(diff.b)), *(("note", note) for note in diff.notes)],
+        "warnings": diff.warnings,
+        "findings": findings,
+        "runs": [run_json(diff.a, contents, flags_a), run_json(diff.b, contents, flags_b)],
+        "views": [
+            *_cards("Differences", [{"finding": number} for number in range(len(findings))]),
+            *_cards("Decisions", decisions),
+            *_run_views(0, " A"),
+            *_run_views(1, " B"),
+            *_cards("Files", files),
+        ],
+    }
+    return _page(sheet, contents)
 
 
 def _in_short(story: Story) -> str:
@@ -97,217 +189,124 @@ def _in_short(story: Story) -> str:
     return "; ".join(filter(None, [story.cassette.name, models, narrative.totals(story)]))
 
 
-def _strings(holder: Object, key: str) -> list[str]:
-    return [str(text) for text in array(holder, key)]
+def _decision(decision: Decision | None, side: str) -> Object:
+    if decision is None:
+        return {"text": f"not in {side}"}
+    return {
+        "title": f"{side}, step {decision.seq}: {diff_text.title(decision)}",
+        "link": f"timeline-{side.lower()}/{decision.seq}",
+        "text": figures.brief(diff_text.content(decision) or "", 300),
+        "failed": has_failed(decision.step) and narrative.status(decision.step),
+    }
 
 
-def suite_page(report: Object) -> str:
-    """The page for a test run. `report` is what `retape test --report` writes."""
+def suite_page(report: Object, story_of: Callable[[Object], Story | str]) -> str:
+    """The page for what `retape test --report` writes. `story_of` gives a case's recording, or why it cannot."""
+    contents, room = Contents(), _SUITE_STEPS
     cases = sorted(objects(report, "cases"), key=lambda case: bool(case.get("passed")))
+    sheets = {}
+    for case in cases:
+        story = story_of(case) if room > 0 else "this page has no room for more steps"
+        room -= len(story.steps) if isinstance(story, Story) else 0
+        sheets[string(case, "name")] = _case_sheet(case, story, contents)
+    by_name = {string(case, "name"): case for case in cases}
     failed = sum(not case.get("passed") for case in cases)
-    groups = [_group(group) for group in objects(report, "groups")[:_MOST_FINDINGS]]
-    table = {"type": "table", "name": "Cases", "columns": ["", "Case", "Why"], "rows": [*map(_case, cases)]}
-    stats = [(len(cases), "cases"), (len(cases) - failed, "passed"), (failed, "failed")]
-    stats += [(count(report, "liveCalls"), "live calls")] if "liveCalls" in report else []
-    return document(
-        {
-            "title": "Regression cases",
-            "verdict": {
-                "text": f"{plural(failed, 'case')} failed" if failed else "All passed" if cases else "No cases",
-                "tone": "bad" if failed else "good",
-            },
-            "stats": [(f"{number:,}", label) for number, label in stats],
-            "warnings": _strings(report, "warnings"),
-            "views": [_findings("Causes", groups), table] if groups else [table],
-        }
-    )
+    stats = [("cases", len(cases)), ("passed", len(cases) - failed), ("failed", failed)]
+    stats += [("live calls", count(report, "liveCalls"))] if "liveCalls" in report else []
+    verdict = f"{plural(failed, 'case')} failed" if failed else "All passed" if cases else "No cases"
+    sheet = {
+        "title": "Regression cases",
+        "verdict": (verdict, "bad" if failed else "good" if cases else "warn"),
+        "stats": [(label, f"{number:,}") for label, number in stats],
+        "warnings": _strings(report, "warnings"),
+        "views": [
+            *_cards("Causes", (_cause(group, by_name, contents) for group in objects(report, "groups"))),
+            {"type": "cards", "name": "Cases", "cards": [_case(case) | {"case": case.get("name")} for case in cases]},
+        ],
+        "cases": sheets,
+    }
+    return _page(sheet, contents)
 
 
-def _group(group: Object) -> Object:
-    names = [string(case) or string(case, "name") for case in array(group, "cases")]
-    first = obj(group, "firstDivergence")
-    finding = divergence_finding(first) if first else {"title": string(group, "summary") or "no divergence", "rows": []}
-    return finding | {"kicker": plural(len(names), "case"), "names": names}
+def _cause(group: Object, cases: dict[str, Object], contents: Contents) -> Object:
+    """What the first of its cases shows stands for all."""
+    names = _strings(group, "cases")
+    case = cases.get(names[0], {}) if names else {}
+    first, stderr = obj(group, "firstDivergence"), string(case, "stderr")
+    finding = divergence_finding(first, obj(case, "details", "divergences", 0)) if first else {}
+    return finding | {
+        "kicker": plural(len(names), "case"),
+        "title": string(group, "summary") or finding.get("title"),
+        "note": f"{finding['title']}: {finding['note']}" if first else "",
+        "text": "" if first else "\n".join(_strings(case, "failures")),
+        "passages": [contents.passage("stderr", stderr, f"the end of {names[0]}'s", language="text")] if stderr else [],
+        "cases": names,
+        "tone": "bad",
+    }
 
 
 def _case(case: Object) -> Object:
-    first = obj(case, "firstDivergence")
-    why = [*(_strings(case, "failures") or [divergence_title(first)]), *_strings(case, "notes")]
-    verdict, tone = ("passed", "good") if case.get("passed") else ("failed", "bad")
-    return {"tone": tone, "cells": [verdict, string(case, "name"), "\n".join(filter(None, why))]}
+    verdict, tone = ("passed", "good") if case.get("passed") else (string(case, "status") or "failed", "bad")
+    why = "\n".join(filter(None, [string(case, "cause"), *_strings(case, "notes")]))
+    return {"kicker": verdict, "tone": tone, "title": string(case, "name"), "text": why}
 
 
-def _findings(name: str, findings: list[Object]) -> Object:
-    return {"type": "findings", "name": name, "findings": findings}
+def _case_sheet(case: Object, story: Story | str, contents: Contents) -> Object:
+    details = obj(case, "details") or {name: case.get(name) or None for name in ("stdout", "stderr")} | {
+        "cut": ["stdout", "stderr"]
+    }
+    first, code, outcome = obj(case, "firstDivergence"), case.get("exitCode"), _case(case)
+    findings, flags = _divergences(objects(details, "failing") or ([first] if first else []), details)
+    outcome["text"] = "\n".join([*_strings(case, "failures"), *_strings(case, "notes")])
+    sheet: Object = {"warnings": _strings(case, "warnings"), "views": []}
+    if isinstance(story, Story):
+        sheet |= _about(story) | {"runs": [run_json(story, contents, flags)], "views": _run_views(0)}
+    else:
+        sheet["warnings"].append(f"no timeline: {story}. To make one: retape show TAPE --html FILE")
+        findings = [finding | {"links": []} for finding in findings]
+    leads = _leads(
+        findings if sheet["views"] else [], flags, code if code and not case.get("passed") else None, details
+    )
+    if not (leads or case.get("passed")):
+        leads = [{"kicker": "Failed", "text": string(case, "cause") or "See why", "link": "output"}]
+    sheet["views"] += _cards("Divergences", [{"finding": number} for number in range(len(findings))])
+    sheet["views"] += _cards("Output", [outcome, *_output(details, contents)])
+    return sheet | {
+        "title": outcome["title"],
+        "verdict": (outcome["kicker"].capitalize(), outcome["tone"]),
+        "stats": [*sheet.get("stats", [])[:1], ("replay's exit code", "unknown" if code is None else str(code))],
+        "leads": leads,
+        "findings": findings,
+    }
 
 
-def _decision(decision: Decision | None) -> str:
-    if decision is None:
-        return ""
-    content = figures.brief(diff_text.content(decision) or "", 300)
-    return f"step {decision.seq}: {diff_text.title(decision)}\n{content}".strip()
+def _page(sheet: Object, contents: Contents) -> str:
+    return document({"sheet": sheet, "contents": contents.to_json()})
 
 
 def _about(story: Story) -> Object:
     usage = story.usage
     cost = figures.dollars(story.cost) + ("+" if story.cost and story.unpriced else "")
-    stats = [(f"{len(story.steps):,}", "steps"), (figures.duration(story.duration), "duration")]
-    stats += [(f"{usage.input:,}", "tokens in"), (f"{usage.output:,}", "tokens out")] if usage else []
-    stats += [(cost, "cost")] if cost else []
-    return {"title": story.cassette.name, "facts": narrative.facts(story), "stats": stats}
+    stats = [("steps", f"{len(story.steps):,}"), ("duration", figures.duration(story.duration))]
+    stats += [("tokens in", f"{usage.input:,}"), ("tokens out", f"{usage.output:,}")] if usage else []
+    stats += [("cost", cost)] if cost else []
+    facts = [("recorded command" if name == "command" else name, text) for name, text in narrative.facts(story)]
+    return {"title": story.cassette.name, "facts": facts, "stats": stats}
+
+
+def _recorded_exit_code(story: Story) -> int | None:
+    return story.cassette.seal.exit_code if story.cassette.seal else None
 
 
 def _run_views(run: int, suffix: str = "") -> list[Object]:
     return [{"type": name.lower(), "name": name + suffix, "run": run} for name in ("Timeline", "Conversation")]
 
 
-def _run(story: Story, flags: Mapping[int, str]) -> Object:
-    """`flags` say how steps differ. The page opens on the first of them."""
-    narrator = narrative.Narrator(story)
-    length = min(max(_TEXT_BUDGET // (3 * len(story.steps) + 1), 600), 100_000)
-    steps = [_step(step, narrator.tell(step), length) | {"flag": flags.get(step.seq)} for step in story.steps]
-    # The waterfall leaves out the agent's start-up, which may be most of a short run.
-    start = min((step.entry.start for step in story.steps), default=0)
-    span = max((step.entry.end for step in story.steps), default=0) - start
-    axis = [figures.duration(span * share) for share in (0, 0.5, 1)]
-    return {"start": start, "span": span, "axis": axis, "first": min(flags, default=None), "steps": steps}
+def _cards(name: str, cards: Iterable[Object]) -> list[Object]:
+    """A view of these cards, if there are any."""
+    listed = list(cards)
+    return [{"type": "cards", "name": name, "cards": listed}] if listed else []
 
 
-def _step(step: Step, told: list[narrative.Passage], length: int) -> Object:
-    entry = step.entry
-    return {
-        "seq": step.seq,
-        "kind": entry.kind,
-        "operation": narrative.operation(step),
-        "short": narrative.short_operation(step),
-        "status": narrative.status(step),
-        "cost": figures.dollars(step.cost),
-        "decision": narrative.decision(step),
-        "tags": narrative.tags(step),
-        "failed": step.failed,
-        "start": entry.start,
-        "end": entry.end,
-        "time": figures.duration(entry.end - entry.start),
-        "measures": narrative.measures(step),
-        "earlier": step.earlier,
-        "passages": [(label, name, _text(value, length, step)) for label, value, name in told],
-    }
-
-
-def _text(value: Any, length: int, step: Step) -> str:
-    text = figures.spelled(value)
-    if len(text) <= length:
-        return text
-    return f"{text[:length]}\n… {len(text) - length:,} more characters: retape show TAPE {step.seq}"
-
-
-type Marked = list[tuple[str, bool]]
-"""A text in pieces, each with whether it differs from the other side."""
-
-_REASONS = {
-    "changed": "the request changed",
-    "unexpected": "this request was never recorded",
-    "out_of_order": "it came before a step that had finished first",
-    "unconsumed": "it was recorded, but never asked for",
-    "blocked": "the connection was blocked",
-}
-_TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
-_MOST_TOKENS = 600
-_MOST_ROWS = 50
-
-
-def divergence_title(divergence: Object) -> str:
-    step = f"step {seq}: " if (seq := count(divergence, "seq")) else ""
-    return f"{step}{string(divergence, 'kind')} {string(divergence, 'operation')}".strip()
-
-
-def divergence_finding(divergence: Object) -> Object:
-    reason = string(divergence, "reason")
-    return {
-        "title": divergence_title(divergence),
-        "note": _REASONS.get(reason, reason),
-        "sides": ["Recorded", "Replayed"],
-        "expected": True,
-        "rows": _rows(map(_reported, objects(divergence, "differences"))),
-    }
-
-
-def tolerated_finding(tolerated: Object) -> Object:
-    title, rule = f"step {count(tolerated, 'seq')}", string(tolerated, "rule")
-    return {"title": title, "note": rule, "sides": ["Recorded", "Replayed"], "rows": _rows([_reported(tolerated)])}
-
-
-def _reported(found: Object) -> Field:
-    absent = {"expected": "a", "received": "b"}.get(string(found, "absent"))
-    return Field(string(found, "path"), found.get("expected"), found.get("received"), absent)
-
-
-def difference_finding(pair: Pair) -> Object:
-    rows = list(pair.fields) if pair.change is Change.CHANGED else [_whole(pair)]
-    for effect in pair.effects:
-        name = effect.decision.name
-        rows += [field._replace(path=f"{name} {field.path}") for field in effect.fields] or [_whole(effect)]
-    note = "; ".join(f"and so, {headline(effect)}" for effect in pair.effects[:3])
-    return {"title": headline(pair), "note": note, "sides": ["Run A", "Run B"], "rows": _rows(rows)}
-
-
-def _whole(pair: Pair) -> Field:
-    absent = "a" if pair.a is None else "b" if pair.b is None else None
-    return Field(pair.decision.name, pair.a and content(pair.a), pair.b and content(pair.b), absent)
-
-
-def _rows(rows: Iterable[Field]) -> list[Object]:
-    laid = []
-    for path, a, b, absent in list(rows)[:_MOST_ROWS]:
-        # Quotes are all that tells "40" from 40.
-        spell = figures.spelled if (type(a) is type(b) or absent) and "" not in (a, b) else compact
-        left, right = _marked("" if absent == "a" else spell(a), "" if absent == "b" else spell(b))
-        laid.append({"path": path, "a": left, "b": right})
-    return laid
-
-
-def _marked(a: str, b: str) -> tuple[Marked, Marked]:
-    ours, theirs = _TOKEN.findall(a), _TOKEN.findall(b)
-    same = next(
-        (at for at, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), min(len(ours), len(theirs))
-    )
-    start = max(same - 60, 0)
-    windows = [tokens[start : start + _MOST_TOKENS] for tokens in (ours, theirs)]
-    left: Marked = [("…", False)] if start else []
-    right = list(left)
-    for tag, i, i_end, j, j_end in SequenceMatcher(None, windows[0], windows[1], autojunk=False).get_opcodes():
-        left.append((figures.clip("".join(windows[0][i:i_end]), 4000), tag != "equal"))
-        right.append((figures.clip("".join(windows[1][j:j_end]), 4000), tag != "equal"))
-    for side, tokens in ((left, ours), (right, theirs)):
-        side += [("…", False)] if len(tokens) > start + _MOST_TOKENS else []
-    return [piece for piece in left if piece[0]], [piece for piece in right if piece[0]]
-
-
-_NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:"
-
-
-def document(data: Object) -> str:
-    folder = files(__package__)
-    style = folder.joinpath("page.css").read_text(encoding="utf-8")
-    script = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in ("views.js", "page.js"))
-    policy = f"{_NOTHING}; style-src {_hash(style)}; script-src {_hash(script)}"
-    payload = json.dumps(_visible(data), separators=(",", ":")).replace("<", "\\u003c")
-    # The data goes in last, so that nothing in it is taken for a slot.
-    slots = {"policy": policy, "style": style, "script": script, "data": payload}
-    page = folder.joinpath("page.html").read_text(encoding="utf-8")
-    for name, text in slots.items():
-        page = page.replace(f"{{{{{name}}}}}", text, 1)
-    return page
-
-
-def _visible(value: Any) -> Any:
-    """Escape control characters. A browser would hide them, or let a bidirectional override reverse the text."""
-    if isinstance(value, dict):
-        return {key: _visible(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_visible(inner) for inner in value]
-    return printable(value.replace("\r\n", "\n")) if isinstance(value, str) else value
-
-
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _strings(holder: Object, key: str) -> list[str]:
+    return [str(text) for text in array(holder, key)]

@@ -9,8 +9,9 @@ from typing import Any
 
 from retape.errors import RetapeError
 from retape.regression.cases.case import DEFAULT_TIMEOUT, Case, UnreadableCase
-from retape.regression.cases.judging import judge
+from retape.regression.cases.judging import Judged, judge
 from retape.regression.testing.causes import cause_of
+from retape.runner.details import details
 from retape.settings.loading import load_settings
 from retape.settings.schema import Settings
 from retape.store.reader import check_replayable, open_for_replay, read_cassette
@@ -69,7 +70,15 @@ def run_job(job: Job) -> Result:
         "stdout": judged.conduct.output[-_TAIL:] if failures else "",
         "stderr": judged.stderr[-_TAIL:] if failures else "",
         "duration": round(time.monotonic() - began, 4),
+        "details": None if cassette.encrypted else _details(judged),
     }
+
+
+def _details(judged: Judged) -> Result:
+    found = details(
+        judged.replayed.session, judged.divergences, {"stdout": judged.conduct.output, "stderr": judged.stderr}
+    )
+    return found | {"cassette": judged.case.cassette, "failing": [each.to_json() for each in judged.divergences]}
 
 
 def error_result(case: Case | UnreadableCase, problem: str) -> Result:
@@ -100,4 +109,5 @@ def _blank(case: Case | UnreadableCase) -> Result:
         "stdout": "",
         "stderr": "",
         "duration": 0.0,
+        "details": None,
     }

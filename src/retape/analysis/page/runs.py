@@ -1,0 +1,156 @@
+"""A run's steps as the page draws them, with what a replay or a diff found at each."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from retape.analysis import figures, narrative
+from retape.analysis.page import images
+from retape.analysis.page.contents import Contents
+from retape.analysis.page.contexts import Contexts
+from retape.analysis.page.exchanges import exchange_passages, request_passages
+from retape.analysis.story import Step, Story
+from retape.dialects.plain import message_value
+from retape.dialects.reading import read_turns
+from retape.jsontext.values import Object, array, compact, count, obj, parse_if_json, string
+from retape.store.body import WHOLE_LIMIT, Body
+from retape.store.events import Event, Role
+from retape.terminal import plural
+
+
+class Flag(NamedTuple):
+    """What a replay or a diff says of a step."""
+
+    seq: int
+    text: str
+    finding: int | None
+    """Its number among the sheet's findings."""
+    request: Object
+    """What the replay sent, as in the report's `details`."""
+    extra: Object | None = None
+    """The divergence, if it is about a call that is not in the run, and came before step `seq`."""
+
+    @property
+    def key(self) -> str:
+        """The step's name in a link."""
+        return f"new-{self.finding}" if self.extra else str(self.seq)
+
+
+def run_json(story: Story, contents: Contents, flags: Sequence[Flag] = ()) -> Object:
+    """The page opens on the first of `flags`, or else on the first step that failed."""
+    contexts = Contexts(contents)
+    at_step: dict[int, list[Flag]] = defaultdict(list)
+    for flag in flags:
+        at_step[flag.seq].append(flag)
+    steps = []
+    for step in story.steps:
+        here = at_step.pop(step.seq, [])
+        steps += [_extra_step(flag, contents) for flag in here if flag.extra]
+        steps.append(_step(step, contexts, contents) | _flagged([flag for flag in here if not flag.extra], contents))
+    steps += [_extra_step(flag, contents) for later in at_step.values() for flag in later if flag.extra]
+    # The waterfall leaves out the agent's start-up, which may be most of a short run.
+    start = min((step.entry.start for step in story.steps), default=0)
+    seal = story.cassette.seal
+    return {
+        "tape": shlex.quote(story.cassette.name),
+        "command": shlex.join(seal.command) if seal and seal.command else "CMD...",
+        "start": start,
+        "span": max((step.entry.end for step in story.steps), default=0) - start,
+        "first": flags[0].key if flags else next((step["key"] for step in steps if step["failed"]), None),
+        "agents": contexts.agents,
+        "steps": steps,
+    }
+
+
+def _step(step: Step, contexts: Contexts, contents: Contents) -> Object:
+    entry, event = step.entry, step.entry.event()
+    turns = [contexts.add(turn, event) for turn in read_turns(event)]
+    told = _generated_images(step, event, contents) if turns else exchange_passages(event, contents)
+    told += [contents.passage("retrieved", step.retrieved)] if step.retrieved else []
+    told += [contents.passage("error", failure)] if (failure := narrative.failure(step)) else []
+    request, response = event.request, event.response
+    like = entry.origin, entry.operation, turns[0]["agent"] if turns else None
+    raw = {"request": contents.raw.add(_head(f"{request.method} {request.url}", request.headers), request.body, like)}
+    if response is not None:
+        head = _head(f"{response.status} {response.reason}".strip(), [*response.headers, *response.trailers])
+        raw["response"] = contents.raw.add(head, response.body)
+    if event.messages:
+        lines = (f"{each.sender}: {compact(message_value(each, WHOLE_LIMIT))}" for each in event.messages)
+        said = Body.of("\n".join(lines).encode(errors="backslashreplace"))
+        raw["messages"] = contents.raw.add(plural(len(event.messages), "message"), said)
+    return {
+        "key": str(step.seq),
+        "seq": step.seq,
+        "kind": entry.kind,
+        "operation": narrative.operation(step),
+        "short": narrative.short_operation(step),
+        "status": narrative.status(step),
+        "decision": narrative.decision(step),
+        "tags": narrative.tags(step),
+        "failed": has_failed(step),
+        "served": entry.role is not Role.KEPT,
+        "start": entry.start,
+        "end": entry.end,
+        "time": figures.duration(entry.end - entry.start),
+        "measures": narrative.measures(step),
+        "turns": turns,
+        "passages": told,
+        "raw": raw,
+    }
+
+
+def has_failed(step: Step) -> bool:
+    """An MCP tool reports its failure inside a successful response."""
+    return step.failed or obj(step.result).get("isError") is True
+
+
+def _generated_images(step: Step, event: Event, contents: Contents) -> list[int]:
+    """Those of an answer that is no message."""
+    if event.response is None or not step.turns[-1].reply.summary:
+        return []
+    body = event.response.body
+    found = list(filter(None, [images.image_in(body), *images.images_inside(body).values()]))
+    return [contents.passage("images", "", pictures=found)] if found else []
+
+
+def _head(first_line: str, headers: Iterable[Sequence[str]]) -> str:
+    return "\n".join([first_line, *(": ".join(pair) for pair in headers)])
+
+
+def _flagged(flags: list[Flag], contents: Contents) -> Object:
+    if not flags:
+        return {}
+    found: Object = {
+        "flags": list(dict.fromkeys(flag.text for flag in flags)),
+        "findings": [flag.finding for flag in flags if flag.finding is not None],
+    }
+    if request := next((flag.request for flag in flags if flag.request), None):
+        headers = ([str(word) for word in array(pair)] for pair in array(request, "headers"))
+        head = _head(f"{string(request, 'method')} {string(request, 'url')}", headers)
+        found["replayed"] = contents.raw.add(head, Body.of(string(request, "body").encode(errors="replace")))
+        if request.get("body") is None:
+            found["replayedNotice"] = (
+                f"The body is binary or too large, and was not kept: {count(request, 'size'):,} bytes."
+            )
+    return found
+
+
+def _extra_step(flag: Flag, contents: Contents) -> Object:
+    kind, operation = string(flag.extra, "kind"), string(flag.extra, "operation")
+    url, body = string(flag.request, "url"), string(flag.request, "body")
+    return {
+        "key": flag.key,
+        "kind": kind,
+        "operation": operation,
+        "short": operation,
+        "decision": figures.brief(body, 120),
+        "tags": [],
+        "failed": False,
+        "measures": [("url", url)] if url else [],
+        "turns": [],
+        "passages": request_passages(url.partition(":")[0], parse_if_json(body), contents, kind),
+        "raw": {},
+    } | _flagged([flag], contents)

@@ -1,0 +1,68 @@
+"""What a page stores, without a browser."""
+
+import json
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from retape.analysis.page import contents, pages
+from retape.analysis.page.rendering import MARKDOWN, rendered
+from retape.analysis.text_changes import stretches
+from support.steps import assistant, chat, http, user
+
+TEXTS = st.text("ab \n.🙂", max_size=30)
+
+
+def data_of(html):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', html)[1])
+
+
+def text_in(tree):
+    return tree if isinstance(tree, str) else "".join(map(text_in, tree[1:]))
+
+
+@settings(derandomize=True, deadline=None)
+@given(TEXTS, TEXTS)
+def test_the_stretches_of_two_texts_join_up_to_both(old, new):
+    found = stretches(old, new)
+    assert "".join(each.same + each.old for each in found) == old
+    assert "".join(each.same + each.new for each in found) == new
+
+
+def test_history_is_stored_once_even_if_the_system_prompt_changes_and_old_messages_drop_out(story):
+    said, steps = [], []
+    for turn in range(60):
+        said.append(user(f"Question {turn}. " + "Why so? " * 60))
+        prompt = {"role": "system", "content": "Be kind. " * 400 + f"It is minute {turn}."}
+        steps.append(chat([prompt, *said[-81:]], f"Answer {turn}."))
+        said.append(assistant(f"Answer {turn}."))
+    html = pages.run_page(story(steps))
+    assert json.dumps(data_of(html)["contents"]["passages"]).count("Be kind.") == 400
+    assert html.count("Question 7.") == 3  # to read, as the last message sent, and as history
+    assert len(html) < sum(each["request"].body.size for each in steps) / 2
+
+
+def test_a_text_past_the_limit_says_how_much_is_missing(story):
+    html = pages.run_page(story([http("GET", "https://a.test/", answer="x" * (contents.LONGEST_TEXT + 5))]))
+    assert [each["cut"] for each in data_of(html)["contents"]["passages"]] == [5]
+
+
+def test_history_that_the_provider_holds_is_rebuilt(story):
+    def turn(text, id_, **more):
+        output = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": f"re {text}"}]}]
+        asked = {"model": "gpt-4o", "input": text, **more}
+        return http("POST", "https://api.openai.com/v1/responses", asked, {"id": id_, "output": output})
+
+    steps = [turn("a", "r1"), turn("b", "r2", previous_response_id="r1"), turn("c", "r3", previous_response_id="r0")]
+    data = data_of(pages.run_page(story(steps)))
+    assert [step["turns"][0]["held"] for step in data["sheet"]["runs"][0]["steps"]] == [None, "rebuilt", "missing"]
+    assert data["contents"]["contexts"][1] == [0, [[0, 1], 1, 2]]
+
+
+def test_markdown_hides_no_words():
+    text = "**a** <!-- one --> [two](http://three 'four')\n\n[five]: http://six\n\n7. eight\n9. ten &amp;\n"
+    text += "\n| a |\n| - |\n| eleven | twelve |\n\n```thirteen fourteen\nfifteen\n```"
+    for part in [*text.split("\n\n"), text, "> " * 40 + "deep"]:
+        shown = text_in(rendered(part, MARKDOWN) or part)
+        assert [word for word in re.findall(r"\w+", part) if word not in shown] == []
