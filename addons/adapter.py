@@ -11,6 +11,7 @@ import atexit
 import contextlib
 import ipaddress
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -50,6 +51,8 @@ _WHOLE_LIMIT = 1 << 20
 
 _LAST_WORDS = 1.0
 """How long an origin gets to answer a WebSocket's close frame, which mitmproxy does not wait for."""
+
+_WEBSOCKET_URL = re.compile(rb"GET ws(?=s?://)", re.IGNORECASE)
 
 _MODES = "Retape's addons work in the regular, socks5 and transparent modes, and in reverse:http:// and https://."
 
@@ -177,7 +180,7 @@ class _FlowLayer(HttpLayer):
                 client.alpn = (connection.protocol or "").encode()
             if not route.captured:
                 connection.server_name = None  # an addon, or the reverse mode, may send a request to another host
-        self.server = _http2.Http2Server(context.fork()) if http2 else _TrailerServer(context.fork())
+        self.server = _http2.Http2Server(context.fork()) if http2 else _Http1Server(context.fork())
         if isinstance(self.server, _http2.Http2Server):
             widen(self.server.h2_conn)
         self.connections[client] = self.server
@@ -193,10 +196,16 @@ class _FlowLayer(HttpLayer):
             yield from self.event_to_child(stream, event)
 
 
-class _TrailerServer(_http1.Http1Server):
-    """Adds trailers, which mitmproxy sends only over HTTP/2."""
+class _Http1Server(_http1.Http1Server):
+    """Adds trailers, which mitmproxy sends only over HTTP/2, and the ws:// URLs that aiohttp sends to a proxy."""
 
     _trailers = b""
+
+    def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
+        if found := _WEBSOCKET_URL.match(unread := bytes(self.buf)):
+            self.buf.maybe_extract_at_most(len(unread))
+            self.buf += b"GET http" + unread[found.end() :]
+        yield from super().read_headers(event)
 
     def send(self, event: HttpEvent) -> CommandGenerator[None]:
         if isinstance(event, http_events.ResponseTrailers):
@@ -231,7 +240,6 @@ class _FlowStream(HttpStream):
     def handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, http_events.RequestHeaders):
             request = event.request
-            request.data.scheme = request.data.scheme.replace(b"ws", b"http")  # as aiohttp asks a proxy
             self._direct = self.mode is HTTPMode.regular and not request.host
             # A gRPC client may wait for an answer before it ends its request.
             request.stream = request.is_http2 and request.headers.get("content-type", "").startswith("application/grpc")

@@ -8,6 +8,7 @@ import pytest
 from retape.proxy.flows import read_flows
 from support.mitmdump import RECORD, REPLAY, mitmdump
 from support.origin import echo, sse
+from support.steps import http, write_tape
 
 pytestmark = pytest.mark.slow
 
@@ -169,3 +170,10 @@ def test_a_run_that_cannot_start_stops_mitmdump(retape, arguments, cause):
     with mitmdump(retape, "-s", REPLAY, *arguments, cassette="absent.tape") as replaying:
         pass
     assert replaying.code == 125 and cause in replaying.log
+
+
+def test_a_websocket_url_with_no_port_is_read_as_port_80(retape):
+    write_tape(retape.folder / "run.tape", [http("GET", "http://chat.test/live", None, {"moved": True})])
+    with mitmdump(retape, "-s", REPLAY) as replaying:
+        answer = replaying.curl("--request-target", "ws://chat.test/live", "http://chat.test/live")
+    assert json.loads(answer) == {"moved": True} and replaying.code == 0
