@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from retape.errors import RetapeError
 from retape.proxy.authority import Authority
 from retape.regression.cases.case import DEFAULT_TIMEOUT, Case, UnreadableCase
 from retape.regression.cases.judging import judge, recorded_exit_code
 from retape.regression.cases.streams import streams
-from retape.regression.testing.mending import each_case
 from retape.regression.updates.allowing import AllowRule
 from retape.regression.updates.live_model import Budget, LivePolicy
 from retape.regression.updates.outcome import conclude, open_draft, refusals
@@ -21,6 +21,7 @@ from retape.runner.wrapper import start, supervise
 from retape.sandbox.spec import NetworkSpec, SandboxSpec, Stdio
 from retape.session.record import RecordSession
 from retape.session.spec import SessionSpec, keep_quiet
+from retape.settings.loading import load_settings
 from retape.settings.schema import Settings
 from retape.store.cassette import Seal
 from retape.store.library import exists
@@ -58,7 +59,7 @@ def update_cases(
             say(f"{one_line(case.name)}: {line}")
         return report
 
-    reports = list(each_case(cases, flags, update_one))
+    reports = list(_each_case(cases, flags, update_one))
     say("\n  ".join(map(one_line, suite_summary(reports))))
     return sum(report["liveCalls"] for report in reports)
 
@@ -81,7 +82,15 @@ def record_missing(cases: Sequence[Case | UnreadableCase], flags: dict[str, obje
             raise KeyboardInterrupt
         return session.report.live_calls
 
-    return sum(each_case([case for case in cases if isinstance(case, Case)], flags, record_one))
+    return sum(_each_case([case for case in cases if isinstance(case, Case)], flags, record_one))
+
+
+def _each_case[T](cases: Sequence[Case], flags: dict[str, object], mend: Callable[[Case, Settings], T]) -> Iterator[T]:
+    for case in cases:
+        try:
+            yield mend(case, replace(load_settings(flags, case.folder), publish=()))
+        except RetapeError as error:
+            say(f"{one_line(case.name)}: {error}")
 
 
 def _spec(case: Case, settings: Settings) -> SessionSpec:

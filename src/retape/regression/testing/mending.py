@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from retape.errors import RetapeError
 from retape.regression.cases.case import Case, MatchMode, UnreadableCase
 from retape.regression.cases.judging import judge
 from retape.regression.cases.observer import CaseSession
+from retape.regression.testing.job import Job, Result, error_result
+from retape.regression.testing.pool import run_jobs
 from retape.regression.testing.report import SuiteReport
 from retape.regression.updates.accepting import accept
-from retape.settings.loading import load_settings
-from retape.settings.schema import Settings
 from retape.store.reader import open_for_replay
 from retape.terminal import one_line, plural, say
 
@@ -30,20 +30,23 @@ def stale_cases(cases: Sequence[Case | UnreadableCase], report: SuiteReport, *, 
 
 
 def accept_cases(cases: Sequence[Case], flags: dict[str, object]) -> None:
-    def accept_one(case: Case, settings: Settings) -> list[int]:
-        cassette = open_for_replay(case.cassette, settings.access)
-        judged = judge(replace(case, match=MatchMode.BEHAVIOUR), cassette, settings)
+    accepted = []
+    for result in run_jobs([Job(case, flags) for case in cases], 1, run=_accept_job):
+        if "accepted" not in result:
+            say(f"{one_line(result['name'])}: {result['failures'][0]}")
+        elif result["accepted"]:
+            accepted.append(result["accepted"])
+    say(f"accepted {plural(sum(accepted), 'prompt')} in {plural(len(accepted), 'cassette')}")
+
+
+def _accept_job(job: Job) -> Result:
+    """The calling process gives up the network for good."""
+    try:
+        settings = job.read_settings()
+        cassette = open_for_replay(job.case.cassette, settings.access)
+        judged = judge(replace(job.case, match=MatchMode.BEHAVIOUR), cassette, settings, confine=True)
         session = judged.replayed.session
         assert isinstance(session, CaseSession)
-        return [] if judged.failures else accept(session)
-
-    accepted = [steps for steps in each_case(cases, flags, accept_one) if steps]
-    say(f"accepted {plural(sum(map(len, accepted)), 'prompt')} in {plural(len(accepted), 'cassette')}")
-
-
-def each_case[T](cases: Sequence[Case], flags: dict[str, object], mend: Callable[[Case, Settings], T]) -> Iterator[T]:
-    for case in cases:
-        try:
-            yield mend(case, replace(load_settings(flags, case.folder), publish=()))
-        except RetapeError as error:
-            say(f"{one_line(case.name)}: {error}")
+        return {"accepted": 0 if judged.failures else len(accept(session))}
+    except (RetapeError, OSError) as error:
+        return error_result(job.case, str(error))

@@ -11,7 +11,7 @@ import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from multiprocessing.connection import Connection, wait
 from pkgutil import iter_modules
 from typing import Any, NamedTuple
@@ -62,7 +62,9 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def run_jobs(jobs: Iterable[Job], parallel: int, lifeline: int | None = None) -> Generator[Result]:
+def run_jobs(
+    jobs: Iterable[Job], parallel: int, lifeline: int | None = None, run: Callable[[Job], Result] | None = None
+) -> Generator[Result]:
     """One result for each job, as they finish. The calling process must have no other thread.
 
     If the file descriptor `lifeline` becomes readable, whoever wanted the results is gone: EOFError.
@@ -74,7 +76,7 @@ def run_jobs(jobs: Iterable[Job], parallel: int, lifeline: int | None = None) ->
             while len(running) < parallel and (job := next(waiting, None)):
                 receiver, sender = _PROCESSES.Pipe(duplex=False)
                 with sender:
-                    process = _PROCESSES.Process(target=_serve, args=(job, sender))
+                    process = _PROCESSES.Process(target=_serve, args=(job, sender, run or run_job))
                     process.start()
                 running[receiver] = _Running(job, process, time.monotonic() + job.timeout + _GRACE)
             if not running:
@@ -93,9 +95,9 @@ def run_jobs(jobs: Iterable[Job], parallel: int, lifeline: int | None = None) ->
             each.process.join()
 
 
-def _serve(job: Job, sender: Connection) -> None:
+def _serve(job: Job, sender: Connection, run: Callable[[Job], Result]) -> None:
     try:
-        result = run_job(job)
+        result = run(job)
     except KeyboardInterrupt:
         result = error_result(job.case, "it was interrupted.")
     except Exception as error:
