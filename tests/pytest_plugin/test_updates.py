@@ -1,4 +1,6 @@
 import shlex
+import sys
+import textwrap
 
 import pytest
 
@@ -96,3 +98,37 @@ def test_missing_records_only_new_tests_and_a_new_call_needs_leave(project):
     project.run("--retape", "update", env=env | {"MARKER": '{"allow": ["POST 127.0.0.1/sms"]}'}, passed=1)
     assert sent(project) == ["/sms"]
     project.replay(env=env, passed=1)
+
+
+FORWARDS_MISSES = """
+    import os, socket, sys
+
+    if "live_worker" in sys.orig_argv:
+        from retape.session.handlers import Unanswered
+
+        refuse = Unanswered.refuse
+
+        async def dial_first(self, exchange):
+            try:
+                socket.create_connection(exchange.address, 5).close()
+                outcome = "connected"
+            except OSError:
+                outcome = "blocked"
+            with open(os.environ["NOTES"], "a") as notes:
+                print(outcome, file=notes)
+            await refuse(self, exchange)
+
+        Unanswered.refuse = dial_first
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has network namespaces")
+def test_under_missing_a_bug_in_a_replay_cannot_dial_even_after_a_recording(project, tmp_path):
+    project.record(env={"TESTS": "2"}, passed=2)
+    next(tmp_path.rglob("test_mail-0-*.tape")).unlink()
+    sent(project)
+    (hook := tmp_path / "hook").mkdir()
+    (hook / "sitecustomize.py").write_text(textwrap.dedent(FORWARDS_MISSES))
+    env = {"TESTS": "2", "TOOLS": "/sms", "PYTHONPATH": str(hook), "NOTES": str(tmp_path / "notes")}
+    project.run("--retape", "missing", env=env, passed=1, failed=1)
+    assert sent(project).count("/sms") == 1 and (tmp_path / "notes").read_text() == "blocked\n"

@@ -12,6 +12,7 @@ from retape.home import home
 from retape.proxy.connection import Connection
 from retape.proxy.dialling import Failure
 from retape.proxy.route import Address
+from retape.pytest_plugin.network_loan import NetworkLoan
 from retape.pytest_plugin.worker_runs import TEARDOWN, Answer, ReplayedRun, Run, known_from, spec_of
 from retape.regression.updates.allowing import read_rules
 from retape.regression.updates.live_model import Budget, LivePolicy
@@ -28,13 +29,15 @@ from retape.store.reader import open_for_replay
 class LiveRuns:
     """Opens the runs of one worker, which share a budget."""
 
-    def __init__(self, mode: str) -> None:
-        self._mode = mode
+    def __init__(self, mode: str, loan: NetworkLoan | None = None) -> None:
+        self._mode, self._loan = mode, loan
         self._budget: Budget | None = None
 
     def open(self, order: dict[str, Any]) -> Run:
         mode, exists = self._mode, os.path.lexists(order["cassette"])
-        if mode == "record" or (mode == "missing" and not exists):
+        if mode == "record" or (mode == "missing" and order.get("records", not exists)):
+            if self._loan is not None:
+                self._loan.use()
             return RecordedRun(order)
         if mode == "missing" or not exists:
             return ReplayedRun(order)

@@ -3,7 +3,9 @@
 import sys
 
 from retape.pytest_plugin.live_runs import LiveRuns
+from retape.pytest_plugin.network_loan import NetworkLoan
 from retape.pytest_plugin.worker import main
 
 if __name__ == "__main__":
-    main(LiveRuns(sys.argv[1]).open, int(sys.argv[2]), int(sys.argv[3]), offline=False)
+    loan = NetworkLoan() if sys.argv[1] == "missing" and sys.platform == "linux" else None
+    main(LiveRuns(sys.argv[1], loan).open, int(sys.argv[2]), int(sys.argv[3]), offline=loan is not None)
