@@ -54,10 +54,11 @@ class FromCassette:
         *,
         substitute: Substitute | None = None,
         free_after_fixture: bool = False,
+        matching: type[Matcher] = Matcher,
     ) -> None:
         """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
         settings = plan.settings
-        self.matcher = matcher = Matcher(plan.cassette, plan.keyer, plan.clock.present, plan.places)
+        self.matcher = matcher = matching(plan.cassette, plan.keyer, plan.clock.present, plan.places)
         self.misses = Misses(matcher)
         matcher.secrets.on_bind = plan.redactor.restorer.bind
         waits_for_local_work = plan.keyer.standard.waits_for_local_work

@@ -5,7 +5,7 @@ import pytest
 from retape.errors import InputError
 from retape.matching.differences import differences
 from retape.regression.updates.allowing import AllowRule, rule_for
-from retape.regression.updates.likeness import Circumstances, Likeness, likeness
+from retape.regression.updates.likeness import Circumstances, Likeness, is_same_operation, likeness
 from retape.regression.updates.tokens import is_token_exchange
 from retape.store.events import Request
 
@@ -33,6 +33,11 @@ KNOWN = Circumstances(
         ({"order": ONE}, {"order": TWO}, Likeness.UNSURE),
         ({"order": ONE}, {"order": TOLD}, Likeness.OTHER),
         ({"order": "A-10001"}, {"order": "A-10002"}, Likeness.OTHER),
+        ({"ref": "a3f9c1"}, {"ref": "507712"}, Likeness.UNSURE),
+        ({"text": "Ticket T-K7Q2Z."}, {"text": "Ticket T-9XWMB."}, Likeness.UNSURE),
+        ({"sku": "AB1201"}, {"sku": "AB1277"}, Likeness.OTHER),
+        ({"amount": 12000}, {"amount": 47599}, Likeness.OTHER),
+        ({"to": "alice"}, {"to": "bruno"}, Likeness.OTHER),
         ({"to": ["ann"]}, {"to": ["ann", "bob"]}, Likeness.OTHER),
     ],
 )
@@ -79,3 +84,16 @@ def test_a_malformed_rule_shows_the_form(rule):
 )
 def test_only_a_trade_of_credentials_is_a_token_exchange(body, expected):
     assert is_token_exchange(Request.at("POST", "https://login.test/", [], body)) is expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "same"),
+    [
+        ("PUT a.test/mail/7f3a", True),
+        ("PUT a.test/mail/drafts", False),
+        ("PUT a.test/sms/7f3a", False),
+        ("PUT b1", False),
+    ],
+)
+def test_an_operation_is_the_same_under_another_id(asked, same):
+    assert is_same_operation("PUT a.test/mail/b21c", asked) is same

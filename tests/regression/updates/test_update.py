@@ -248,6 +248,33 @@ send("POST", "{model.url}/v1/chat/completions", {{"messages": [sys.argv[1]]}}, 6
     assert "/model/token" in done.stderr and "/shop/token" not in done.stderr
     retape.replay([*agent, "new"])
 
+    done = retape("update", "run.tape", "--", *agent, "new", expect=0)
+    assert (len(model.requests), len(login.requests)) == (2, 4) and "is up to date" in done.stderr
+    assert model.requests[-1].headers["authorization"][12:] not in repr([each.request for each in retape.events()])
+
+    login.handler = lambda request: Reply(status=401)
+    done = retape("update", "run.tape", "--", *agent, "newer", expect=123)
+    assert "was answered 401" in done.stderr and len(model.requests) == 2
+
+
+def test_a_token_that_cannot_wait_is_fetched_and_counted_and_the_model_is_not_asked(retape, start_origin):
+    login = start_origin(handler=lambda request: {"access_token": f"ya29.{os.urandom(20).hex()}"})
+    model = start_origin(handler=lambda request: {"choices": []})
+    agent = script(
+        retape,
+        f"""
+_, text = send("POST", "{login.url}/token", {{"grant_type": "client_credentials", "scope": sys.argv[1]}})
+signed = {{"x-amz-security-token": json.loads(text)["access_token"]}}
+send("POST", "{model.url}/v1/chat/completions", {{"messages": ["Hi."]}}, 60, signed)
+""",
+    )
+    retape.record([*agent, "read"])
+    done = retape("update", "run.tape", "--", *agent, "read", expect=0)
+    assert "in every run" in done.stderr and "is up to date" in done.stderr and "1 token exchange" in done.stderr
+    retape("update", "run.tape", "--", *agent, "write", expect=0)
+    assert (len(model.requests), len(login.requests)) == (1, 3)
+    retape.replay([*agent, "write"])
+
 
 def test_an_sdk_s_parallel_streams_go_live_only_where_they_changed(retape, start_origin):
     def chunks(request):
@@ -322,3 +349,25 @@ if sys.argv[1] == "mail":
     retape("update", "run.tape", "--allow", "* *", "--", *agent, "look", "ann", "bob", expect=0)
     assert [request.path for request in origin.requests] == ["/ann", "/bob"]
     assert retape.replay([*agent, "look", "ann", "bob"]).stdout == "2\n"
+
+
+def test_a_reworded_mail_is_not_sent_under_a_broad_rule_and_an_ignore_rule_serves_it(mailer, retape):
+    mailer.record()
+    for rule in ("* *", "POST 127.0.0.1", "POST */mail"):
+        done = mailer.update("--allow", rule, PROMPT="do: lookup mail!", expect=123)
+        assert "may repeat a call" in done.stderr and "[[ignore]]" in done.stderr and mailer.live == (2, [])
+    retape.write("retape.toml", '[[ignore]]\npath = "/mail"\njson = "text"\n')
+    mailer.update("--allow", "* *", PROMPT="do: lookup mail!")
+    assert mailer.live == (3, [])
+
+
+def test_a_reworded_mail_that_is_allowed_by_name_is_sent_with_a_warning(mailer):
+    mailer.record()
+    done = mailer.update("--allow", "POST 127.0.0.1/mail", PROMPT="do: lookup mail!")
+    assert mailer.live == (3, ["/mail"]) and "a second time" in done.report["warnings"][0]
+
+
+def test_a_broad_rule_allows_a_further_mail_after_the_recorded_one(mailer):
+    mailer.record()
+    done = mailer.update("--allow", "* *", PROMPT="do: lookup mail mail!")
+    assert mailer.live == (4, ["/mail"]) and not done.report["warnings"]

@@ -37,6 +37,10 @@ class AllowRule(NamedTuple):
             f"cannot allow '{text}'. Write 'METHOD host/path', as in 'GET shop.example.com/orders/*', or 'CALL name'."
         )
 
+    @property
+    def is_broad(self) -> bool:
+        return "*" in self.method + self.host + ("" if self.method == _FUNCTION else self.path)
+
     def covers(self, request: Request, operation: str) -> bool:
         if self.method == _FUNCTION:
             return _is_named(request, operation) and _fits(self.host, operation)

@@ -19,6 +19,7 @@ _WORD = re.compile(rf"({_ISO_TIME}|{_TIME_OF_DAY}|\d{{10}}\.\d+|[\w-]+)")
 _GENERATED = re.compile(
     rf"{_ISO_TIME}|{_TIME_OF_DAY}|\d{{10}}[\d.]*|(?=.*\d)[\w-]{{16,}}|(?:.*[_-])?(?=.*[a-f])(?=.*\d)[0-9a-f]{{8,}}"
 )
+_SHORT_ID = re.compile(r"(.*[_-])?([0-9A-Za-z]{5,})")
 _NOW = 300.0
 """A time this many seconds from its request is the time of sending."""
 
@@ -46,6 +47,14 @@ def likeness(found: Sequence[Difference], known: Circumstances) -> Likeness:
     return max((each for difference in found for each in _judge(difference, known)), default=Likeness.SAME)
 
 
+def is_same_operation(recorded: str, asked: str) -> bool:
+    """Whether two operations differ at most in the ids in their paths."""
+    old, new = recorded.split("/"), asked.split("/")
+    if len(old) != len(new) or old[0] != new[0]:
+        return False
+    return all(a == b or (re.search(r"\d", a) and re.search(r"\d", b)) for a, b in zip(old, new, strict=True))
+
+
 def _judge(difference: Difference, known: Circumstances) -> Iterator[Likeness]:
     if difference.steps and _PER_ATTEMPT.search(str(difference.steps[-1])):
         return
@@ -67,8 +76,17 @@ def _judge_word(old: str, new: str, known: Circumstances) -> Likeness:
         return Likeness.SAME
     if _is_near(old, known.recorded_at) and _is_near(new, known.asked_at):
         return Likeness.UNSURE if new in known.answers else Likeness.SAME
-    generated = _GENERATED.fullmatch(old) and _GENERATED.fullmatch(new)
+    generated = (_GENERATED.fullmatch(old) and _GENERATED.fullmatch(new)) or _are_short_random_ids(old, new)
     return Likeness.UNSURE if generated and new not in known.answers else Likeness.OTHER
+
+
+def _are_short_random_ids(old: str, new: str) -> bool:
+    """Two draws of one generator have one prefix and one length, and unlike serial numbers share little else."""
+    first, second = _SHORT_ID.fullmatch(old), _SHORT_ID.fullmatch(new)
+    if not first or not second or first[1] != second[1] or len(old) != len(new):
+        return False
+    both, shared = first[2] + second[2], sum(a == b for a, b in zip(first[2], second[2], strict=True))
+    return not both.isalpha() and not both.isdecimal() and 2 * shared <= len(first[2])
 
 
 def _without_call_id(word: str, known: Circumstances) -> str:

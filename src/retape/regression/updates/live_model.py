@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from retape.dialects.effects import remote_tools, stored_conversation
 from retape.errors import InputError
 from retape.proxy.exchange import Exchange
 from retape.regression.endpoints import ModelEndpoint
 from retape.regression.lineage import inherited_settings, is_saved_miss
+from retape.regression.updates.deferred_tokens import DeferredTokens, can_defer
 from retape.regression.updates.likeness import Likeness
 from retape.regression.updates.recording import Lookalike, Recording, Told
 from retape.regression.updates.tokens import is_token_exchange, placeholders_in, token_endpoints
@@ -94,9 +95,12 @@ class LiveModelSession(WritingSession):
         access: Access,
         *,
         force: bool = False,
+        defers_tokens: bool = False,
     ) -> None:
+        """With `defers_tokens`, a token exchange waits until a live call needs it, if it can."""
         self.parent, self.policy, self.access = parent, policy, access
         self.models, self.tokens = models, token_endpoints(parent)
+        self._defers_tokens = defers_tokens and can_defer(parent)
         self.recording = Recording(parent, spec, self.agent_is_idle, self._is_withheld, branch=policy.branch)
         # The recording has read stdin, if that is an input.
         writing = replace(spec, settings=inherited_settings(parent, spec.settings), shares_stdin=False)
@@ -111,6 +115,7 @@ class LiveModelSession(WritingSession):
             self.placeholders = {**self.placeholders, "PYTHONHASHSEED": str(header.hash_seed)}
         self.passthrough = BlockedPassthrough(self.recording.plan, self.recording.answers, may_dial=self.sends_commands)
         self.live = Live(self.upstream, self, Source.LIVE)
+        self.deferred = DeferredTokens(partial(self.dial, what="token"), self.redactor) if self._defers_tokens else None
         self.sent: Counter[str] = Counter()
         """The calls that went live: `model`, `tool` and `token`."""
         self.refusals: list[str] = []
@@ -143,10 +148,13 @@ class LiveModelSession(WritingSession):
         changed_by_fork = entry.source is Source.FIXTURE and self.parent.header.parent is not None
         return entry.accepted or not (changed_by_fork or feeds_retrieval(entry))
 
+    def lookalikes(self, request: Request, recordings: Sequence[Recording]) -> list[Lookalike]:
+        told = cache(lambda: Told.by(open_cassette(self.recorder.writer.path, replace(self.access, trust=())).entries))
+        return [each for recording in recordings for each in recording.lookalikes(request, told)]
+
     def closest(self, request: Request, recordings: Sequence[Recording]) -> Lookalike | None:
         """The recorded call most like `request`: of equal ones, the first that is unused, or else the last."""
-        told = cache(lambda: Told.by(open_cassette(self.recorder.writer.path, replace(self.access, trust=())).entries))
-        found = [each for recording in recordings for each in recording.lookalikes(request, told)]
+        found = self.lookalikes(request, recordings)
         same = [each for each in found if each.likeness is Likeness.SAME]
         if same:
             return next((each for each in same if not each.is_used), same[-1])
@@ -173,6 +181,8 @@ class LiveModelSession(WritingSession):
             advice = f"To raise it: {self.policy.flag_prefix}max-live-calls"
             return await self.refuse(exchange, f"the cap on live calls ({budget.cap}) has been reached. {advice}")
         budget.spent += 1
+        if self.deferred and (problem := await self.deferred.redeem(exchange)):
+            return await self.refuse(exchange, problem)
         await self.dial(exchange, what)
         return None
 
@@ -191,7 +201,8 @@ class LiveModelSession(WritingSession):
             return self.is_stale(entry)
         if entry.origin == SERVER:
             return True  # a server's response is written down, not compared
-        return any(each.origin == entry.origin and _is_token(each, entry.request()) for each in self.tokens)
+        listed = () if self._defers_tokens else self.tokens
+        return any(each.origin == entry.origin and _is_token(each, entry.request()) for each in listed)
 
     async def _is_for_a_model(self, exchange: Exchange) -> bool:
         if not names_its_host(exchange) or not any(each.covers(exchange.request()) for each in self.models):
@@ -219,7 +230,14 @@ class _Token:
     session: LiveModelSession
 
     async def handle(self, exchange: Exchange) -> None:
-        await self.session.dial(exchange, "token")
+        session, recording = self.session, self.session.recording
+        if session.deferred and not await recording.handle(exchange):
+            if exchange.entry is not None:
+                session.deferred.add(exchange, exchange.entry)
+            return
+        like = session.closest(await read(exchange), [recording])
+        recording.departed |= like is None or like.likeness is Likeness.OTHER
+        await session.dial(exchange, "token")
 
 
 def feeds_retrieval(entry: Entry) -> bool:

@@ -19,6 +19,7 @@ from retape.proxy.exchange import Exchange
 from retape.regression.cases.rewording import answer_to_reworded
 from retape.regression.lineage import is_saved_miss
 from retape.regression.updates.likeness import Circumstances, Likeness, likeness
+from retape.regression.updates.tokens import model_tokens, placeholders_of
 from retape.session.from_cassette import AgentIsIdle, FromCassette
 from retape.session.handlers import Unanswered
 from retape.session.replay_plan import ReplayPlan
@@ -73,6 +74,18 @@ class _OrderIsFree(Misses):
         self._recording.departed = True
 
 
+class _AnyModelToken(Matcher):
+    """A token that an answer issued counts, but not the model's: the agent may have been given a new one, live."""
+
+    def varied_headers(self, entry: Entry, reading: Reading) -> list[Difference]:
+        found = super().varied_headers(entry, reading)
+        return [each for each in found if not placeholders_of(str(each.expected)) & self._renewable]
+
+    @cached_property
+    def _renewable(self) -> set[bytes]:
+        return {each for token in model_tokens(self.cassette) for each in token.placeholders}
+
+
 class Recording:
     """The handler that answers as a replay does until the run departs from the cassette, and then in any order."""
 
@@ -94,7 +107,9 @@ class Recording:
         self.plan = ReplayPlan(
             replace(cassette, entries=entries), replace(spec, settings=replace(spec.settings, pace=0))
         )
-        self.answers = FromCassette(self.plan, idle, substitute=self._reworded if branch else None)
+        self.answers = FromCassette(
+            self.plan, idle, substitute=self._reworded if branch else None, matching=_AnyModelToken
+        )
         self.answers.misses = _OrderIsFree(self)
         self.matcher = self.answers.matcher
         self.departed = False

@@ -47,7 +47,8 @@ def live_list(session: UpdateSession) -> list[str]:
     policy = session.policy
     when = f"from step {policy.branch} on" if policy.branch else "for a request that changed"
     lines = [f"{each}, {when}" for each in session.models]
-    lines += [f"{each}, for the model's token" for each in session.tokens]
+    need = "if a live call needs its token" if session.deferred else "in every run, for the model's token"
+    lines += [f"{each}, {need}" for each in session.tokens]
     lines += [f"{each}, for a call that is new" for each in session.options.allow]
     if policy.allow_remote_tools:
         lines.append("tools that the provider runs")

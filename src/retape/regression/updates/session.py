@@ -20,7 +20,7 @@ from retape.regression.forks.fork import check_is_not
 from retape.regression.lineage import fork_header
 from retape.regression.updates.allowing import AllowRule, rule_for
 from retape.regression.updates.drafts import Drafts
-from retape.regression.updates.likeness import Likeness
+from retape.regression.updates.likeness import Likeness, is_same_operation
 from retape.regression.updates.live_model import (
     LiveModelSession,
     LivePolicy,
@@ -41,6 +41,7 @@ from retape.session.spec import Outcome, SessionSpec
 from retape.settings.schema import Order
 from retape.store.access import access_for_copy
 from retape.store.cassette import Cassette
+from retape.store.commands import is_setup
 from retape.store.events import Kind, Request, Source
 from retape.store.writer import CassetteWriter
 
@@ -95,7 +96,7 @@ class UpdateSession(LiveModelSession):
         self.earlier_tries = list(map(reuse, self.drafts.answers(of_models=not options.fresh)))
         unanswered = list(map(reuse, self.drafts.unanswered()))
         models = model_endpoints(parent, in_functions=True)
-        super().__init__(spec, parent, options.policy, models, str(self.drafts.run), header, access)
+        super().__init__(spec, parent, options.policy, models, str(self.drafts.run), header, access, defers_tokens=True)
         self.files_from = parent.seal
         self.compose(recordings := [self.recording, *self.earlier_tries], _ToolCalls(self, recordings, unanswered))
         self._journal: Recorder | None = None
@@ -202,11 +203,14 @@ class _ToolCalls:
             return await self._serve_again(exchange, like)
         if obstacle := self._obstacle(exchange, request, kind, operation):
             return await session.refuse(exchange, obstacle)
-        if problem := self._doubt(request, kind, like) or self._lack_of_leave(request, operation, like):
+        replaced = self._replaced(request, kind, operation)
+        if problem := self._doubt(request, kind, like) or self._lack_of_leave(request, operation, like, replaced):
             shown = session.redactor.request(request)
             body = "" if shown.body.is_large else brief(shown.body.read().decode(errors="replace"), 300)
             if not await self._confirmed(f"{shown.method} {shown.url} {body}", session.redactor.text(problem)):
                 return await session.refuse(exchange, problem)
+        elif replaced:
+            session.warn(f"{operation} is allowed, so its effect may happen a second time: it {_compared(replaced)}")
         if operation == "mcp/initialize":
             self._mcp_origins.add(request.origin)
         return await (session.ask_model(exchange) if kind is Kind.MODEL else session.send(exchange, "tool"))
@@ -236,7 +240,8 @@ class _ToolCalls:
             return "its Host header names another site than the one that it is sent to."
         if kind is Kind.MODEL:
             return None
-        if placeholders_in(request, body=True):
+        deferred = self._session.deferred
+        if placeholders_in(deferred.without_owed(request) if deferred else request, body=True):
             return (
                 "it is new, and holds a placeholder where a credential belongs. "
                 "Set that variable; if the credential came from a recorded answer, record the run again."
@@ -249,7 +254,7 @@ class _ToolCalls:
 
     def _doubt(self, request: Request, kind: Kind, like: Lookalike | None) -> str | None:
         """Why this call may have been made before. Only the user can overrule that, call by call."""
-        if kind in (Kind.MODEL, Kind.RETRIEVAL) or request.method in ("GET", "HEAD") or is_token_exchange(request):
+        if not _may_have_effect(request, kind):
             return None
         sent = self._session.closest(request, self._unanswered)
         if sent and sent.likeness is not Likeness.OTHER:
@@ -265,18 +270,40 @@ class _ToolCalls:
             )
         return None
 
-    def _lack_of_leave(self, request: Request, operation: str, like: Lookalike | None) -> str | None:
-        session = self._session
-        if any(rule.covers(request, operation) for rule in session.options.allow):
+    def _replaced(self, request: Request, kind: Kind, operation: str) -> Lookalike | None:
+        """The call that was made before, and of which this one may be a rewording: the run has not asked for it."""
+        if not _may_have_effect(request, kind):
             return None
+        found = (
+            each
+            for each in self._session.lookalikes(request, [*self._recordings, *self._unanswered])
+            if not each.is_used and is_same_operation(each.match.entry.operation, operation)
+        )
+        return min(found, key=lambda each: len(each.differences), default=None)
+
+    def _lack_of_leave(
+        self, request: Request, operation: str, like: Lookalike | None, replaced: Lookalike | None
+    ) -> str | None:
+        session = self._session
         # What a function does is part of the call that was allowed.
         if any(each.alone and _is_a_tool(session, each) for each in session.boundary_calls.running.values()):
             return None
         rule = rule_for(redacted := session.redactor.request(request), session.keyer.identify(redacted).operation)
         for placeholder in placeholders_in(redacted, body=False):
             rule = rule.replace(placeholder.decode(), "*")
+        covering = [each for each in session.options.allow if each.covers(request, operation)]
+        # The narrowest rule has a * where a path holds a secret.
+        if any(not (replaced and each.is_broad) or each == AllowRule.read(rule) for each in covering):
+            return None
+        flag = f"{session.policy.flag_prefix}allow {shlex.quote(rule)}"
+        if replaced:
+            return (
+                f"it may repeat a call that was made before, so no rule with * allows it. It {_compared(replaced)}\n"
+                "If that may differ, an [[ignore]] rule for it in retape.toml gets the call its recorded answer.\n"
+                f"To send it for real: {flag}"
+            )
         changed = f", and {_compared(like)}" if like and like.match.entry.operation == operation else "."
-        return f"it is new{changed}\nTo send it for real: {session.policy.flag_prefix}allow {shlex.quote(rule)}"
+        return f"it is new{changed}\nTo send it for real: {flag}"
 
     async def _confirmed(self, call: str, problem: str) -> bool:
         session = self._session
@@ -285,6 +312,11 @@ class _ToolCalls:
         async with self._asking:
             question = f"{call}\n  {problem.rpartition('\n')[0] or problem}\n  Send it for real?"
             return not session.refusals and await session.options.confirm(question)
+
+
+def _may_have_effect(request: Request, kind: Kind) -> bool:
+    reads = kind in (Kind.MODEL, Kind.RETRIEVAL) or request.method in ("GET", "HEAD")
+    return not (reads or is_setup(request) or is_token_exchange(request))
 
 
 def _is_a_tool(session: UpdateSession, call: BoundaryCall) -> bool:

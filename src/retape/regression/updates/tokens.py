@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from retape.jsontext.values import obj, parse, string
 from retape.redaction.placeholders import placeholders
 from retape.regression.endpoints import ModelEndpoint
 from retape.store.cassette import Cassette
+from retape.store.entry import Entry
 from retape.store.events import Kind, Request
 
 _GRANTS = ("client_credentials", "refresh_token", "jwt-bearer", "token-exchange", "apikey")
@@ -35,7 +37,18 @@ def is_token_exchange(request: Request) -> bool:
     )
 
 
+class RecordedToken(NamedTuple):
+    entry: Entry
+    endpoint: ModelEndpoint
+    placeholders: set[bytes]
+    """Those in the exchange's answer."""
+
+
 def token_endpoints(cassette: Cassette) -> list[ModelEndpoint]:
+    return list(dict.fromkeys(token.endpoint for token in model_tokens(cassette)))
+
+
+def model_tokens(cassette: Cassette) -> list[RecordedToken]:
     """The recorded exchanges whose token went to a model, or to another such exchange."""
     needed: set[bytes] = set()
     found = []
@@ -44,15 +57,20 @@ def token_endpoints(cassette: Cassette) -> list[ModelEndpoint]:
             needed |= placeholders_in(entry.request(), body=False)
         elif needed and is_token_exchange(request := entry.request()):
             response = entry.response()
-            if response is not None and response.body.size <= _SMALL and needed & _placeholders(response.body.read()):
-                found.append(ModelEndpoint(request.method, request.origin, request.path))
+            issued = _placeholders(response.body.read()) if response and response.body.size <= _SMALL else set()
+            if needed & issued:
+                found.append(RecordedToken(entry, ModelEndpoint(request.method, request.origin, request.path), issued))
                 needed |= placeholders_in(request, body=True)
-    return list(dict.fromkeys(reversed(found)))
+    return found[::-1]
 
 
 def placeholders_in(request: Request, *, body: bool) -> set[bytes]:
     head = "\n".join([request.target, *(value for _, value in request.headers)]).encode(errors="replace")
     return _placeholders(head) | (_placeholders(request.body.read()) if body and not request.body.is_large else set())
+
+
+def placeholders_of(text: str) -> set[bytes]:
+    return _placeholders(text.encode(errors="replace"))
 
 
 def _placeholders(data: bytes) -> set[bytes]:
