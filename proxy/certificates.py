@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,15 +17,18 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from retape.errors import RetapeError
 
-if TYPE_CHECKING:
-    from retape.proxy.authority import Authority
-
 # Valid in both directions, for agents that are run with a shifted clock. Apple accepts 825 days in all.
 _LEAF_DAYS = 400
 _AUTHORITY_DAYS = 20 * 365
 
 
-def create_authority(authority: Authority) -> None:
+class AuthorityFiles(Protocol):
+    folder: Path
+    certificate: Path
+    key: Path
+
+
+def create_authority(authority: AuthorityFiles) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"Retape CA {os.urandom(4).hex()}")
     certificate = (
@@ -47,7 +50,7 @@ def create_authority(authority: Authority) -> None:
             raise _broken(authority) from None
 
 
-def read_authority(authority: Authority) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+def read_authority(authority: AuthorityFiles) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
     """Raises if clients would not accept what this CA signs."""
     try:
         certificate = x509.load_pem_x509_certificate(authority.certificate.read_bytes())
@@ -62,7 +65,7 @@ def read_authority(authority: Authority) -> tuple[x509.Certificate, ec.EllipticC
     return certificate, key
 
 
-def issue(authority: Authority, host: str, clock_offset: float = 0) -> bytes:
+def issue(authority: AuthorityFiles, host: str, clock_offset: float = 0) -> bytes:
     """A key and certificate for `host`, in one PEM. It is valid by the real clock, and by one with this offset."""
     issuer, issuer_key = read_authority(authority)
     try:
@@ -82,7 +85,7 @@ def issue(authority: Authority, host: str, clock_offset: float = 0) -> bytes:
     return _key_pem(key) + certificate.public_bytes(serialization.Encoding.PEM)
 
 
-def _broken(authority: Authority, problem: str = "is damaged") -> RetapeError:
+def _broken(authority: AuthorityFiles, problem: str = "is damaged") -> RetapeError:
     return RetapeError(f"the CA in {authority.folder} {problem}. Remove that folder, and a new one is made.")
 
 

@@ -109,5 +109,5 @@ def test_the_declared_dependencies_are_exactly_those_that_are_imported():
     files = [path for folder in FOLDERS.values() for path in (ROOT / folder).rglob("*.py")]
     modules = {name.partition(".")[0] for path in files for name in imported_modules(path)} - sys.stdlib_module_names
     imported = {canonical(providers.get(module, [module])[0]) for module in modules}
-    # Only pytest loads the plugin, and the plugin patches uvloop only if the tested project has it.
-    assert imported - {"pytest", "uvloop", "retape"} == declared - {"retape"}
+    # Only pytest loads the plugin, and the plugin uses uvloop and vcrpy only if the tested project has them.
+    assert imported - {"pytest", "uvloop", "vcrpy", "retape"} == declared - {"retape"}

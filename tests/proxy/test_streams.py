@@ -83,9 +83,7 @@ def test_pace_scales_the_recorded_timing(wire, origin, monkeypatch):
     recorded = [chunk.at for chunk in wire.events()[0].response.body.chunks()]
     for pace in (0.5, 1, 2):
         assert all(came >= at * pace for came, at in zip(wire.replay(agent, pace=pace), recorded, strict=True))
-    monkeypatch.setattr(
-        "retape.session.scheduler.Scheduler.release", lambda *_, **__: pytest.fail("by default nothing waits")
-    )
+    monkeypatch.setattr("retape.session.scheduler.Wait", None)  # By default nothing waits, or this fails the run.
     assert len(wire.replay(agent)) == 2
 
 
