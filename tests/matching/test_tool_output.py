@@ -97,3 +97,48 @@ def test_other_numbers_in_a_tool_result_are_named_as_the_cause():
     result = RESULTS["openai"]
     assert Replay(chat(result("seed 12"))).miss(chat(result("seed 977"))).cause is Cause.TOOL_OUTPUT
     assert Replay(chat(result("passed"))).miss(chat(result("failed"))).cause is None
+
+
+LISTING = """total 24
+drwxr-xr-x 3 root root 4096 Dec 25 14:54 .
+drwxrwxrwt 7 root root 4096 Dec 25 14:54 ..
+-rw-r--r-- 1 root root   32 Dec 25 14:51 calc.py
+lrwxrwxrwx 1 root root    7 2026-12-25 14:51 latest -> calc.py
+"""
+IN_CI = """total 8
+drwxrwxr-x  1 runner docker 60 Feb  3  2027 .
+drwxr-x--- 12 runner docker 80 Feb  3  2027 ..
+-rw-rw-r--  1 runner docker 32 Feb  3  2027 calc.py
+lrwxrwxrwx  1 runner docker  7 2027-02-03 09:00 latest -> calc.py
+"""
+
+
+@pytest.mark.parametrize("result", RESULTS.values(), ids=RESULTS)
+def test_a_listing_of_another_checkout_passes_but_not_one_of_other_files(result):
+    assert Replay(chat(result(LISTING))).ask(chat(result(IN_CI))) == 1
+    for old, new in [(" 32 ", " 33 "), ("7 calc", "7 sum"), ("-rw-rw-r--", "-rwxrw-r--"), ("-rw-rw-r--", "-rw-rw-rw-")]:
+        assert Replay(chat(result(LISTING))).ask(chat(result(IN_CI.replace(old, new)))) is None
+
+
+def test_a_listing_counts_outside_a_tool_result():
+    recorded, today = (chat(RESULTS["openai"]("ok"), {"role": "user", "content": text}) for text in (LISTING, IN_CI))
+    assert Replay(recorded).ask(today) is None
+
+
+def test_codex_s_own_ids_pass_and_its_task_counts():
+    def turn(run, zone="Europe/Lisbon", task="Fix it", key=None):
+        session, item = (f"01a2adb2-77f3-7823-a94c-cf24a09ad{run}{n}0" for n in (1, 2))
+        context = f"<current_date>2026-01-05</current_date>\n  <timezone>{zone}</timezone>"
+        message = {
+            "id": f"msg_{item}",
+            "content": [{"text": context}, {"text": task}],
+            "internal_chat_message_metadata_passthrough": {"turn_id": session},
+        }
+        output = {"type": "function_call_output", "output": f"Original token count: 8{run}\nOutput:\nok"}
+        body = {"input": [message, output], "prompt_cache_key": key or session, "client_metadata": {"id": session}}
+        return post({"model": "m", **body}, "https://api.openai.com/v1/responses")
+
+    assert Replay(turn(1)).ask(turn(2, zone="Etc/UTC")) == 1
+    assert Replay(turn(1)).ask(turn(2, task="Break it")) is None
+    assert Replay(turn(1, key="tenant-a")).ask(turn(2, key="tenant-b")) is None
+    assert Replay(turn(1), format_=1).ask(turn(2)) is None

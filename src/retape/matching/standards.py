@@ -21,7 +21,7 @@ class Standard(NamedTuple):
     background: Tables
     optional: Tables = ()
     tool_output: Tables = ()
-    """Ignore rules that come into force only once a request has missed without them."""
+    """Ignore rules for tools and coding agents. They come into force only once a request has missed without them."""
     compares_other_headers: bool = False
     tight_clock: bool = False
     unpacks: bool = False
@@ -120,6 +120,15 @@ _ENDED = (
 _COMMIT = r"([0-9a-f]{40}|[0-9a-f]{7,12})"
 _HEX_ONLY = r"(?=\d*[a-f])(?=[a-f]*\d)"
 """Where nothing else says that it is a hash, it must not be a number or a word."""
+_LISTED = r"(?:(?<![\w-])|(?<=\\n))"
+_MODE = r"(?:[r-][w-][xsStT-]){3}[.+@]?"
+_OWNERS = r" +\d+ +[\w.$@-]+ +[\w.$@-]+ +"
+_SIZE = r"\d[\d.,]*[BKMGT]? +"
+_MODIFIED = (
+    r"(?:(?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2}) +(?:\d\d:\d\d|\d{4})"
+    r"|\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d\.\d+ [+-]\d{4})?)"
+)
+"""These are the columns of `ls -l`. No checkout keeps times, owners or the sizes of folders."""
 
 
 def _in_tool_output(reason: str, bind: bool | str, *patterns: str) -> Tables:
@@ -156,6 +165,37 @@ _TOOL_OUTPUT = (
         rf"(?m){_LINE}(?:\* )?{_HEX_ONLY}{_COMMIT} (?![ *])",
         rf"(?m){_LINE}{_HEX_ONLY}([0-9a-f]{{40}})(?:\n|\\n|\Z)",
     ),
+    *_in_tool_output(
+        "time, owner or folder size in a file listing",
+        False,
+        rf"total (\d[\d.,]*[KMGT]?)(?:\n|\\n)[dl-]{_MODE} ",
+        rf"{_LISTED}d({_MODE}{_OWNERS}{_SIZE}{_MODIFIED}) \.\./?(?![\w.-])",
+        rf"{_LISTED}d{_MODE}({_OWNERS}{_SIZE}{_MODIFIED}) ",
+        rf"{_LISTED}[l-]{_MODE}({_OWNERS}){_SIZE}{_MODIFIED} ",
+        rf"{_LISTED}[l-]{_MODE}{_OWNERS}{_SIZE}({_MODIFIED}) ",
+        # The group's right to write, which the umask decides.
+        rf"{_LISTED}[d-]r[w-][x-]r([w-])[xs-][r-][w-][x-][.+@]?{_OWNERS}{_SIZE}{_MODIFIED} ",
+    ),
+    # It follows from the output beside it, in which a folder's name may have another length.
+    *_in_tool_output("length of a tool's output", False, r"Original token count: (\d+)(?:\n|\\n)Output:"),
+)
+
+_UUID_7 = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
+_CODEX = tuple(
+    {"path": "*/responses", **rule}
+    for rule in (
+        {"json": "client_metadata", "reason": "Codex CLI session metadata"},
+        {"json": "input[*].internal_chat_message_metadata_passthrough", "reason": "Codex CLI turn metadata"},
+        {"json": "prompt_cache_key", "pattern": f"^{_UUID_7}$", "reason": "Codex CLI session id"},
+        {"json": "input[*].id", "pattern": f"^[a-z]+_({_UUID_7})$", "reason": "Codex CLI item id"},
+        {
+            # It reads this from /etc/localtime, whatever TZ says.
+            "json": "input[*].content[*].text",
+            "pattern": r"</current_date>\s*<timezone>([\w/+-]+)</timezone>",
+            "bind": False,
+            "reason": "the machine's time zone, as Codex CLI reports it",
+        },
+    )
 )
 
 _CHECKPOINTS = tuple(
@@ -219,7 +259,7 @@ _FORMAT_2 = Standard(
             "reason": "OAuth token, which clients cache",
         },
     ),
-    tool_output=_TOOL_OUTPUT,
+    tool_output=(*_TOOL_OUTPUT, *_CODEX),
     compares_other_headers=True,
     tight_clock=True,
     unpacks=True,
