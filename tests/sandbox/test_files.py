@@ -253,3 +253,32 @@ def test_an_update_runs_on_the_rewound_files_and_keeps_the_snapshot(user):
     cassette = open_cassette(str(user.folder / "run.tape"))
     assert (len(cassette.entries), cassette.seal.snapshot) == (2, True)
     assert (user.folder / "notes").read_text() == "one\ntwo\n"
+
+
+@both_ways
+def test_code_that_opens_a_missing_dotenv_gets_a_stand_in_by_the_advised_command(user, isolate):
+    need("curl")
+    sh(user, f"printf 'SHOP_API_KEY={KEY}\\nSHOP_MODEL=large-model\\n' > .env")
+    call = 'curl -fsS -H "Authorization: Bearer $SHOP_API_KEY" http://api.example.test/$SHOP_MODEL'
+    agent = ["sh", "-ec", f"unset SHOP_MODEL; . ./.env; {call}"]
+    user.record(agent)
+    (user.folder / ".env").unlink()
+    plain = user.replay(agent, "--isolate", isolate)
+    assert plain.code == 123 and "stand-in: retape replay --files discard run.tape" in plain.err
+    advised = user.replay(agent, "--isolate", isolate, "--files", "discard")
+    assert (advised.code, advised.report["files"]["changes"]) == (0, []), advised.err
+    assert not (user.folder / ".env").exists()
+
+
+def test_scan_finds_personal_data_in_a_snapshot_and_redact_takes_it_out(user):
+    sh(user, "echo 'owner jane.roe@mail.test' > notes")
+    agent = ["sh", "-c", "cat notes; echo done >> notes"]
+    user.record(agent, "--snapshot")
+    found = user.run([RETAPE, "scan", "run.tape"])
+    assert found.code == 1 and "files: email" in found.out
+    (user.folder / "retape.toml").write_text('[[redact]]\ndetect = "email"\n')
+    assert user.run([RETAPE, "redact", "run.tape", "new.tape"]).code == 0
+    (change,) = unpack_changes(open_cassette(str(user.folder / "new.tape")).seal.files)
+    assert b"jane" not in change.before.content + change.after.content and b"done" in change.after.content
+    (user.folder / "new.tape").replace(user.folder / "run.tape")
+    assert user.replay(agent).out == "owner jane.roe@mail.test\n"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from retape.session.credentials import CredentialUse, stand_ins
+from retape.redaction.placeholders import for_variable
+from retape.session.credentials import CredentialUse, stand_in_files, stand_ins
 from retape.session.spec import SessionSpec
 from retape.settings.schema import Settings
 from retape.store.body import Body
@@ -40,6 +41,23 @@ def test_dotenv_gives_placeholders_and_the_settings_that_requests_spelled_out(ma
     given = stand_ins(files, ci)
     assert "RetapeSecret" in given.pop("OPENAI_API_KEY") and given == {"OPENAI_BASE_URL": "https://api.example.test/v1"}
     assert stand_ins(files, laptop) == {}
+
+
+def test_an_empty_dotenv_counts_as_missing_and_one_with_a_setting_removed_does_not(machines):
+    laptop, ci = machines
+    files = kept(laptop, {".env.local": "MODEL=large-model\n"}, body="large-model")
+    (ci.cwd / ".env").touch()
+    assert stand_ins(files, ci) == {"MODEL": "large-model"}
+    assert stand_in_files(files, ci) == {".env.local": b"MODEL=large-model\n"}
+    (ci.cwd / ".env").write_text("# the default model\n")
+    assert stand_ins(files, ci) == stand_in_files(files, ci) == {}
+
+
+def test_a_forged_cassette_cannot_put_a_stand_in_elsewhere_or_a_command_in_one(machines):
+    variables = {"API_KEY": for_variable("API_KEY") + ";evil", "MODEL": "$(evil)", "LD_PRELOAD": "evil"}
+    paths = dict.fromkeys(["../.env", "conftest.py", "/.env", ".git/.env"], "")
+    forged = CredentialFile("dotenv", ".env", {"variables": variables, "paths": paths}, True)
+    assert stand_in_files([forged], machines[1]) == {"../.env": b""}
 
 
 def test_a_dotenv_that_the_agent_never_read_gives_nothing(machines):

@@ -31,7 +31,7 @@ def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, ru
     first = report.divergences[0]
     if first.operation.startswith(("GET ", "HEAD ")) and first.reason is not Reason.UNCONSUMED:
         yield from _download(plan, first.operation, run)
-    yield from _credentials(plan)
+    yield from _credentials(plan, restoration, run)
     yield from _files(plan, restoration, run)
     if plan.clock.kind is Clock.REAL and time.time() - plan.cassette.header.time > _DAY and first.differences:
         if plan.clock.refused:
@@ -62,15 +62,16 @@ def _download(plan: ReplayPlan, operation: str, run: str) -> Iterator[str]:
     )
 
 
-def _credentials(plan: ReplayPlan) -> Iterator[str]:
+def _credentials(plan: ReplayPlan, restoration: Restoration, run: str) -> Iterator[str]:
     seal, given = plan.cassette.seal, {**plan.spec.environ, **plan.placeholders}
     for file in missing(seal.credentials if seal else [], plan.spec):
         if file.kind != DOTENV:
             yield f"The recording had the credential file {file.name}, which is missing here."
-        elif unset := [name for name in file.sections.get("variables", {}) if name not in given]:
+            continue
+        if unset := [name for name in file.sections.get("variables", {}) if name not in given]:
             yield f"The recording had a .env file, which is missing here. You may need to set {_listed(unset, 8)}."
-        else:
-            yield "The recording had a .env file. Its variables are set; if the agent opens the file itself: touch .env"
+        if not restoration.discards:
+            yield f"If the agent opens .env itself, this gives it a stand-in: retape replay --files discard {run}"
 
 
 def _files(plan: ReplayPlan, restoration: Restoration, run: str) -> Iterator[str]:

@@ -16,6 +16,7 @@ from retape.sandbox.areas import Areas, ancestors, is_credential_file, is_dispos
 from retape.sandbox.covers import FilesSpec
 from retape.sandbox.file_log import read_state, with_content
 from retape.sandbox.process import Surrounded
+from retape.session.credentials import stand_in_files
 from retape.session.replay_plan import ReplayPlan
 from retape.session.snapshot import can_rewind, redacted, with_secrets_from
 from retape.session.spec import SessionSpec
@@ -151,7 +152,16 @@ class Restoration:
                 f"{', '.join(edited[:3])}{' and others' * (len(edited) > 3)} changed after the recording, but replay "
                 "uses the snapshot's version. To run against today's: --files real"
             )
-        return _consistent(rewound, files)
+        return _consistent(self._stand_ins(areas) | rewound, files)
+
+    def _stand_ins(self, areas: Areas) -> dict[str, FileState | None]:
+        """Only a throw-away copy of the project can hold them."""
+        cassette, found = self._plan.cassette, dict[str, FileState | None]()
+        credentials = cassette.seal.credentials if cassette.seal and self.discards else []
+        for name, text in stand_in_files(credentials, self._plan.spec).items():
+            if path := areas.resolve(Area.WORK, name):
+                found[path] = FileState(FileType.FILE, 0o644, time.time_ns(), len(text), text)
+        return found
 
     def _was_edited(self, change: FileChange, today: FileState | None) -> bool:
         kept = [state for state in (change.before, change.after) if state is not None]

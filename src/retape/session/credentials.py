@@ -26,6 +26,7 @@ from retape.textfile import read_text
 
 DOTENV, AWS, GOOGLE = "dotenv", "aws", "google"
 _DOTENV_FILES = (".env", ".env.local")
+_DOTENV_PATH = re.compile(r"(?:\.\./)*\.env(?:\.local)?")
 _DOTENV_SETTING = re.compile(
     r"(?:\w+_)?(?:URL|BASE|ENDPOINT|HOST|MODEL|DEPLOYMENT|NAME|VERSION|REGION|LOCATION|PROJECT|ORG|ORGANIZATION|ID"
     r"|TEMPERATURE|TOKENS)"
@@ -88,7 +89,7 @@ class CredentialUse:
         return [file for file in found if file is not None] if self._spec.shares_files else []
 
     def _dotenv(self, redactor: Redactor) -> CredentialFile | None:
-        if not self.dotenv:
+        if not (paths := _dotenv_paths(self._spec) if self._spec.shares_files else []):
             return None
         secrets = {name: redactor.variables[name] for name in self.dotenv if name in redactor.variables}
         # A setting that a request spelled out is in the cassette already. Of any other, only the name is kept.
@@ -96,7 +97,8 @@ class CredentialUse:
         plain = _plain({name: value for name, value in sent.items() if _DOTENV_SETTING.fullmatch(name)}, redactor)
         variables = dict.fromkeys(self.dotenv, "") | plain | secrets
         used = any(name in secrets or len(value) >= 8 for name, value in sent.items())
-        return CredentialFile(DOTENV, ".env", {"variables": variables}, used)
+        places = {Path(os.path.relpath(path, self._spec.cwd or ".")).as_posix(): "" for path in paths}
+        return CredentialFile(DOTENV, ".env", {"variables": variables, "paths": places}, used)
 
     def _aws(self, redactor: Redactor) -> CredentialFile | None:
         environ = self._spec.environ
@@ -148,6 +150,17 @@ def stand_ins(files: list[CredentialFile], spec: SessionSpec) -> dict[str, str]:
             with contextlib.suppress(OSError):  # A divergence then names the file.
                 variables |= _aws_stand_in(file, spec) if file.kind == AWS else _google_stand_in(file)
     return variables
+
+
+def stand_in_files(files: list[CredentialFile], spec: SessionSpec) -> dict[str, bytes]:
+    """For code that opens a missing `.env` itself: each path from the working folder, with what to put there."""
+    found: dict[str, bytes] = {}
+    for file in missing(files, spec):
+        if file.kind == DOTENV:
+            lines = (f"{name}={value}\n" for name, value in _dotenv_stand_ins(file) if _PLAIN.fullmatch(value))
+            paths = filter(_DOTENV_PATH.fullmatch, file.sections.get("paths", {}))
+            found |= dict.fromkeys(paths, "".join(lines).encode())
+    return found
 
 
 def missing(files: list[CredentialFile], spec: SessionSpec) -> Iterator[CredentialFile]:
@@ -232,10 +245,11 @@ def _plain(settings: Mapping[str, object], redactor: Redactor) -> dict[str, str]
 
 
 def _dotenv_paths(spec: SessionSpec) -> list[Path]:
+    """Not the empty ones, which users make for code that insists on the file."""
     start = Path(spec.cwd or "").absolute()
     for folder in (start, *start.parents):
         if paths := [path for name in _DOTENV_FILES if os.path.isfile(path := folder / name)]:
-            return paths
+            return [path for path in paths if path.stat().st_size]
     return []
 
 
