@@ -116,8 +116,14 @@ lrwxrwxrwx  1 runner docker  7 2027-02-03 09:00 latest -> calc.py
 @pytest.mark.parametrize("result", RESULTS.values(), ids=RESULTS)
 def test_a_listing_of_another_checkout_passes_but_not_one_of_other_files(result):
     assert Replay(chat(result(LISTING))).ask(chat(result(IN_CI))) == 1
-    for old, new in [(" 32 ", " 33 "), ("7 calc", "7 sum"), ("-rw-rw-r--", "-rwxrw-r--"), ("-rw-rw-r--", "-rw-rw-rw-")]:
+    for old, new in [(" 32 ", " 33 "), ("7 calc", "7 sum"), ("-rw-rw-r--", "-rwxrwxr-x"), ("-rw-rw-r--", "-rw-rw-rw-")]:
         assert Replay(chat(result(LISTING))).ask(chat(result(IN_CI.replace(old, new)))) is None
+
+
+def test_a_change_beside_a_listing_is_reported_alone():
+    recorded, today = (chat(RESULTS["openai"](text)) for text in (f"{LISTING}1 passed", f"{IN_CI}1 failed"))
+    (difference,) = Replay(recorded).miss(today).differences
+    assert difference.expected.replace("passed", "failed") == difference.received
 
 
 def test_a_listing_counts_outside_a_tool_result():

@@ -6,6 +6,8 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from retape.store.reader import open_cassette
 from retape.store.snapshot import Area, FileChange, FileState, FileType, pack_changes, unpack_changes
@@ -282,3 +284,49 @@ def test_scan_finds_personal_data_in_a_snapshot_and_redact_takes_it_out(user):
     assert b"jane" not in change.before.content + change.after.content and b"done" in change.after.content
     (user.folder / "new.tape").replace(user.folder / "run.tape")
     assert user.replay(agent).out == "owner jane.roe@mail.test\n"
+
+
+def test_a_download_that_was_cached_when_recording_is_named_and_the_advice_mends_it(user):
+    need("curl")
+    fetch = "mkdir -p ~/.cache/lib; curl -fsS -o ~/.cache/lib/model http://models.example.test/weights"
+    agent = ["sh", "-ec", f"test -e ~/.cache/lib/model || {{ {fetch}; }}; curl -fsS http://api.example.test/"]
+    move_in(user)
+    sh(user, fetch)
+    user.record(agent)
+    laptop = dict(user.variables)
+    move_in(user)
+    (advice,) = [line for line in user.replay(agent).err.splitlines() if "cached when you recorded" in line]
+    ci, user.variables = user.variables, laptop
+    sh(user, f"PATH={os.path.dirname(RETAPE)}:$PATH; {advice.partition('empty ones: ')[2]}")
+    for user.variables in (laptop, ci):
+        replayed = user.replay(agent)
+        assert (replayed.code, replayed.report["matched"]) == (0, 2), replayed.err
+
+
+def test_aws_and_google_clients_replay_without_their_files(user):
+    agent = python("""
+        import botocore.session, google.auth, google.auth.transport.requests as transport
+        botocore.session.Session().create_client("s3").get_object(Bucket="B", Key="k")["Body"].read()
+        account, project = google.auth.default(scopes=["read"])
+        session = transport.AuthorizedSession(account.with_always_use_jwt_access(True))
+        session.get(f"https://api.example.test/projects/{project}").raise_for_status()
+    """)
+    pem = Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    account = {"type": "service_account", "project_id": "shop", "client_email": "agent@shop.test"}
+    account["token_uri"] = "https://api.example.test/token"
+    account["private_key"] = rsa.generate_private_key(65537, 2048).private_bytes(*pem).decode()
+    (user.folder / "account.json").write_text(json.dumps(account))
+    user.variables["NO_GCE_CHECK"] = "true"
+    move_in(user)
+    sh(
+        user,
+        """mkdir ~/.aws; cd ~/.aws
+        printf '[job]\\naws_access_key_id = AKIAZX81LQ0VB7ZX81LQ\\naws_secret_access_key = tangerine\\n' > credentials
+        printf '[profile job]\\nregion = eu-west-3\\nendpoint_url = http://api.example.test\\n' > config""",
+    )
+    recorded = user.record(agent, variables={"AWS_PROFILE": "job", "GOOGLE_APPLICATION_CREDENTIALS": "account.json"})
+    assert recorded.code == 0, recorded.err
+    (user.folder / "account.json").unlink()
+    move_in(user)
+    replayed = user.replay(agent)
+    assert (replayed.code, replayed.report["matched"]) == (0, 2), replayed.err

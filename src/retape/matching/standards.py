@@ -173,8 +173,10 @@ _TOOL_OUTPUT = (
         rf"{_LISTED}d{_MODE}({_OWNERS}{_SIZE}{_MODIFIED}) ",
         rf"{_LISTED}[l-]{_MODE}({_OWNERS}){_SIZE}{_MODIFIED} ",
         rf"{_LISTED}[l-]{_MODE}{_OWNERS}{_SIZE}({_MODIFIED}) ",
-        # The group's right to write, which the umask decides.
-        rf"{_LISTED}[d-]r[w-][x-]r([w-])[xs-][r-][w-][x-][.+@]?{_OWNERS}{_SIZE}{_MODIFIED} ",
+        # In the usual modes, the umask decides the group's right to write. Each has a rule, so that they stay apart.
+        rf"{_LISTED}d(rwxr[w-]xr-x[.+@]?{_OWNERS}{_SIZE}{_MODIFIED}) ",
+        rf"{_LISTED}-(rwxr[w-]xr-x[.+@]?{_OWNERS}){_SIZE}{_MODIFIED} ",
+        rf"{_LISTED}-(rw-r[w-]-r--[.+@]?{_OWNERS}){_SIZE}{_MODIFIED} ",
     ),
     # It follows from the output beside it, in which a folder's name may have another length.
     *_in_tool_output("length of a tool's output", False, r"Original token count: (\d+)(?:\n|\\n)Output:"),
