@@ -324,8 +324,7 @@ def test_aws_and_google_clients_replay_without_their_files(user):
         printf '[job]\\naws_access_key_id = AKIAZX81LQ0VB7ZX81LQ\\naws_secret_access_key = tangerine\\n' > credentials
         printf '[profile job]\\nregion = eu-west-3\\nendpoint_url = http://api.example.test\\n' > config""",
     )
-    recorded = user.record(agent, variables={"AWS_PROFILE": "job", "GOOGLE_APPLICATION_CREDENTIALS": "account.json"})
-    assert recorded.code == 0, recorded.err
+    user.round_trip(agent, events=2, variables={"AWS_PROFILE": "job", "GOOGLE_APPLICATION_CREDENTIALS": "account.json"})
     (user.folder / "account.json").unlink()
     move_in(user)
     replayed = user.replay(agent)

@@ -152,6 +152,11 @@ def stand_ins(files: list[CredentialFile], spec: SessionSpec) -> dict[str, str]:
     return variables
 
 
+def path_variables(files: list[CredentialFile]) -> set[str]:
+    """Those that named a credential file. A bare file name can pass for a secret, but no placeholder would open."""
+    return {_GOOGLE_VARIABLE} if any(file.kind == GOOGLE for file in files) else set()
+
+
 def stand_in_files(files: list[CredentialFile], spec: SessionSpec) -> dict[str, bytes]:
     """For code that opens a missing `.env` itself: each path from the working folder, with what to put there."""
     found: dict[str, bytes] = {}

@@ -9,7 +9,7 @@ from retape.matching.filtered import rules_for_filtered
 from retape.redaction.placeholders import is_safe_variable
 from retape.redaction.policy import RedactRule
 from retape.session.clock import AgentClock
-from retape.session.credentials import DOTENV, dotenv_variables, stand_ins
+from retape.session.credentials import DOTENV, dotenv_variables, path_variables, stand_ins
 from retape.session.inputs import Inputs
 from retape.session.spec import SessionSpec
 from retape.session.whereabouts import places_of
@@ -28,7 +28,9 @@ class ReplayPlan:
         self.keyer = self.settings.keyer(self.redactor, cassette.format)
         recorded = {name: value for name, value in header.secret_variables.items() if is_safe_variable(name, value)}
         own = {name: value for name, value in self.redactor.variables.items() if name in spec.environ}
-        self.placeholders = {**stand_ins(credentials, spec), **own, **recorded}
+        paths = path_variables(credentials)
+        secrets = {name: value for name, value in (own | recorded).items() if name not in paths}
+        self.placeholders = stand_ins(credentials, spec) | secrets
         """The agent gets these in place of secrets, so it needs no key and holds none."""
         spoken = {(entry.origin, entry.protocol) for entry in cassette.entries}
         self.http2_origins = {origin for origin, protocol in spoken if protocol == "h2"}
