@@ -4,7 +4,8 @@
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { subscribe } = require("node:diagnostics_channel");
 const http = require("node:http");
-const { json } = require("node:stream/consumers");
+
+const { post } = require("./exchange.js");
 
 const PARENT = /^[0-9a-f]{2}(-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2})/;
 const MEMBER = /retape=[0-9a-f]{16}/;
@@ -32,20 +33,11 @@ async function keep(reason = "") {
   if (!current.getStore()) return;
   try {
     const document = { kind: "output", arguments: { reason: String(reason) } };
-    const answer = await post(`calls/retape.keep?caller=${process.pid}.keep`, document);
-    if ("call" in answer) await post(`results/${answer.call}`, { result: null });
+    const answer = await post(process.env.RETAPE_URL, `calls/retape.keep?caller=${process.pid}.keep`, document);
+    if ("call" in answer) await post(process.env.RETAPE_URL, `results/${answer.call}`, { result: null });
   } catch {
     // A mark that is lost must not fail the request.
   }
-}
-
-/** One request of the exchange that docs/boundaries.md specifies. */
-async function post(route, document) {
-  const url = new URL(`/_retape/${route}`, process.env.RETAPE_URL);
-  const response = await new Promise((resolve, reject) =>
-    http.request(url, { method: "POST", agent: false }, resolve).on("error", reject).end(JSON.stringify(document)),
-  );
-  return response.statusCode === 204 ? response.resume() : json(response);
 }
 
 /** The headers to add to a call that has those that `get` gives. What a tracer has set stays. */

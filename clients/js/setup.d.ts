@@ -1,0 +1,2 @@
+// The entries for test runners are loaded for their effect, and export nothing.
+export {};
