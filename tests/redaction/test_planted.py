@@ -1,14 +1,18 @@
 """Secrets in the places where they really turn up, and text that only looks as if it held one."""
 
 import base64
+import io
 import json
 import random
 import string
+import zipfile
 
 import pytest
 
 from retape.analysis.scan import scan
+from retape.redaction.policy import Author
 from retape.settings.schema import Settings
+from retape.store.body import Body
 from retape.store.events import Request, Response
 from retape.store.reader import open_cassette
 from support.secrets import answered, answered_json, redactor, reveals, sent
@@ -101,6 +105,26 @@ TEXTS = {
     "JDBC": "jdbc:mysql://db/shop?user=app&password=«P»",
     "JDBC, Oracle": "jdbc:oracle:thin:app/«P»@db:1521:shop",
     "Service Bus": "Endpoint=sb://a.test/;SharedAccessKeyName=root;SharedAccessKey=«T»=",
+    "pgpass": "db.test:5432:shop:app:«P»\n",
+    "Terraform, a variable": 'variable "db_password" {\n  type    = string\n  default = "«P»"\n}',
+    "Hadoop": "<name>fs.s3a.secret.key</name>\n  <value>«T»</value>",
+    "a cookie jar": "a.test\tFALSE\t/\tTRUE\t0\tsid\t«T»\n",
+    "sqlplus": "sqlplus -S app/«P»@shop",
+    "a setter": 'source.setPassword("«P»");',
+    "a builder": "Client.builder().apiKey('«T»').build()",
+    "requests": 'get(url, auth=("ann", "«P»"))',
+    "smtplib": "server.login('ann@a.test', '«P»')",
+    "a fallback": 'const key = process.env.API_KEY ?? "«T»";',
+    "fish": "set -gx API_KEY «T»\n",
+    "grep in colour": "DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=«P»\n",
+    "a table": "| api_key | «T» |",
+    "Wi-Fi": 'psk="«P»"',
+    "LDAP": "bindpw «P»\n",
+    "MySQL's log": "A temporary password is generated for root@localhost: «P»\n",
+    "chpasswd": 'echo "ann:«P»" | sudo chpasswd',
+    "a pipe": "echo «P» | docker login -u ann --password-stdin",
+    "a list of arguments": '$ run ["mysql", "--password", "«P»"]',
+    "gh": "gh secret set DEPLOY -R a/b --body «T»",
     "a URL": "postgres://app:«P»@db/shop",
     "a URL with no user": "redis://:«P»@cache:6379",
     "a URL, a token": "git clone https://«T»@git.test/a.git",
@@ -148,6 +172,8 @@ DOCUMENTS = {
     "KMS": '{"KeyId": "a", "Plaintext": "«B»"}',
     "Key Vault": '{"value": "«P»", "id": "https://a.vault.azure.net/secrets/db/1"}',
     "Azure storage": '{"keys": [{"keyName": "key1", "value": "«T»=="}]}',
+    "Azure's command line": '[{"keyName": "key1", "permissions": "FULL", "value": "«T»=="}]',
+    "Terraform's output": '{"db_password": {"sensitive": true, "type": "string", "value": "«P»"}}',
     "Secret Manager": '{"name": "projects/1/secrets/db/versions/1", "payload": {"data": "«B»"}}',
     "Kubernetes": '{"kind": "Secret", "data": {"db": "«B»"}}',
     "Doppler": '{"secrets": {"DB": {"raw": "«P»", "computed": "«P»"}}}',
@@ -155,7 +181,14 @@ DOCUMENTS = {
     "1Password": '{"fields": [{"type": "CONCEALED", "value": "«P»"}]}',
 }
 HEADERS = ["ApiToken", "X-Vault-Token", "DD-API-KEY", "X-Shopify-Access-Token", "Proxy-Authorization", "X-AppKey"]
-DOUBTFUL = ["my password is «P».", "use the token «T» for it", '{"key": "«H»"}', "session: «T»\nsessionId=«T»"]
+DOUBTFUL = [
+    "user,password\nann,«T»",
+    "«T» is the new secret",
+    "my password is «P».",
+    "use the token «T» for it",
+    '{"key": "«H»"}',
+    "session: «T»\nsessionId=«T»",
+]
 
 
 def planted(template, seed):
@@ -183,7 +216,7 @@ def test_a_secret_in_text_goes_from_a_prompt_an_answer_and_a_stream(kind):
         assert not any(secret in redacted for secret in secrets for redacted in (prompt, page))
         assert len(page) == len(text)
         assert sent(redactor(), {"text": page}) == {"text": page}
-    if "value" not in kind and "plist" not in kind and "block" not in kind and "PuTTY" not in kind:
+    if "PuTTY" not in kind:
         deltas = [b"data: %b\n\n" % json.dumps({"delta": text[at : at + 3]}).encode() for at in range(0, len(text), 3)]
         chunks = answered(redactor(), deltas, "text/event-stream")
         assert "".join(json.loads(chunk[6:])["delta"] for chunk in chunks) == page
@@ -225,9 +258,43 @@ def test_scan_reports_what_is_too_doubtful_to_redact(tmp_path, template):
     assert [finding.part for finding in findings(tmp_path, text)] == ["request"]
 
 
+def zipped(text):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(".env", text * 3)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        zipped,
+        lambda text: json.dumps({"file": base64.b64encode(zipped(text)).decode()}).encode(),
+        lambda text: json.dumps({"content": base64.encodebytes(f"# {'.' * 50}\n{text}".encode()).decode()}).encode(),
+        lambda text: json.dumps({"choices": [{"message": {"content": text}}]}).encode(),
+    ],
+    ids=["ZIP", "ZIP in base64", "base64", "made up by a model"],
+)
+def test_scan_reports_a_password_that_redaction_left_in_an_answer(tmp_path, wrap):
+    step = event(1)
+    step.response = Response(200, [], Body.of(wrap("DB_PASSWORD=newpass456\n")))
+    assert redactor().response(step.response, Author.MODEL).body.read() == step.response.body.read()
+    found = scan(open_cassette(str(write(tmp_path / "run.tape", [step]))), Settings(), {})
+    assert [(each.part, each.what) for each in found] == [("response", "value of DB_PASSWORD")]
+
+
+def test_a_secret_goes_from_variables_that_end_in_nul():
+    assert sent(redactor(), {"a": "A=1\0DB_PASSWORD=cat-1984\0B=2"})["a"].split("\0")[::2] == ["A=1", "B=2"]
+    assert "cat-1984" not in sent(redactor(), {"a": "A=1\0DB_PASSWORD=cat-1984\0B=2"})["a"]
+
+
+def test_labels_and_masks_in_an_answer_stay():
+    data = {"de": {"password": "Passwort", "api_key": "API-Schlüssel"}, "keys": [{"api_key": "sk-...abcd"}]}
+    assert answered_json(redactor(), data) == data
+
+
 def test_scan_reports_no_placeholder(tmp_path):
     text = "\n".join(planted(template, 0)[0] for template in TEXTS.values())
-    assert [finding for finding in findings(tmp_path, text) if finding.what != "email"] == []
+    assert [finding.hint for finding in findings(tmp_path, text)] == ["an… (10 characters)"]  # ann@a.test
 
 
 CODE = """
@@ -247,6 +314,13 @@ def login(user, password: str, token: Optional[str] = None, api_key=None):
     labels = {"password": "Enter your password", "token": "usd-coin", "key": "staging_flags_v2"}
     headers = {"Authorization": f"Bearer {token}"}
     url = f"postgres://{user}:{password}@{host}/db"
+api_key=os.environ["OPENAI_API_KEY"]
+password=self.password1
++password=args.password2
+"password": "Contraseña",
+value = get_secret("prod-db-2024-key") or keyring.get_password("service1", user)
+| password | varchar(255) |
+echo "done 100" | tee log; ports = "5432:5432"; session.login("user", "password")
 interface User { password: string; apiKey?: string }
 const password = req.body.password;
     password: SecretStr
@@ -273,6 +347,9 @@ def test_data_under_the_names_of_secrets_stays():
     data = {
         "tokens": [{"token": each} for each in ("COVID-19", "usd-coin", "getUserById2", "2024-01-15", "_function1")],
         "has_password": 0,
+        "private_key": "keys/deploy.pem",
+        "pwd": "/srv/app1",
+        "api_key": {"value": "enabled"},
         "require_api_key": "true",
         "password": "This field is required.",
         "secret": "prod-db-credentials",

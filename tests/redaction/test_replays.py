@@ -3,18 +3,22 @@
 import gzip
 import hashlib
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 
 from retape.analysis.diff import diff_stories
 from retape.analysis.story import read_story
+from retape.matching.secrets import RACED_LOGIN
 from retape.matching.wording import summary
 from retape.store.reader import open_cassette
 from support.origin import Reply, sse
 from support.secrets import everything_in, reveals
 
 ONE, OTHER, THIRD = "q7Lw02Zk9Xv4Rr81TbN5cY3h", "Zp4Hx81Kd7Qw20Vb6Tn9Jm5s", "B8vK3nQ60Xz7Lw19Rd4Gt2Yc"
+GZIP = {"content-type": "application/gzip"}
 
 
 def posting(origin, *documents):
@@ -64,6 +68,84 @@ def test_a_change_in_a_guessed_secret_is_listed(wire, origin, name, old, new):
     assert f"step 1: tolerated a change in body.{name}" in summary(wire.report)
     assert json.loads(json.loads(answers[1])["body"])[name] == new
     wire.replay(posting(origin, {name: new}, {name: new, "n": 3}), diverges=True)
+
+
+ADMIN = {"authorization": "Bearer the-agents-own"}
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("body.new_password", lambda value: {"json": {"new_password": value}}),
+        ("body.api_key", lambda value: {"json": {"action": "revoke", "api_key": value}, "headers": ADMIN}),
+        ("body.user.password", lambda value: {"json": {"user": {"password": value}}, "headers": ADMIN}),
+        ("query.signature", lambda value: {"params": {"signature": value}}),
+        ("headers.cookie", lambda value: {"headers": {"cookie": f"cart={value}"}}),
+        ("headers.x-forwarded-user", lambda value: {"headers": {"x-forwarded-user": value}}),
+        ("body.gzip", lambda value: {"content": gzip.compress(f"API_TOKEN={value}".encode()), "headers": GZIP}),
+    ],
+)
+def test_a_change_in_a_secret_that_a_request_acts_on_is_listed(wire, origin, path, options):
+    def agent(value):
+        return lambda proxy: proxy.httpx().post(origin.url, **options(value)).status_code
+
+    origin.handler = lambda request: {}
+    wire.round_trip(agent(ONE))
+    assert listed(wire) == []
+    wire.replay(agent(OTHER))
+    assert [each.difference.steps for each in wire.report.tolerated] == [tuple(path.split("."))]
+
+
+def test_the_signature_of_a_signed_url_may_differ_unremarked(wire, origin):
+    def agent(signature):
+        return lambda proxy: proxy.httpx().get(origin.url, params={"Expires": 1900000000, "Signature": signature})
+
+    wire.record(agent(ONE))
+    wire.replay(agent(OTHER))
+    assert listed(wire) == []
+
+
+def test_an_echoed_number_comes_back_as_a_number(wire, origin):
+    origin.handler = lambda request: {"password": request.json["password"]}
+    wire.round_trip(posting(origin, {"password": 48213977}))
+    assert not reveals(everything_in(wire.events()), "48213977")
+    [answer] = wire.replay(posting(origin, {"password": 1234567}))
+    assert json.loads(answer) == {"password": 1234567}
+
+
+@pytest.mark.parametrize(
+    ("users", "at_once", "diverges"), [("aa", True, False), ("ab", True, True), ("aa", False, True)]
+)
+def test_only_equal_logins_made_at_once_may_swap_their_tokens(wire, origin, users, at_once, diverges):
+    tokens, together = iter([ONE, OTHER]), threading.Barrier(2 if at_once else 1)
+
+    def answer(request):
+        if request.path != "/login":
+            return {}
+        together.wait(20)
+        return {"access_token": next(tokens)}
+
+    def agent(*, swapped):
+        def run(proxy):
+            def log_in(user):
+                return proxy.httpx().post(f"{origin.url}/login", auth=(user, "cat-1984")).json()["access_token"]
+
+            with ThreadPoolExecutor(together.parties) as pool:
+                held = list(pool.map(log_in, users))
+            if swapped is not None:  # by the recorded order, whichever caller won
+                used = [dict(each.request.headers)["authorization"][7:] for each in wire.events()[2:]]
+                held = used[::-1] if swapped else used
+            for number, token in enumerate(held):
+                proxy.httpx().get(f"{origin.url}/{number}", headers={"authorization": f"Bearer {token}"})
+
+        return run
+
+    origin.handler = answer
+    wire.record(agent(swapped=None))
+    wire.replay(agent(swapped=False))
+    assert listed(wire) == []
+    wire.replay(agent(swapped=True), diverges=diverges)
+    assert [rule for *_, rule in listed(wire)] == ([] if diverges else [RACED_LOGIN] * 2)
 
 
 def test_guessed_secrets_are_bound_one_to_one(wire, origin):

@@ -8,10 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from retape.jsontext.escapes import to_text
+from retape.matching.unpacking import from_base64, opened, text_in_base64
+from retape.redaction.placeholders import holds_placeholder
 from retape.redaction.policy import Detect, RedactRule
 from retape.redaction.redactor import Redactor
 from retape.redaction.shapes import library_patterns
 from retape.settings.schema import Settings
+from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.events import Event
 from retape.store.snapshot import unpack_changes
@@ -25,6 +28,8 @@ _LOOSE_SHAPES = {
     "mailchimp": "Mailchimp key",
     "softlayer": "SoftLayer key",
 }
+_ZIP = b"PK\x03\x04"
+_BASE64 = re.compile(rb"[\w+/-]{20,}+(?:(?:\\/|(?:\\r)?\\n|\r?\n)[\w+/-]*+)*+")
 
 
 class Finding(NamedTuple):
@@ -51,7 +56,9 @@ def scan(cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> 
     for seq, part in _redacting(cassette, redactor):
         for what, value in vault.found:
             text = to_text(value)
-            if text.strip("*") and not any(pattern.fullmatch(text) for pattern in allowed):
+            # After a URL's password, the host makes a placeholder look like an address.
+            is_gone = not text.strip("*") or ("@" in text and holds_placeholder(value.rpartition(b"@")[0]))
+            if not is_gone and not any(pattern.fullmatch(text) for pattern in allowed):
                 yield Finding(seq, part, what, _hint(text))
         vault.found.clear()
 
@@ -86,9 +93,11 @@ def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | N
 
 def _redacting_event(event: Event, redactor: Redactor) -> Iterator[str]:
     redactor.request(event.request)
+    _look_inside(event.request.body, redactor)
     yield "request"
     if event.response is not None:
         redactor.response(event.response)
+        _look_inside(event.response.body, redactor)
     redactor.text(event.detail)
     yield "response"
     conversation = redactor.conversation()
@@ -96,6 +105,19 @@ def _redacting_event(event: Event, redactor: Redactor) -> Iterator[str]:
         conversation.feed(message)
     conversation.finish()
     yield "messages"
+
+
+def _look_inside(body: Body, redactor: Redactor) -> None:
+    """Search what redaction does not open: ZIP archives, and base64 that holds no secret which is known already."""
+    data = b"" if body.is_large else body.read()
+    if (start := data.find(_ZIP)) >= 0:  # perhaps a part of a multipart body
+        opened(data[start:], redactor.file)
+    for run in _BASE64.finditer(data):
+        letters = re.sub(rb"(?:\\r)?\\n|\\", b"", run[0]).decode()
+        if letters.startswith("UEsDB"):
+            opened(from_base64(letters) or b"", redactor.file)
+        elif text := text_in_base64(letters):
+            redactor.file(text.encode())
 
 
 def _hint(text: str) -> str:

@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from retape.analysis.scan import scan
 from retape.cli import options
 from retape.errors import CassetteError
+from retape.matching.secrets import alterations
 from retape.regression.forks.fork import redact
 from retape.settings.loading import duration, load_settings
 from retape.store.access import Access
@@ -235,8 +236,10 @@ def redact_command(tape: str, new: str, reason: str, force: bool, plaintext: boo
     """
     settings = load_settings(flags)
     parent = open_cassette(tape, settings.access)
-    changed = redact(parent, new, reason, settings, os.environ, force=force, plaintext=plaintext)
+    changed, altered = redact(parent, new, reason, settings, os.environ, force=force, plaintext=plaintext)
     say(f"wrote {new}, with {changed:,} of {plural(len(parent.entries), 'event')} changed")
+    if altered:
+        warn(alterations(altered))
     if parent.invalidated:
         say(f"{tape} is invalidated, and {new} is not. If the reason still holds: retape invalidate {new} --reason ...")
     if changed:

@@ -43,7 +43,8 @@ ARGUMENT_HEADERS = (
 _NOISE = (
     # The connection and the encoding
     "connection", "keep-alive", "te", "trailer", "expect", "upgrade", "http2-settings", "priority", "via", "proxy-.+",
-    "(?:accept|content|transfer)-encoding", "content-length", "sec-.+", "x-forwarded-.+",
+    "(?:accept|content|transfer)-encoding", "content-length", "sec-.+",
+    "x-forwarded-(?:for|host|port|proto|scheme|server|ssl)",
     "grpc-(?:timeout|encoding|accept-encoding|trace-bin|previous-rpc-attempts)",
     # Credentials, and what is computed from the request itself
     "authorization", "(?:x-|x-goog-)?api-key", "x-amz-security-token", "(?:x-amz-|x-ms-|x-goog-)?date",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +15,14 @@ from retape.matching.noise import Slots, may_hold_tool_result
 from retape.matching.places import Places
 from retape.matching.repeats import Repeats
 from retape.matching.report import ABSENT, Difference, Divergence, Report, Tolerated
-from retape.matching.secrets import GUESSED_SECRET, SecretBindings, SecretComparison
+from retape.matching.secrets import (
+    GUESSED_SECRET,
+    RACED_LOGIN,
+    SecretBindings,
+    SecretComparison,
+    are_interchangeable,
+    interchangeable_tokens,
+)
 from retape.matching.tolerance import Bindings, Comparison, Excuse
 from retape.redaction.placeholders import Series, own_placeholders
 from retape.store.cassette import Cassette
@@ -104,7 +112,7 @@ class Matcher:
                 if self.varied_headers(entry, reading):
                     continue
                 comparison = comparison or Comparison()
-                comparison.excuses += map(_uncounted, changed)
+                comparison.excuses += map(_excuse, changed)
             if held:
                 comparison = comparison or Comparison()
                 comparison.secrets = self.compare_secrets(self.keyer.read(entry.request(), raw=b""), reading)
@@ -124,7 +132,12 @@ class Matcher:
         """
         changed = self._changed_headers(entry, reading)
         names = varied_by(entry.response()) if changed else ()
-        return [each for each in changed if each.steps[1] in names or _is_other_credential(each)]
+        counted = [each for each in changed if each.steps[1] in names or _is_other_credential(each)]
+        return [each for each in counted if not (_is_other_credential(each) and are_interchangeable(each, self._raced))]
+
+    @functools.cached_property
+    def _raced(self) -> dict[bytes, bytes]:
+        return interchangeable_tokens(self.repeats.entries)
 
     def was_recorded(self, reading: Reading) -> bool:
         """Whether the cassette held such a request, even if its answers are used up."""
@@ -259,6 +272,7 @@ def _is_other_credential(header: Difference) -> bool:
     return any(isinstance(value, str) and holds_issued_credential(name, value) for value in values)
 
 
-def _uncounted(header: Difference) -> Excuse:
-    rule = f'a header that does not count, unless match_headers = ["{header.steps[1]}"]'
+def _excuse(header: Difference) -> Excuse:
+    uncounted = f'a header that does not count, unless match_headers = ["{header.steps[1]}"]'
+    rule = RACED_LOGIN if _is_other_credential(header) else uncounted
     return Excuse(header.steps, True, header.expected, header.received, rule)

@@ -6,17 +6,20 @@ A certain credential may differ. A guessed secret is bound one to one, as an id 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from retape.jsontext.paths import Steps
 from retape.matching.report import Difference, Divergence, Reason
-from retape.redaction.placeholders import Series, holds_issued, own_placeholders
+from retape.redaction.names import is_credential_header
+from retape.redaction.placeholders import Series, holds_issued, own_placeholders, placeholders
 from retape.store.entry import Entry
 
 GUESSED_SECRET = "guessed secret"
 """The rule under which a change is listed."""
+RACED_LOGIN = "the token of an equal login that was made at the same time"
 MAY_BE_WHY = "The divergence may come of this: "
 
 
@@ -77,8 +80,50 @@ def _differing_texts(old: Any, new: Any, steps: Steps, ignored: Collection[Steps
             yield from _differing_texts(one, other, (*steps, index), ignored)
 
 
+def interchangeable_tokens(entries: Iterable[Entry]) -> dict[bytes, bytes]:
+    """For the secrets that equal requests were issued while they overlapped: one of them to stand for all.
+
+    Their callers race for the answers, so which caller holds which token is chance.
+    """
+    groups: defaultdict[bytes, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.keys.raw].append(entry)
+    same: dict[bytes, bytes] = {}
+    for group in groups.values():
+        latest: dict[object, Entry] = {}
+        for entry in sorted(group, key=lambda entry: entry.start) if len(group) > 1 else ():
+            caller = tuple(pair for pair in entry.request().headers if is_credential_header(pair[0]))
+            earlier = latest.setdefault(caller, entry)
+            if earlier is not entry and entry.start < earlier.end:
+                for old, new in zip(_issued(earlier), _issued(entry), strict=False):
+                    same.setdefault(new, same.setdefault(old, old))
+            latest[caller] = max(earlier, entry, key=lambda entry: entry.end)
+    return same
+
+
+def are_interchangeable(header: Difference, same: Mapping[bytes, bytes]) -> bool:
+    olds, news = (_issued_in(str(side).encode(errors="replace")) for side in (header.expected, header.received))
+    return olds != news and [same.get(old, old) for old in olds] == [same.get(new, new) for new in news]
+
+
+def _issued(entry: Entry) -> list[bytes]:
+    response = entry.response()
+    return _issued_in(response.body.read()) if response and not response.body.is_large else []
+
+
+def _issued_in(data: bytes) -> list[bytes]:
+    return [data[start:end] for start, end, series, _ in placeholders(data) if series is Series.ISSUED]
+
+
 def alteration(seq: int, what: Sequence[str]) -> str:
     return f"redaction altered the answer of step {seq} ({', '.join(what[:3])}), and a replay cannot restore it"
+
+
+def alterations(altered: Mapping[int, Sequence[str]]) -> str:
+    """One warning for all the steps whose answers were altered."""
+    (seq, what), *more = sorted(altered.items())
+    steps = ", ".join(str(seq) for seq, _ in more[:10]) + "…" * (len(more) > 10)
+    return f"{alteration(seq, what)}." + f" The same goes for step{'s' * (len(more) > 1)} {steps}." * bool(more)
 
 
 def redaction_note(divergence: Divergence, served: Sequence[Entry]) -> str | None:

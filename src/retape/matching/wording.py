@@ -105,10 +105,10 @@ def summary(report: Report, run: str = "TAPE -- CMD...") -> str:
 
 def _guessed_secrets(report: Report) -> list[str]:
     """A line for each of the first changes in what redaction took for a secret, since it may have been data."""
-    changed = [each for each in report.tolerated if each.rule == GUESSED_SECRET]
+    changed = [*{(each.seq, each.difference.path): None for each in report.tolerated if each.rule == GUESSED_SECRET}]
     lines = [
-        f"step {each.seq}: tolerated a change in {one_line(each.difference.path)}, which was redacted as a secret"
-        for each in changed[:_SHOWN_DIFFERENCES]
+        f"step {seq}: tolerated a change in {one_line(path)}, which was redacted as a secret"
+        for seq, path in changed[:_SHOWN_DIFFERENCES]
     ]
     if more := changed[_SHOWN_DIFFERENCES:]:
         lines.append(f"and {len(more):,} more, which --report lists")

@@ -34,31 +34,50 @@ _REST_OF_NAME = re.compile(rb"[\w-]{0,60}+")
 _LOOK_BACK, _LONG = 120, 500
 _QUOTE = rb"""(?:\\*+["'`])"""
 _SIGN = re.compile(
-    rb"""%(quote)b?+ \]?+ \*{0,2}+ (?:
-        (?P<pair> [\s,]{1,80}+ %(quote)b? [Vv]alue %(quote)b? [ \t]*+ [:=] | </key> \s*+ <string> )
+    rb"""%(quote)b?+ \]?+ \*{0,2}+ %(colour)b (?:
+        (?P<pair> [\s,]{1,80}+ %(quote)b? [Vv]alue %(quote)b? [ \t]*+ [:=]
+          | [ ]\{ [^{}]{0,200}? \b(?:default|value) [ ]*+ = (?=[ ]*+\\*")
+          | </key> \s*+ <string> | </name> \s*+ <value> )
+      | (?P<fallback> \)? [ ] (?:\|\||\?\?|or) (?=[ ]\\*["']) )
+      | (?P<cell> [ ]++ \| (?=[ ][^\s|]{12,}+[ ]++\|) )
+      | (?P<call> \( (?=\\*["']) )
       | (?P<element> (?:\s+[\w:]+="[^"<>]{0,200}"){0,8} > \s*+ (?:<!\[CDATA\[)? )
       | (?P<typed> :?[ ]? [\w&\[\]|.]{1,30}+ (?:[ ]\|[ ]None)? [ ]=(?=[ ]["'`]) )
       | [ \t]*+ (?P<sign> := | => | \?= | =(?!=) | :(?!:) ) (?:\*\*)?
       | (?P<comma> , (?=[ ]?\\*["']) )
       | (?P<prose> [ ] (?:is|was|to) :? [ ] )
       | (?P<space> [ \t] )
-    ) [ \t]*+ (?:[|>]-?\r?\n[ ]++)?"""
-    % {b"quote": _QUOTE},
+    ) [ \t]*+ %(colour)b (?:[|>]-?\r?\n[ ]++)?"""
+    % {b"quote": _QUOTE, b"colour": rb"(?:\x1b\[[\d;]*+[mK]){0,4}+"},
     re.VERBOSE,
 )
 _SCHEME = rb"(?:(?i:Bearer|Basic|Token|Bot|ApiKey|Api-Key|Key|OAuth)[ ]++)?"
 _QUOTED = re.compile(rb"[rbu@]?(%b)%b((?:(?!\1)(?:\\.|.)){1,4000}+)\1" % (_QUOTE, _SCHEME))
-_TO_SPACE = re.compile(_SCHEME + rb"""((?:[^\s\\]|\\(?![nrt"]))++)(?=[ \t]*+(?:$|\r|\\[nr]|[ \t]\#|[ \t]\\$))""", re.M)
-_TO_SIGN = re.compile(_SCHEME + rb"""((?:[^\s"'`<>&;,\\)\]}]|&(?![\w.\[\]-]+=|&|amp;|quot;|\s))*+(?<![.:]))""")
+_TO_SPACE = re.compile(
+    _SCHEME + rb"""((?:[^\s\\\0\x1b]|\\(?![nrt"]|u00[01]))++)(?=[ \t]*+(?:$|[\r\0\x1b]|\\[nr]|[ \t]\#|[ \t]\\$))""",
+    re.M,
+)
+_TO_SIGN = re.compile(_SCHEME + rb"""((?:[^\s"'`<>&;,\\)\]}\0\x1b]|&(?![\w.\[\]-]+=|&|amp;|quot;|\s))*+(?<![.:]))""")
 _TO_FULL_STOP = re.compile(_SCHEME + rb"""([^\s"'`<>&;,\\)\]}]+?)[.:]+(?![^\s"'`<>&;,\\)\]}])""")
 _ELEMENT = re.compile(rb"([^<\n]{1,4000}?)\s*(?:\]\]>\s*)?</")
 _COOKIES = re.compile(rb"""%b?((?:[\w.-]+=[^\s;"'\\]*(?:;[ ]?)?)+)""" % _QUOTE)
 _STARTS_LINE = re.compile(
-    rb"(?:\A|\n|\\n)(?:[^\n\s:]*:\d*:?)?[\s\d|+>#\x80-\xff-]*(?:(?:export|ENV|ARG|set|SET)[ ]+)?\Z"
+    rb"(?:\A|[\n\0]|\\n)(?:[^\n\s:]*:\d*:?)?[\s\d|+>#\x80-\xff-]*(?:(?:export|ENV|ARG|set|SET)[ ]+)?\Z"
 )
 _SPACED = re.compile(
-    rb"(?:(?:\A|\n)[ \t]*(?:ENV[ ]+|setenv[ ]+)?|\slogin[ ]\S+[ ]|[ ]set[ ]|(?i:with|encrypted|login)[ ])\Z"
+    rb"(?:(?:\A|\n)[ \t]*(?:ENV[ ]+|setenv[ ]+)?|\slogin[ ]\S+[ ]|[ ]set[ ]"
+    rb"|\bset[ ]-\w+[ ]|\bsetx[ ]|(?i:with|encrypted|login)[ ])\Z"
 )
+_SETTER = re.compile(rb"(?:.*\.)?(?:set|with)_?\w+|.*\.(?:password|api_?[kK]ey)")
+_AWAITS_VALUE = re.compile(
+    rb"""(?i)(?:key|token|secret|pass|pwd)\w*+(?:\\*["']?,?|</\w+>|: [|>]-?|" \{[^{}]*)[ \t\r]*\n[^\n]*\Z"""
+)
+
+
+def open_lines(tail: bytes) -> bytes:
+    """The last line of some text, with those before it if they end in a name whose value may be on this one."""
+    awaiting = _AWAITS_VALUE.search(tail, max(tail.rfind(b"\n") - _LOOK_BACK * 2, 0))
+    return tail[tail.rfind(b"\n", 0, awaiting.start() if awaiting else len(tail)) + 1 :]
 
 
 def _spellings(word: str) -> set[bytes]:
@@ -69,15 +88,17 @@ def triggers() -> Iterator[bytes]:
     signs = (b'"', b"'", b"`", b"\\", b"=", b":", b">", b"]", b"%5D", b"</", b"**", b" =", b" :", b" ?=", b"  ", b"\t")
     for keyword in KEYWORDS:
         for spelled in _spellings(keyword):
-            yield from (spelled + sign for sign in signs)
+            yield from (spelled + sign for sign in (*signs, b"\x1b"))
             if keyword in ("key", "token", "secret", "password"):
                 yield from (
                     spelled + sign for sign in (b"\n", b"\r\n", b" -", b" Type=", b" type=", b" xsi:", b" xmlns")
                 )
+                yield from (spelled + sign for sign in (b" |", b" ??", b'("', b"('", b"(\\"))
                 for qualifier in QUALIFIERS:
                     yield from {spelled + gap + each for each in _spellings(qualifier) for gap in (b"", b"_", b"-")}
     yield from (b"password ", b"PASSWORD ", b"requirepass ", b"-token ", b"-key ", b"-secret ", b"_token ", b"_key ")
     yield from (b"_KEY ", b"_TOKEN ", b"_SECRET ", b"Key string", b"Token string", b"Password string")
+    yield from (b"bindpw ", b"rootpw ")
 
 
 def prose_triggers() -> Iterator[bytes]:
@@ -105,11 +126,13 @@ def find(data: bytes, places: list[int]) -> Iterator[tuple[str, int, int, Syntax
 
 def _value(data: bytes, before: bytes, name: bytes, sign: re.Match[bytes]) -> tuple[int, int, Syntax] | None:
     start, kind, is_flag = sign.end(), sign.lastgroup, name.startswith(b"--")
-    if kind == "element" or sign[0].endswith(b"<string>"):
+    if kind == "element" or sign[0].endswith((b"<string>", b"<value>")):
         is_tag = kind == "pair" or re.search(rb"""<(?:[\w.-]+:)?\Z|=["']\Z""", before)
         found = _ELEMENT.match(data, start) if is_tag else None
         return found and (*found.span(1), Syntax.SETTING)
-    if kind == "comma" and not re.search(rb"""\(\s*\\*["']\Z""", before):
+    if kind == "call" and not _SETTER.fullmatch(name):
+        return None
+    if kind == "comma" and not is_flag and not re.search(rb"""\(\s*\\*["']\Z""", before):
         return None
     if name.lower() in (b"cookie", b"set-cookie"):
         return (found := _COOKIES.match(data, start)) and (*found.span(1), Syntax.SETTING)
@@ -118,7 +141,7 @@ def _value(data: bytes, before: bytes, name: bytes, sign: re.Match[bytes]) -> tu
         # Each half of a quoted name and a quoted value must be quoted: "password: " + x + " " has neither.
         if before[-1:] in (b'"', b"'") and sign[0].lstrip(b"\\")[:1] != before[-1:] and found[1][-1:] == before[-1:]:
             return None
-        if kind == "comma" and not re.search(rb"\d", found[2]):
+        if kind in ("comma", "call", "fallback") and not re.search(rb"\d", found[2]):
             return None
         return *found.span(2), Syntax.PROSE if in_prose else Syntax.QUOTED
     syntax, starts_line = Syntax.BARE, _STARTS_LINE.search(before) is not None

@@ -22,6 +22,9 @@ from retape.redaction.wrappings import GZIP, rewrapped_gzip, rewrapped_protobuf
 _FORM = re.compile(rb"[\w.%\[\]+-]++=[^\s&]*+(?:&[^\s&]*+)*+\s*")
 _UNLABELLED_FORM = {False: re.compile(rb"[^=]+=[^=]"), True: re.compile(rb"""[^=]+=[^="'&]*+&[\w.%-]+=\S*+\Z""")}
 """By whether the format is above 1, which took a file of one setting for a form."""
+_SIGNED_WITH = re.compile(
+    rb"(?i)(?:^|&)(?:s[etv]|ts|exp|nonce|policy|client|[\w-]*(?:expires?|timestamp|key|(?:key|pair-|access)id))="
+)
 _PART_NAME = re.compile(rb'(?i)[; ]name="([^"]*)"')
 _BOUNDARY = re.compile(r'(?i)^multipart/.*boundary=(?:"([^"]+)"|([^;\s]+))')
 _NESTING = 4
@@ -74,7 +77,10 @@ class ContentRedactor:
         new: bytes | None = None
         vault = self.finder.vault
         if data.startswith(GZIP):
-            new = rewrapped_gzip(data, self._inside, plainly=bool(self.finder.defaults) and vault.own) or data
+            # Matching opens a body that is gzip, and compares the placeholders in it.
+            is_opened = vault.format > 1 and not self._depth and bool(content_type)
+            plainly = bool(self.finder.defaults) and vault.own
+            new = rewrapped_gzip(data, self._inside, plainly=plainly, is_opened=is_opened) or data
             if new != data and vault.in_answer:
                 vault.altered["compressed content"] = None
         elif data[:1] == b"\0" and int.from_bytes(data[1:5]) == len(data) - 5:  # a gRPC message
@@ -103,15 +109,18 @@ class ContentRedactor:
             name, value = (unquote_to_bytes(side.replace(b"+", b" ")) for side in (key, spelled))
             rules = self._rules_for(to_text(name))
             # OAuth's one-time code goes by a name that is otherwise data.
-            new = self._field("code_verifier" if name == b"code" and b"grant_type=" in data else to_text(name), value)
+            called = "code_verifier" if name == b"code" and b"grant_type=" in data else to_text(name)
+            # A transaction has a signature too. That of a URL comes with a time or a key.
+            is_doubtful = name.lower() in (b"sig", b"signature") and not _SIGNED_WITH.search(data)
+            new = self._field(called, value, is_doubtful=is_doubtful and self.finder.vault.format > 1)
             if not any(rule.removes_place for rule in rules):
                 spelled = spelled if new == value else quote_from_bytes(new, safe="").encode()
                 # A secret may hold an & or a + that its sender left as it was.
                 yield edited(field := key + equals + spelled, self.finder.text(field) if new == value else ())
 
-    def _field(self, name: str, value: bytes) -> bytes:
+    def _field(self, name: str, value: bytes, *, is_doubtful: bool = False) -> bytes:
         if label := self.finder.field(name, value, Place.URL):
-            return self.finder.credential(value, label)
+            return self.finder.credential(value, label._replace(certain=label.certain and not is_doubtful))
         if rules := self._rules_for(name):
             return edited(value, self.finder.text(value, rules))
         return edited(value, self.documents.edits(value) if is_document(value) else self.finder.text(value))

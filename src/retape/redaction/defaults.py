@@ -10,7 +10,7 @@ from retape.redaction import assignments, names, stores
 from retape.redaction.assignments import Assignment, Syntax
 from retape.redaction.names import Hint
 from retape.redaction.shapes import SHAPES, Shape
-from retape.redaction.values import JWT, is_generated, is_password, is_stand_in, is_token
+from retape.redaction.values import JWT, UUID, is_generated, is_label, is_password, is_stand_in, is_token
 from retape.redaction.vault import Label
 
 
@@ -24,6 +24,16 @@ _IN_URLS = {"key": Hint.AMBIGUOUS, "appid": Hint.AMBIGUOUS}
 _SIGNATURES = ("sig", "signature", "assertion")
 _SESSION = re.compile(r"(?i)sess|auth|token|sid|jwt|csrf|xsrf|secret|key|login|remember")
 _CODE = re.compile(rb"[A-Za-z_]\w*(?:(?:\.|->|::|\?\.)[A-Za-z_]\w*)*(?:[(\[<].*|[!?])?|[{(\[&*!|>@#=].{0,2}|[(\[{].*")
+_EXPRESSION = re.compile(
+    rb"""[A-Za-z_][\w.]*[(\[]\\*["'].*"""
+    rb"|(?:self|this|args|os|process|env|config|cfg|conf|settings|opts|options|req|request|ctx|var|local)\.[A-Za-z_][\w.]*"
+)
+"""Code beyond doubt, even where a setting's value could stand."""
+_KEY_FILE = re.compile(rb"[\w./~-]+\.(?:pem|key|json|p8|p12|pfx|jks|txt)")
+_TO_BE_SET = re.compile(r"(?i)(?:^|[\W_])new|confirm")
+_NEAR_A_NAME = re.compile(rb"(?i)pass(?:word|wd|phrase)|secret|credential|api.?key")
+_RUN = re.compile(rb"(?<![\w+/.-])[A-Za-z\d][\w+-]{15,200}+(?![\w/.]\w)")
+_NEAR = 80
 
 
 class Defaults:
@@ -47,6 +57,7 @@ class Defaults:
         if name == "ClientToken" or (name == "clientToken" and place is not Place.CONTENT):
             return None  # AWS's word for an idempotency key
         certain = place is not Place.CONTENT and (hint in (Hint.PASSWORD, Hint.CREDENTIAL) or _is_jwt(value))
+        certain = certain and not _TO_BE_SET.search(name)
         return Label(f"field {name}", certain, _may_be_chosen(hint, name))
 
     def header(self, name: str, value: bytes) -> Label | None:
@@ -58,11 +69,11 @@ class Defaults:
         return Label(f"header {name}", certain, hint is Hint.PASSWORD, hunted=not name.endswith("signature"))
 
     def cookie(self, name: str, value: bytes) -> Label | None:
-        if _SESSION.search(name):
+        if is_session := _SESSION.search(name) is not None:
             is_secret = len(value) >= 6 and not is_stand_in(value)
         else:
             is_secret = len(value) >= 32 or (len(value) >= 16 and is_generated(value))
-        return Label("cookie") if is_secret else None
+        return Label("cookie", certain=is_session) if is_secret else None
 
     def assignments(self, data: bytes, places: list[int]) -> Iterator[Assignment]:
         """The secrets that running text gives a name. `places` are where its triggers start."""
@@ -85,8 +96,12 @@ class Defaults:
         match hint:
             case Hint.PASSWORD | Hint.CREDENTIAL:
                 is_switch = re.fullmatch(rb"(?i)true|false|yes|no|on|off|null|none|\d{0,3}|-\d+|-?\d*\.\d+|\*+", value)
-                return not is_switch and (len(value.split()) < 3 or "phrase" in name.lower() or b"\n" in value)
+                if is_switch or (hint is Hint.CREDENTIAL and _KEY_FILE.fullmatch(value) and not is_generated(value)):
+                    return False
+                return len(value.split()) < 3 or "phrase" in name.lower() or b"\n" in value
             case Hint.MAYBE_PASSWORD:
+                if name.lower() == "pwd" and re.fullmatch(rb"(?:/[\w.-]+)+/?", value):
+                    return False
                 return len(value) >= 6 and is_password(value) and not re.fullmatch(rb"[A-Za-z_ .-]{,15}|[\d.-]+", value)
             case Hint.TOKEN:
                 return is_token(value.split(b" ", 1)[-1]) or ("cookie" in name.lower() and b"=" in value[1:-8])
@@ -99,6 +114,8 @@ class Defaults:
         """Text is mostly prose and code, in which a name is followed by anything but its value."""
         if is_stand_in(value) or syntax is Syntax.PROSE or value.lower() == name.lower().encode():
             return False
+        if is_label(value) or (syntax is not Syntax.QUOTED and _EXPRESSION.fullmatch(value)):
+            return False
         if syntax is Syntax.BARE and _CODE.fullmatch(value):
             is_random = is_generated(value.rstrip(b"!?")) and (len(value) >= 20 or re.search(rb"\d", value))
             if not is_random and not (
@@ -108,9 +125,9 @@ class Defaults:
         if hint is Hint.PASSWORD or (syntax is Syntax.SETTING and hint in (Hint.MAYBE_PASSWORD, Hint.CREDENTIAL)):
             if syntax is Syntax.BARE and not re.search(rb"[\d!@#$%^&*]|-.*-|[a-z][A-Z]", value):
                 return False
-            is_label = syntax is Syntax.QUOTED and re.fullmatch(rb"(?i)[a-z _-]*pass(word|wd)[a-z _:-]*", value)
+            is_name = syntax is Syntax.QUOTED and re.fullmatch(rb"(?i)[a-z _-]*pass(word|wd)[a-z _:-]*", value)
             is_path = name.upper().endswith("PWD") and value.startswith(b"/")
-            return (is_password(value) or (len(value) >= 16 and "phrase" in name.lower())) and not (is_label or is_path)
+            return (is_password(value) or (len(value) >= 16 and "phrase" in name.lower())) and not (is_name or is_path)
         return is_token(value) if hint is Hint.CREDENTIAL else self._fits(hint, value, name)
 
 
@@ -120,11 +137,25 @@ class WaryDefaults(Defaults):
     def triggers(self) -> Iterator[bytes]:
         yield from super().triggers()
         yield from assignments.prose_triggers()
+        for word in (b"password", b"passwd", b"passphrase", b"secret", b"credential", b"api_key", b"api key"):
+            yield from (word, word.title(), word.upper())
+
+    def assignments(self, data: bytes, places: list[int]) -> Iterator[Assignment]:
+        """Also what a machine made up, near a word for a secret, in whatever syntax."""
+        yield from (named := list(super().assignments(data, places)))
+        taken = {each.value for each in named}
+        for word in _NEAR_A_NAME.finditer(data) if places else ():
+            for run in _RUN.finditer(data, max(word.start() - _NEAR, 0), word.end() + _NEAR + 200):
+                is_mixed = all(re.search(kind, run[0]) for kind in (rb"[a-z]", rb"[A-Z]", rb"\d"))
+                is_near = run.start() < word.end() + _NEAR and run[0] not in taken
+                if is_near and is_mixed and is_generated(run[0]) and not UUID.search(run[0]):
+                    taken.add(run[0])
+                    yield Assignment(*run.span(), run[0], Label(f"value near {word[0].decode('latin-1')}", False))
 
     def field(self, name: str, value: bytes, place: Place) -> Label | None:
         label, hint = super().field(name, value, place), names.hint(name)
         if label is not None:
-            return None if is_stand_in(value) else label
+            return None if is_stand_in(value) or is_label(value) else label
         return Label(f"field {name}, perhaps", False) if hint and _is_doubtful(hint, value) else None
 
     def _fits_in_text(self, hint: Hint, value: bytes, name: str, syntax: Syntax) -> bool:

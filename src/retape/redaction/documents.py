@@ -13,13 +13,15 @@ from retape.jsontext.paths import Position, Step, Steps
 from retape.jsontext.tokens import Token, Type, is_document, tokens
 from retape.redaction.defaults import Place
 from retape.redaction.finder import Finder, is_text
-from retape.redaction.placeholders import holds_placeholder
+from retape.redaction.placeholders import holds_placeholder, own_placeholders
 from retape.redaction.policy import Action, Author, RedactRule
 from retape.redaction.stores import Holds, Store, store_at, stores_in
 from retape.redaction.values import is_generated, is_password, is_token
 from retape.redaction.vault import Label
 
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_WAS_NUMBER = rb"\u0052"
+"""A placeholder's R, escaped, tells a replay to give the value back as a number."""
 _COMMA = re.compile(rb"\s*,\s*")
 _NAMES_A_VALUE = ("name", "Name", "key", "Key", "ParameterKey", "secretKey", "label")
 _IS_A_VALUE = ("value", "Value", "ParameterValue", "secretValue")
@@ -97,7 +99,8 @@ class Documents:
                     named = token.steps[:-1], data[token.start : token.end].decode(errors="replace")
                 elif named and token.steps and token.steps[-1] in _IS_A_VALUE and token.steps[:-1] == named[0]:
                     token = token._replace(steps=(*named[0], 0, named[1]))
-                edits += self._string(data, token, here, depth)
+                found = self._string(data, token, here, depth)
+                edits += _as_number(data, token, found) if found and self._finder.defaults is None else found
             elif token.type is Type.CONTAINER:
                 if items is not None and len(token.steps) == 2 and data[token.start] == ord("{"):
                     items += [token] if isinstance(token.steps[0], str) and isinstance(token.steps[1], int) else []
@@ -175,16 +178,29 @@ class Documents:
             return []
         if any(rule.action is Action.MASK for rule in reach.chosen):
             new = b"0"
+        if self._finder.vault.in_answer and self._finder.vault.format > 1 and new[:1] == b"R" and own_placeholders(new):
+            new = _WAS_NUMBER + new[1:]
         return [Edit(token.start, token.end, new if _NUMBER.fullmatch(new) else b'"%b"' % new)]
 
     def _label(self, steps: Steps, value: bytes, depth: int) -> Label | None:
         name = next((step for step in reversed(steps) if isinstance(step, str)), "")
         is_content = depth > 0 or any(isinstance(step, int) for step in steps)
         label = self._finder.field(name, value, Place.CONTENT if is_content else Place.FIELD)
+        # Terraform and ARM write {"db_password": {"value": "…"}}.
+        if steps[-1:] == ("value",) and steps[-2:-1] and self._finder.vault.format > 1 and not value.isalpha():
+            label = self._finder.field(str(steps[-2]), value, Place.CONTENT) if is_password(value) else None
         # A model's own tokens are listed under that name too.
         if label is None or any("logprob" in str(step).lower() for step in steps):
             return None
         return label._replace(in_text=self._finder.vault.author is Author.MODEL)
+
+
+def _as_number(data: bytes, token: Token, edits: list[Edit]) -> list[Edit]:
+    """The edits of a string, which lose its quotes if it stands for a number and gets one back."""
+    start, end, new = edits[0]
+    was_number = (start, end) == (token.start, token.end) and data.startswith(_WAS_NUMBER, start)
+    is_placeholder = was_number and own_placeholders(b"R" + data[start + len(_WAS_NUMBER) : end])
+    return [Edit(start - 1, end + 1, new)] if is_placeholder and _NUMBER.fullmatch(new) else edits
 
 
 def _is_stored_secret(value: bytes, store: Store) -> bool:

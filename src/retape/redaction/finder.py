@@ -12,6 +12,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from retape.jsontext.edits import Edit
 from retape.jsontext.escapes import Bare, json_escaped, to_bytes, to_text
+from retape.redaction.assignments import open_lines
 from retape.redaction.defaults import Defaults, Place
 from retape.redaction.placeholders import STEM, STEMS, holds_placeholder, own_placeholders, placeholders, unpadded
 from retape.redaction.policy import RedactRule
@@ -24,7 +25,10 @@ from retape.redaction.wrappings import GZIP, GZIP_IN_BASE64, base64_runs, rewrap
 _IN_URL = re.compile(rb"""[?&;]([\w.-]{3,40}+)=([^\s&;"'<>#\\)\]]++)""")
 _CUT = re.compile(rb"\s*+\Z|\s*+(?:\.\.\.|\xe2\x80\xa6|[\[(<][^\n]{0,20}(?i:truncat|more|cut|omit))|\n\n")
 _SCHEME = re.compile(rb"(?i)(bearer|basic|token|bot|key|api-?key|digest|negotiate|ntlm|oauth|dpop|aws4[\w-]+) +")
+_OF_OAUTH = re.compile("refresh_token|code_verifier|client_secret|(?:client_)?assertion")
 _OPEN_ESCAPE = re.compile(rb"(?:%[0-9A-Fa-f]?|\\(?:u[0-9A-Fa-f]{0,3})?)\Z")
+_ENVIRON = re.compile(rb"(?:\w++=[^\0]*+\0){2}")
+"""As `env -0` and /proc print it."""
 _LINE, _CONTEXT, _LEAD = 1000, 256, 16
 _NAME, _BASE64, _OTHER = "name", "base64", "other"
 
@@ -74,6 +78,8 @@ class Finder:
         """A rule may apply to any body, so none can be passed over."""
         self.look_inside: Callable[[bytes], bytes] = lambda data: data
         """Redacts what base64 held."""
+        self.authorized = False
+        """The request at hand logs in by a header, so a secret in its body is more likely what it acts on."""
 
     def suspects(self, data: bytes) -> bool:
         """False if `data` is sure to need no change. One quick pass, with nothing parsed or decoded."""
@@ -86,7 +92,7 @@ class Finder:
         if tail.rfind(b"-----BEGIN") > tail.rfind(b"-----END"):
             return True
         # A name or a command gives its meaning to what follows on its line.
-        if self._reads_lines and _triggers(self.defaults)[0].catches(tail[-_LINE:].rpartition(b"\n")[2]):
+        if self._reads_lines and _triggers(self.defaults)[0].catches(open_lines(tail[-_LINE:])):
             return True
         word = last_word(tail)
         if self._catches(word) or _OPEN_ESCAPE.search(word[-6:]):
@@ -98,7 +104,7 @@ class Finder:
 
     def context(self, tail: bytes) -> bytes:
         """How much of text that is done with may bear on what follows it."""
-        return tail[-_CONTEXT:].rpartition(b"\n")[2] if self._reads_lines else last_word(tail[-_CONTEXT:])
+        return open_lines(tail[-_CONTEXT:]) if self._reads_lines else last_word(tail[-_CONTEXT:])
 
     @property
     def _reads_lines(self) -> bool:
@@ -107,6 +113,8 @@ class Finder:
     def field(self, name: str, value: bytes, place: Place) -> Label | None:
         """What a field's whole value is, if it is a secret."""
         label = self.defaults.field(name, value, place) if self.defaults else None
+        if label and self.authorized and self.vault.format > 1 and not _OF_OAUTH.fullmatch(name):
+            label, place = label._replace(certain=False), Place.CONTENT
         if label is None or label.certain or unpadded(value)[0] in self.vault.secrets:
             return label
         # A replayed agent has placeholders where the recorded one had secrets, and both must be judged alike.
@@ -139,7 +147,7 @@ class Finder:
         rules = (*rules, *self.anywhere)
         if not rules and not self._catches(data):
             return []
-        bare, textual = Bare(data), is_text(data)
+        bare, textual = Bare(data), is_text(data) or (self.vault.format > 1 and bool(_ENVIRON.match(data)))
         hits = raw_hits = self._hits(bare.text)
         claims = [self._outward(claim, bare, data) for claim in self._claims(bare.text, hits, rules, textual)]
         if bare.text is not data:

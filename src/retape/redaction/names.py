@@ -19,7 +19,7 @@ class Hint(Enum):
 KEYWORDS = (
     "key", "keys", "keyId", "token", "secret", "password", "passwd", "passphrase", "passcode", "pass", "pwd", "pw",
     "assertion", "verifier", "signature", "sig", "credential", "credentials", "cookie", "authorization", "auth", "jwt",
-    "appid", "pat", "sessionId", "session",
+    "appid", "pat", "sessionId", "session", "psk",
 )  # fmt: skip
 """Every name that gives a hint ends in one of these, or goes on with one of `QUALIFIERS`."""
 QUALIFIERS = (
@@ -70,13 +70,13 @@ def hint(name: str) -> Hint | None:
     while len(words) > 1 and words[-1] in QUALIFIERS:
         words.pop()
     whole = "".join(words)
-    if whole.endswith(("password", "passwd", "passphrase", "passcode")):
+    if whole.endswith(("password", "passwd", "passphrase", "passcode", "bindpw", "rootpw")):
         return Hint.PASSWORD
     if whole.endswith(_CREDENTIAL) and not whole.endswith(("validtoken", "paidtoken", "gridtoken")):
         return Hint.CREDENTIAL
     if not words or whole.removesuffix("token").removesuffix("key").endswith(_ABOUT_DATA):
         return None
-    if words[-1] in ("pass", "pwd", "pw") or (whole.endswith("secret") and whole != "secret"):
+    if words[-1] in ("pass", "pwd", "pw", "psk") or (whole.endswith("secret") and whole != "secret"):
         return Hint.MAYBE_PASSWORD
     if whole in ("token", "jwt", "auth", "sessionid") or words[-1] == "pat":
         return Hint.DOUBTFUL if whole == "sessionid" else Hint.AMBIGUOUS

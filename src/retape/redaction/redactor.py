@@ -158,11 +158,15 @@ class Redactor:
     def request(self, request: Request) -> Request:
         from retape.redaction.heads import for_changed_body
 
-        generation = self._contents(Author.AGENT).finder.vault.generation
+        finder = self._contents(Author.AGENT).finder
+        generation = finder.vault.generation
         target, headers = self._target(request.target), self.headers(request.headers, Author.AGENT)
         self._exposure.current = request.body
-        body = self._request_body(request)
-        self._exposure.current = None
+        finder.authorized = header(request.headers, "authorization") is not None
+        try:
+            body = self._request_body(request)
+        finally:
+            self._exposure.current, finder.authorized = None, False
         self._exposure.add(request.body, own=True)
         if self.vault.generation != generation:
             target, headers = self._target(request.target), self.headers(request.headers, Author.AGENT)

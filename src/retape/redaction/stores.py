@@ -31,6 +31,7 @@ _STORES = (
     Store("AWS KMS", (b'"Plaintext"', b'PrivateKeyPlaintext"'), r"Plaintext", in_base64=True),
     Store("Azure Key Vault", (b"azure.net/secrets/", b'"recoveryLevel"'), r"^value"),
     Store("Azure", (b'"keyName"', b'"primaryKey"', b'"primaryMasterKey"'), r"keys\.value|^(?:prim|second)ary\w*Key"),
+    Store("Azure", (b'"keyName": "key1"', b'"keyName":"key1"'), r"^value"),
     Store("Google Secret Manager", (b"/secrets/", b'"dataCrc32c"'), r"payload\.data", in_base64=True),
     Store("Google IAM", (b'"privateKeyData"',), r"privateKeyData", in_base64=True),
     Store("Vault", (b'"lease_duration"', b'"deletion_time"'), r"^data\.(?!metadata\.|keys$).+", Holds.MEMBER),

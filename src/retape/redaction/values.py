@@ -23,6 +23,11 @@ _STAND_IN = (
     rb"|[a-z_-]{0,12}(?:x{6,}|0{12,})|(?-i:[A-Z]+(?:_[A-Z]+)+)|(?:[a-z][a-z+]*://|arn:|(?:~|\.\.?)/).*"
     rb"|(?-i:(?:/[a-z._-]+)+)"
 )
+# What a translated form calls its field.
+_PASSWORD_LABEL = (
+    "passwort|kennwort|contraseña|clave|senha|palavra-passe|wachtwoord|hasło|heslo|lösenord|adgangskode|passord"
+    "|salasana|jelszó|parola|şifre|пароль|密码|密碼|パスワード|비밀번호"
+)
 _SPOKEN = rb"(?i)(?!.*[^aeiouy]{5})(?=.*[aeiouy]).{3,24}|by|id|of|to|in|on|is|at|db|str|src|cfg|https?|x?html|xml|sql"
 _SYLLABLES = rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"
 
@@ -37,6 +42,15 @@ def is_distinctive(secret: bytes) -> bool:
 def is_stand_in(value: bytes) -> bool:
     """Whether a value is a switch, a type, a reference, a template or a mask, where a secret might have been."""
     return not value.isdigit() and bool(re.fullmatch(_STOCK, value) or re.fullmatch(_STAND_IN, value))
+
+
+def is_label(value: bytes) -> bool:
+    """Whether a value is a mask, or the word for a password or key in some language."""
+    text = value.decode(errors="replace").lower().rstrip(":")
+    return (
+        re.fullmatch(rf"{_PASSWORD_LABEL}|api[ -][^\W\d]{{3,12}}|.{{0,12}}(?:[*•]{{3,}}|\.\.\.|…)\w{{0,6}}", text)
+        is not None
+    )
 
 
 def is_generated(value: bytes) -> bool:

@@ -26,7 +26,7 @@ from retape.redaction.placeholders import (
 )
 from retape.redaction.policy import Action, Author, RedactRule
 from retape.redaction.sieve import Beginnings, Sieve
-from retape.redaction.values import is_distinctive, is_generated, is_stand_in, is_unguessable
+from retape.redaction.values import is_distinctive, is_generated, is_label, is_stand_in, is_unguessable
 
 _ANCHOR = 12
 _SHORTEST_PERSONAL = 3
@@ -147,7 +147,8 @@ class Vault:
             return False
         # A model knows no secret that it was not told. The passwords that it makes up are for samples and tests.
         is_made_up = self.author is Author.MODEL and not is_generated(re.sub(rb"[^\w+/.-]", b"", value))
-        return is_made_up or len(value) < 4 or (label.chosen and is_stand_in(value)) or self.is_exposed(value)
+        is_no_secret = len(value) < 4 or is_label(value) or (label.chosen and is_stand_in(value))
+        return is_made_up or is_no_secret or self.is_exposed(value)
 
     def _placeholder(self, value: bytes, label: Label, signs_jwt: bool) -> bytes:
         if self.format == 1:

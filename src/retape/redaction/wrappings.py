@@ -73,7 +73,7 @@ def _in_the_style_of(run: bytes, prefix: bytes, encoded: bytes) -> bytes:
     return line_end[0].join(lines)
 
 
-def rewrapped_gzip(data: bytes, change: Change, *, plainly: bool) -> bytes | None:
+def rewrapped_gzip(data: bytes, change: Change, *, plainly: bool, is_opened: bool = False) -> bytes | None:
     decompressor = zlib.decompressobj(31)
     try:
         content = decompressor.decompress(data, WHOLE_LIMIT)
@@ -83,6 +83,8 @@ def rewrapped_gzip(data: bytes, change: Change, *, plainly: bool) -> bytes | Non
         (changed := change(content)) == content and not (plainly and holds_placeholder(content))
     ):
         return None
+    # A tar file whose members have changed in length no longer opens.
+    plainly = plainly and not (is_opened and (content[257:262] != b"ustar" or len(changed) == len(content)))
     return zlib.compress(without_credentials(changed) if plainly else changed, wbits=31) + decompressor.unused_data
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from retape.errors import RetapeError
 from retape.matching.report import Report
-from retape.matching.secrets import alteration
+from retape.matching.secrets import alterations
 from retape.proxy.dialling import Dialler, dialler_for
 from retape.proxy.exchange import Exchange
 from retape.proxy.upstream import Upstream
@@ -116,11 +116,7 @@ class WritingSession(Session):
         if self.spec.settings.snapshot and not snapshot and self.files_from is None:
             self.warn("this cassette has no snapshot: only `retape record -- COMMAND` sees which files change.")
         if recorder.altered:
-            (seq, what), *more = sorted(recorder.altered.items())
-            steps = ", ".join(str(seq) for seq, _ in more[:10]) + "…" * (len(more) > 10)
-            self.warn(
-                f"{alteration(seq, what)}." + f" The same goes for step{'s' * (len(more) > 1)} {steps}." * bool(more)
-            )
+            self.warn(alterations(recorder.altered))
         seal = Seal(
             command=self.redactor.command(outcome.command),
             exit_code=outcome.exit_code,

@@ -37,6 +37,13 @@ class Forked(NamedTuple):
     """The later steps whose requests quote something that the change took out of the answer."""
 
 
+class Redacted(NamedTuple):
+    changed: int
+    """How many events."""
+    altered: dict[int, list[str]]
+    """By step, what this took out of an answer that no replay can put back."""
+
+
 def fork(
     parent: Cassette,
     location: str,
@@ -123,8 +130,8 @@ def redact(
     *,
     force: bool = False,
     plaintext: bool = False,
-) -> int:
-    """Write the redacted copy, and return the number of events that changed."""
+) -> Redacted:
+    """Write a copy under today's redaction policy as well as the parent's."""
     check_is_not(parent, location)
     named, settings = settings.secret_variables, inherited_settings(parent, settings)
     redactor = settings.redactor(environ)
@@ -142,12 +149,15 @@ def redact(
         secret_variables=variables | parent.header.secret_variables,
     )
     changed = 0
+    altered: dict[int, list[str]] = {}
 
     def events() -> Iterator[Event]:
         nonlocal changed
         for old in parent.events():
             new = redactor.event(old)
             changed += new != old
+            if added := [what for what in new.altered if what not in old.altered]:
+                altered[old.seq] = added
             yield replace(new, keys=keyer.keys(new.request), model=new.model and redactor.text(new.model))
 
     writer = CassetteWriter(location, header, access_for_copy(parent, settings.access, plaintext), force=force)
@@ -160,4 +170,4 @@ def redact(
     seal = parent.seal or Seal()
     files = kept_changes(unpack_changes(seal.files), redactor, keep_quiet, snapshot=seal.snapshot)
     writer.seal(replace(seal, command=redactor.command(seal.command), files=files))
-    return changed
+    return Redacted(changed, altered)
