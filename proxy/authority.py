@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,6 +59,7 @@ class Authority:
         """Seconds by which the clients' clock is ahead of the real one. Leaves are valid by both."""
         self._public_roots = public_roots
         self._contexts: dict[tuple[str, str | None], ssl.SSLContext] = {}
+        self._untrusted: dict[tuple[str, str | None], ssl.SSLContext] = {}
 
     @classmethod
     def load(cls, *, public_roots: bool = True) -> Authority:
@@ -121,6 +123,14 @@ class Authority:
                 self._contexts.clear()
             self._contexts[host, protocol] = context
         return context
+
+    def untrusted_context(self, host: str, protocol: str | None) -> ssl.SSLContext:
+        """A certificate from a CA that nobody knows, which only a client that verifies nothing accepts."""
+        if (host, protocol) not in self._untrusted:
+            with tempfile.TemporaryDirectory() as folder:
+                (stranger := Authority(Path(folder, "ca")))._prepare()
+                self._untrusted[host, protocol] = stranger.server_context(host, protocol)
+        return self._untrusted[host, protocol]
 
     def _leaf(self, host: str) -> Path:
         """Leaves are kept on disk, since loading the library that makes them is most of a replay's start-up."""

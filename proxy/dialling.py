@@ -45,6 +45,10 @@ class Failure(Exception):
         self.ending = ending
 
 
+class Untrusted(Failure):
+    """The host's certificate did not pass verification."""
+
+
 class Dialler:
     def __init__(
         self,
@@ -124,7 +128,7 @@ class Dialler:
         return connection
 
     async def secure(
-        self, connection: Connection, host: str, protocols: tuple[str, ...] = (), *, port: int = 0
+        self, connection: Connection, host: str, protocols: tuple[str, ...] = (), *, port: int = 0, verify: bool = True
     ) -> None:
         host = host.rstrip(".")
         listed = self._client_certs
@@ -135,11 +139,11 @@ class Dialler:
         )
         pem = listed.get(f"{host}:{port}") or listed.get(host) or next(fitting, None)
         try:
-            await connection.start_tls(self._context(protocols, pem), host)
+            await connection.start_tls(self._context(protocols, pem) if verify else _unverifying(pem), host)
         except BaseException as error:
             connection.close()
             if isinstance(error, ssl.SSLCertVerificationError):
-                raise Failure(Ending.TLS, f"certificate verify failed: {error.verify_message}") from None
+                raise Untrusted(Ending.TLS, f"certificate verify failed: {error.verify_message}") from None
             if not isinstance(error, OSError):
                 raise
             raise certificate_refusal(connection) or Failure(
@@ -202,6 +206,14 @@ def _shared_dialler(
     upstream_ca: str | None, variables: frozenset[tuple[str, str]], client_certs: tuple[tuple[str, str], ...]
 ) -> Dialler:
     return Dialler(upstream_ca, dict(variables), client_certs=dict(client_certs))
+
+
+def _unverifying(pem: str | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if pem is not None:
+        _present(context, pem)
+    return context
 
 
 def certificate_refusal(connection: Connection) -> Failure | None:

@@ -20,7 +20,7 @@ from retape.proxy.client_hello import HANDSHAKE, Hello, read_hello
 from retape.proxy.connection import Connection, adopt, splice
 from retape.proxy.exchange import Exchange
 from retape.proxy.protocols.http1 import Http1Server, relay_request
-from retape.proxy.protocols.table import Port, WireProtocol, by_opening, first_bytes, known_alpn
+from retape.proxy.protocols.table import Port, Vouch, WireProtocol, by_opening, first_bytes, known_alpn
 from retape.proxy.route import CAPTURED, Address, Route
 from retape.proxy.session import ProxySession, Router
 from retape.store.events import Origin
@@ -196,15 +196,17 @@ class Listener:
         if protocol is None or (protocol.since_format > 1 and protocol.since_format > session.passthrough.format):
             return False
 
-        async def start_tls() -> bool:
-            return await self._end_tls(session, connection, route, await read_hello(connection))
+        async def start_tls(vouch: Vouch | None) -> bool:
+            return await self._end_tls(session, connection, route, await read_hello(connection), vouch)
 
         await protocol.serve(
             connection, self._port(session, route)._replace(start_tls=start_tls, may_dial=session.passthrough.may_dial)
         )
         return True
 
-    async def _end_tls(self, session: ProxySession, connection: Connection, route: Route, hello: Hello) -> bool:
+    async def _end_tls(
+        self, session: ProxySession, connection: Connection, route: Route, hello: Hello, vouch: Vouch | None = None
+    ) -> bool:
         host = hello.server_name or route.address[0]
         protocol = next(iter(known_alpn(hello.protocols)), None)
         origin = Origin("https", host if route.captured else route.address[0], route.address[1])
@@ -212,11 +214,16 @@ class Listener:
         may_ask = protocol != "h2" and "h2" in hello.protocols and route.via is None
         if may_ask and await session.passthrough.prefers_http2(origin, route.address):
             protocol = "h2"
-        context, connection.server_name = self._authority.server_context(host, protocol), hello.server_name
+        # A client that verifies must not trust a server through Retape that it would not trust directly.
+        trusted = vouch is None or await vouch(host)
+        context = (self._authority.server_context if trusted else self._authority.untrusted_context)(host, protocol)
+        connection.server_name = hello.server_name
         try:
             await connection.start_tls(context)
         except OSError as error:
-            session.warn(_distrust_hint(host, error, self._authority))
+            session.warn(
+                _distrust_hint(host, error, self._authority) if trusted else _private_ca_hint(host, self._authority)
+            )
             connection.close()
             return False
         return True
@@ -234,6 +241,14 @@ async def give_up(exchange: Exchange, error: Exception) -> None:
         await exchange.refuse(f"Retape could not handle this request: {reason}")
     elif not exchange.ended:
         exchange.abort(reset=True)
+
+
+def _private_ca_hint(host: str, authority: Authority) -> str:
+    return (
+        f"a client verifies {host}, whose certificate Retape cannot trust. Pass the server's CA with --upstream-ca, "
+        f"and if the client has its own list of CAs, add {authority.certificate} to it. Or make the call in a "
+        "@retape.boundary function, whose TLS Retape leaves alone."
+    )
 
 
 def _distrust_hint(host: str, error: OSError, authority: Authority) -> str:

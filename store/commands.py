@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 
 from retape.store.entry import Entry
+from retape.store.events import COMMAND_SCHEMES as COMMAND_SCHEMES
 from retape.store.events import Request
-
-COMMAND_SCHEMES = frozenset(("postgres", "redis", "smtp"))
 
 KIND_HEADER = "retape-kind"
 """Says whether the command reads (`state`) or writes (`tool`)."""

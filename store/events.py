@@ -6,6 +6,7 @@ request `CALL retape://boundary/NAME` with a JSON body, so one matcher and one r
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -17,6 +18,12 @@ type Headers = list[tuple[str, str]]
 """Names as sent, in order, repeats kept. Bytes are decoded as Latin-1."""
 
 DEFAULT_PORTS = {"http": 80, "https": 443, "retape": 0}
+COMMAND_SCHEMES = frozenset(("postgres", "redis", "smtp"))
+
+_COMMAND_AT_SOCKET = re.compile(
+    r"(postgres://[/@].*?\.s\.PGSQL\.\d+)/.*|(redis://[/@].*)/\d+(?:\?\w+)?|(smtp://[/@].*)/(?:\?\w+)?"
+)
+"""Only the form of each protocol's target tells where a Unix socket's path ends."""
 
 
 class Kind(StrEnum):
@@ -132,9 +139,12 @@ class Request:
     @classmethod
     def at(cls, method: str, url: str, headers: Headers | None = None, body: bytes = b"") -> Request:
         """A request for `url`, less any user and password in it. Raises ValueError for a bad URL."""
+        if found := _COMMAND_AT_SOCKET.fullmatch(url):
+            scheme, _, path = found[found.lastindex or 0].partition("://")
+            return cls(method, Origin(scheme, path, 0), url[len(f"{scheme}://{path}") :], headers or [], Body.of(body))
         parts = urlsplit(url)
         scheme = {"ws": "http", "wss": "https"}.get(parts.scheme, parts.scheme)
-        if scheme not in DEFAULT_PORTS or not parts.hostname:
+        if not parts.hostname or not (scheme in DEFAULT_PORTS or (scheme in COMMAND_SCHEMES and parts.port)):
             raise ValueError("not an http or https URL")
         origin = Origin(scheme, ascii_host(parts.hostname), parts.port or DEFAULT_PORTS[scheme])
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")

@@ -10,7 +10,7 @@ import asyncio
 import struct
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Protocol
 
 import orjson
@@ -159,6 +159,12 @@ class LiveSide(Protocol):
 
     async def answer(self, call: Call) -> None: ...
 
+    async def vouch(self, host: str) -> bool:
+        """Begin TLS with a server that has agreed to it, and say whether it has proved that it is `host`."""
+
+    def release(self) -> Connection:
+        """Give up the connection, for the client and the server to use between themselves."""
+
     def close(self) -> None: ...
 
 
@@ -174,6 +180,8 @@ class CallServer(ABC):
         self.route = Route(self.scheme, port.route.address, captured=False)
         self.tls = port.route.scheme == "https"
         self.relay: LiveSide | None = None
+        self.tunnel: Callable[[Connection], Awaitable[None]] | None = None
+        """Set if the TLS that the client has asked for is not to be ended here. It is given the real connection."""
         self.listening: Call | None = None
         """The call whose answer is what the server sends unasked."""
         self.out = bytearray()
@@ -252,11 +260,18 @@ class CallServer(ABC):
             self.connection.write(bytes(self.out))
             self.out.clear()
 
-    async def start_tls(self) -> None:
+    async def start_tls(self, call: Call) -> None:
+        """`call` is the one in which the server agreed to it."""
         self.flush()
         if self.buffer:
             raise malformed(self.name, "client", "it went on in the clear after it had asked for TLS")
-        if self.tls or self.port.start_tls is None or not await self.port.start_tls():
+        if self.tls or self.port.start_tls is None:
+            raise EOFError
+        relay = self.relay if call.went_live else None
+        if relay is not None and self.tunnel is not None:
+            await self.tunnel(relay.release())
+            raise EOFError
+        if not await self.port.start_tls(None if relay is None else relay.vouch):
             raise EOFError
         self.tls = True
 

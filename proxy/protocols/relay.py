@@ -10,7 +10,7 @@ import orjson
 
 from retape.errors import RetapeError
 from retape.proxy.connection import Connection
-from retape.proxy.dialling import Dialler, Failure
+from retape.proxy.dialling import Dialler, Failure, Untrusted
 from retape.proxy.inbox import Signal
 from retape.proxy.protocols.calls import JSON, UNREADABLE, Call, CallServer, Items, malformed
 from retape.store.events import Ending
@@ -77,6 +77,9 @@ class Relay[S: CallServer, M](ABC):
         self._arrived = Signal()
         self._backlog = 0
         self._error: RetapeError | None = None
+        self._handshake_failure: Failure | None = None
+        """Kept for the next call, of whose event it is the ending."""
+        self.is_secure = False
 
     @abstractmethod
     def parse(self, data: bytes) -> None:
@@ -86,9 +89,34 @@ class Relay[S: CallServer, M](ABC):
     async def relay(self, call: Call, writer: AnswerWriter) -> None:
         """Send the call to the server, and finish `writer` with what comes back."""
 
+    async def ask_for_tls(self) -> bool:
+        """Open a new connection, and say whether the server agrees to begin TLS on it."""
+        raise NotImplementedError
+
+    async def vouch(self, host: str) -> bool:
+        try:
+            try:
+                await self.secure(host)
+            except Untrusted:
+                # The client gets a certificate as untrusted as this one. Nothing is sent unless it accepts that.
+                if not await self.ask_for_tls():
+                    raise
+                await self.secure(host, verify=False)
+                return False
+        except Failure as failure:
+            self._handshake_failure = failure
+        return True
+
+    def release(self) -> Connection:
+        assert self.upstream is not None
+        self.upstream.detach(b"")
+        return self.upstream
+
     async def answer(self, call: Call) -> None:
         """Raises Failure if the network fails."""
         call.went_live, writer = True, AnswerWriter(call)
+        if self._handshake_failure is not None:
+            raise self._handshake_failure
         if call is not self.server.listening:
             await self.relay(call, writer)
             return
@@ -111,12 +139,14 @@ class Relay[S: CallServer, M](ABC):
         else:
             self.upstream.attach(self)
 
-    async def secure(self) -> None:
+    async def secure(self, host: str | None = None, *, verify: bool = True) -> None:
         assert self.upstream is not None
         if self.replies:
             raise malformed(self.server.name, "server", "it went on in the clear after it had agreed to TLS")
         self.upstream.detach(b"")
-        await self.dialler.secure(self.upstream, self.server.connection.server_name or self.server.route.address[0])
+        host = host or self.server.connection.server_name or self.server.route.address[0]
+        await self.dialler.secure(self.upstream, host, verify=verify)
+        self.is_secure = True
         self.upstream.attach(self)
 
     def send(self, data: bytes) -> None:

@@ -16,6 +16,9 @@ from retape.proxy.connection import Connection
 from retape.proxy.exchange import HEAD_LIMIT, Serve
 from retape.proxy.route import Route
 
+type Vouch = Callable[[str], Awaitable[bool]]
+"""Says whether the real server has proved that it is this host."""
+
 
 class Port(NamedTuple):
     """What a protocol's server is told about the connection that it serves."""
@@ -24,7 +27,7 @@ class Port(NamedTuple):
     """None on the proxy's own port, where each request says where it is going."""
     handle: Serve
     fail: Callable[[Exception], None]
-    start_tls: Callable[[], Awaitable[bool]] | None = None
+    start_tls: Callable[[Vouch | None], Awaitable[bool]] | None = None
     """Ends the TLS that the client is about to begin, and says whether that worked."""
     may_dial: bool = False
     """Whether a request may go live after earlier ones on its connection were answered from a cassette."""

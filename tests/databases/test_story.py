@@ -63,6 +63,8 @@ def test_rows_are_redacted_and_ids_and_the_clock_apply_to_binary_values(retape, 
     for format_ in ("har", "otel"):
         retape("export", "run.tape", format_, "--format", format_, expect=0)
         assert "/postgres/notes" in json.dumps(json.loads((retape.folder / format_).read_text()))
+        retape("import", format_, tape := f"{format_}.tape", expect=0)
+        assert "same id: True" in retape.replay(agent, tape=tape).stdout
 
 
 def test_a_fork_makes_a_query_fail_and_a_case_forbids_a_delete(retape, agent):

@@ -7,15 +7,18 @@ is also right after an error that a fork or a divergence made.
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 from retape.proxy.protocols.calls import Items
+from retape.proxy.protocols.postgres.credentials import named_literals
 from retape.proxy.protocols.postgres.messages import text
 from retape.proxy.protocols.postgres.sql import Sql, is_ending, savepoint, setting, stays_in_transaction
 
 IDLE, OPEN, FAILED = b"I", b"T", b"E"
 
 _OF_NO_EFFECT = ("application_name", "extra_float_digits", "client_min_messages")
+_DJANGO_CURSOR = re.compile(rb"_django_curs_\d+_(?:(?:sync|\d+)_)?(?=\d)")
 _HEALTH_CHECK = {"columns": [{"name": "?column?", "type": 23, "size": 4}], "rows": [{"?column?": 1}]}
 
 
@@ -41,7 +44,7 @@ class Context:
     def plan(self, sql: Sql, source: bytes) -> Plan:
         """Begin a statement. `completed` and `failed` are then told how its parts end."""
         self._sql, self._source, self._done = sql, source, 0
-        request: Items = {"sql": text(source)}
+        request = spelled(source)
         if sql.setup:
             return Plan(request, True, _default(sql))
         if sql.controls and sql.only:
@@ -117,6 +120,17 @@ class Context:
             place = len(self._savepoints) - 1 - self._savepoints[::-1].index(name)
             del self._savepoints[place + (action == "rollback") :]
         self.status = OPEN
+
+
+def spelled(source: bytes) -> Items:
+    """A statement's text, as a request has it."""
+    request = {"sql": text(without_thread(source))}
+    return request | {"literals": literals} if (literals := named_literals(source)) else request
+
+
+def without_thread(source: bytes) -> bytes:
+    """Django names a cursor after its thread and task, which are new in every run."""
+    return _DJANGO_CURSOR.sub(b"_django_curs_", source) if b"_django_curs_" in source else source
 
 
 def _default(sql: Sql) -> Items | None:

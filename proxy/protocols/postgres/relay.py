@@ -74,7 +74,7 @@ class PostgresRelay(Relay[PostgresServer, tuple[bytes, bytes]]):
         self._busy, failed = True, False
         try:
             if call.method == "STARTTLS" and call.sent is None:
-                writer.add("tls", await self._ask_for_tls())
+                writer.add("tls", await self.ask_for_tls())
             elif call.sent is None:
                 for name, value in await self._log_in():
                     writer.add(name, value)
@@ -108,7 +108,7 @@ class PostgresRelay(Relay[PostgresServer, tuple[bytes, bytes]]):
 
     # Logging in
 
-    async def _ask_for_tls(self) -> bool:
+    async def ask_for_tls(self) -> bool:
         await self.dial()
         self._negotiating = True
         self.send(message(b"", messages.SSL_REQUEST.to_bytes(4)))
@@ -116,8 +116,8 @@ class PostgresRelay(Relay[PostgresServer, tuple[bytes, bytes]]):
         return self._offers_tls
 
     async def _log_in(self) -> list[tuple[str, Any]]:
-        if self.server.tls:
-            if not (self._offers_tls or await self._ask_for_tls()):
+        if self.server.tls and not self.is_secure:
+            if not (self._offers_tls or await self.ask_for_tls()):
                 raise _refusal("the server does not offer TLS.")
             try:
                 await self.secure()

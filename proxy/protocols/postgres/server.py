@@ -21,7 +21,8 @@ from retape.proxy.connection import Connection
 from retape.proxy.protocols import blobs
 from retape.proxy.protocols.calls import UNREADABLE, Call, CallServer, Items, malformed
 from retape.proxy.protocols.postgres import messages, values
-from retape.proxy.protocols.postgres.context import FAILED, IDLE, Context
+from retape.proxy.protocols.postgres.context import FAILED, IDLE, Context, spelled, without_thread
+from retape.proxy.protocols.postgres.credentials import named_parameters
 from retape.proxy.protocols.postgres.messages import Cursor, Portal, Prepared, Work, message, string, text
 from retape.proxy.protocols.postgres.sql import Sql, read_sql
 from retape.proxy.protocols.table import Port
@@ -203,10 +204,10 @@ class PostgresServer(CallServer):
 
     async def _negotiate_tls(self) -> None:
         answer: Items = {}
-        await self.ask(Call(self, "STARTTLS", "/", {}, answer.__setitem__, setup=True, default={"tls": True}))
+        await self.ask(call := Call(self, "STARTTLS", "/", {}, answer.__setitem__, setup=True, default={"tls": True}))
         self.out += b"S" if answer.get("tls") else b"N"
         if answer.get("tls"):
-            await self.start_tls()
+            await self.start_tls(call)
 
     async def _log_in(self, version: int, payload: bytes) -> None:
         words = payload.split(b"\0")[:-2]
@@ -305,9 +306,9 @@ class PostgresServer(CallServer):
             return
         default = None
         if statement is None:  # a cursor that SQL declared
-            request, raw = {"cursor": text(name)}, message(b"D", payload)
+            request, raw = {"cursor": text(without_thread(name))}, message(b"D", payload)
         else:
-            request = {"sql": text(statement.sql), "types": statement.declared, **self.context.in_force()}
+            request = {**spelled(statement.sql), "types": statement.declared, **self.context.in_force()}
             raw = message(b"D", b"S%b\0" % statement.name)
             default = {"parameters": [], "noData": True} if sql.controls or not sql.parts else None
         answer = _Answer(self, portal.formats if portal else None)
@@ -339,7 +340,7 @@ class PostgresServer(CallServer):
         else:
             source, answer = portal.statement.sql, _Answer(self, portal.formats, describes=describes)
             if portal.parameters:
-                more["parameters"] = portal.parameters
+                more["parameters"] = named_parameters(source, portal.parameters)
             if portal.fetched:
                 more["continued"] = portal.fetched
             portal.fetched += 1
@@ -486,7 +487,7 @@ class PostgresServer(CallServer):
         self.out += messages.write_unasked(name, value)
 
     def _path_of(self, sql: Sql) -> str:
-        return f"{self._path}/{_quoted(sql.table)}" if sql.table else self._path
+        return f"{self._path}/{_quoted(without_thread(sql.table.encode()))}" if sql.table else self._path
 
 
 def _take_pieces(data: bytearray, binary: bool, *, last: bool) -> list[bytes]:

@@ -15,7 +15,7 @@ UNSUBSCRIBES = ("UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE")
 
 _NAME = re.compile(rb"[A-Z][\w.|-]{0,40}")
 _READS = re.compile(
-    r"M?GET|GET(?:RANGE|BIT)|SUBSTR|STRLEN|LCS|EXISTS|TYPE|DUMP|KEYS|RANDOMKEY|DBSIZE|TIME|OBJECT|MEMORY|ECHO|PUBSUB"
+    r"M?GET|GET(?:RANGE|BIT)|SUBSTR|STRLEN|LCS|EXISTS|TYPE|DUMP|KEYS|RANDOMKEY|DBSIZE|TIME|OBJECT|MEMORY|PUBSUB"
     r"|H?P?TTL|H?P?EXPIRETIME|[HSZ]?SCAN|BIT(?:COUNT|POS)|PFCOUNT|\w+_RO|(?:UN)?WATCH|[PS]?(?:UN)?SUBSCRIBE|MONITOR"
     r"|H(?:M?GET|GETALL|KEYS|VALS|LEN|EXISTS|STRLEN|RANDFIELD)|L(?:RANGE|INDEX|LEN|POS)|DISCARD|EXEC|WAIT"
     r"|S(?:MEMBERS|M?ISMEMBER|CARD|RANDMEMBER|DIFF|INTER|INTERCARD|UNION)|GEO(?:POS|DIST|HASH|SEARCH)"
@@ -31,7 +31,7 @@ _SETUP: dict[str, Items | None] = {
     "HELLO": None, "INFO": None, "COMMAND": None, "ROLE": None, "CLUSTER SLOTS": None, "CLUSTER SHARDS": None,
     "CLUSTER INFO": None, "CLUSTER NODES": None, "CLIENT ID": None, "CLIENT INFO": None, "CLIENT TRACKING": None,
     "CLIENT MAINT_NOTIFICATIONS": None, "CLIENT NO-EVICT": None, "CLIENT NO-TOUCH": None, "CONFIG GET": None,
-    "MODULE LIST": None, "SCRIPT LOAD": None, "SCRIPT EXISTS": None,
+    "MODULE LIST": None, "SCRIPT LOAD": None, "SCRIPT EXISTS": None, "ECHO": None,
 }  # fmt: skip
 
 
@@ -54,7 +54,7 @@ def read_command(words: list[bytes]) -> RedisCommand:
     if name in ("HSET", "HMSET") and (fields := named(arguments[1:])):
         request = {"arguments": arguments[:1], "fields": fields}
     default = None if key is None else _SETUP[key]
-    if name == "PING" and arguments:
+    if name in ("PING", "ECHO") and arguments:
         default = {"reply": arguments[0]}
     return RedisCommand(name, full_name, request, key is None and not _READS.fullmatch(name), key is not None, default)
 

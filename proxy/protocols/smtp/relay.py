@@ -24,6 +24,7 @@ class SmtpRelay(Relay[SmtpServer, str]):
         self._unread = b""
         self._lines: list[str] = []
         self._owes_tls = False
+        self._hello = b"EHLO retape"
 
     def parse(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
@@ -37,7 +38,17 @@ class SmtpRelay(Relay[SmtpServer, str]):
         if len(self._unread) + sum(len(line) + 4 for line in self._lines) > HEAD_LIMIT:
             raise malformed("SMTP", "server", f"a reply is longer than {HEAD_LIMIT >> 10} KB")
 
+    async def ask_for_tls(self) -> bool:
+        await self.dial()
+        for line in (self._hello, b"STARTTLS"):
+            await self.reply()
+            self.send(line + b"\r\n")
+        return (await self.reply()).startswith("220")
+
     async def relay(self, call: Call, writer: AnswerWriter) -> None:
+        if call.sent is None:  # a refusal, which the server has already given
+            await writer.finish()
+            return
         reply = "220"
         if self.upstream is None:
             await self.dial(tls=self.server.implicit_tls)
@@ -51,9 +62,10 @@ class SmtpRelay(Relay[SmtpServer, str]):
         await writer.finish(failed=failed)
 
     async def _say(self, sent: Lines) -> str:
-        if self._owes_tls:  # only now has the client said which name it expects
-            self._owes_tls = False
+        if self._owes_tls and not self.is_secure:  # the client's STARTTLS was answered from a cassette
             await self.secure()
+        if sent.verb == "EHLO":
+            self._hello = sent.lines[0]
         reply = ""
         for line in sent.lines:
             self.send(line + b"\r\n")

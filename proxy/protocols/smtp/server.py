@@ -88,6 +88,10 @@ class SmtpServer(CallServer):
                 sent.lines.append(await self.challenge(challenge))
         if self.port.may_dial and not call.went_live and code < 400:
             self.unsent.append(sent)
+        if verb in ("MAIL", "RCPT") and code >= 400 and not self._accepted:
+            # MAIL and RCPT are optional, and no SEND may follow. Without this step, dropping the mail would pass.
+            sender = {"from": self._envelope["from"]} if "from" in self._envelope else {}
+            await self.ask(Call(self, "REFUSED", "/", sender | request, lambda *_: None))
         self._say(self._reply)
         if verb == "MAIL" or verb in (*_HELLOS, "RSET"):
             self._envelope, self._accepted = request | {"to": []} if verb == "MAIL" and code < 400 else {}, False
@@ -95,7 +99,7 @@ class SmtpServer(CallServer):
             self._envelope["to"].append(" ".join([request["to"], *request.get("options", ())]))
             self._accepted |= code < 400
         if verb == "STARTTLS" and code == 220:
-            await self.start_tls()
+            await self.start_tls(call)
         elif code in (221, 421):
             raise EOFError
 

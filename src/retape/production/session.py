@@ -24,6 +24,8 @@ class ServerSession(Session):
         # Telemetry goes on to its host, whatever `forward_background` says: production depends on it.
         self.handler = SkipBackground(self.keyer, self.report, _Captured(live, attribution), forward=live)
         self.passthrough = LivePassthrough(dialler, self._upstream, self.keyer, self, attribution.unrecorded)
+        # In a busy server some boundary is always running, and a pool's new connection is seldom its own.
+        self.passthrough.spares_boundaries = False
 
     async def handle(self, exchange: Exchange) -> None:
         if not self._databases.take_claim(exchange):

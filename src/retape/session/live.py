@@ -6,12 +6,14 @@ import asyncio
 import contextlib
 import importlib
 import time
+from functools import partial
 
 from retape.matching.keys import Keyer
 from retape.proxy.connection import Connection, splice
 from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
 from retape.proxy.protocols.calls import Call, CallServer, LiveSide
+from retape.proxy.protocols.foreign import foreign_protocol
 from retape.proxy.protocols.grpc import read_opening
 from retape.proxy.protocols.table import SMTP, SMTP_GREETING, by_opening, first_bytes
 from retape.proxy.route import Address
@@ -27,6 +29,9 @@ _FORGOTTEN = 0.02
 
 _DUPLEX = 1.0
 """An HTTP/2 request that is still open this long after its answer began is a two-way stream."""
+
+_GOODBYE_SIZE = 64
+"""A reply of at most this many bytes may be no more than the answer to a client that is closing."""
 
 _LAST_CHANCE = 2.0
 """How long a silent client gets to speak, if its server cannot be reached."""
@@ -47,6 +52,15 @@ class Live:
         self._session.report.live_calls += exchange.tap is not None
         try:
             if isinstance(exchange, Call):
+                passthrough = self._session.passthrough
+                if (
+                    exchange.method == "STARTTLS"
+                    and isinstance(passthrough, LivePassthrough)
+                    and passthrough.in_boundary
+                ):
+                    exchange.server.tunnel = partial(
+                        passthrough.tunnel, exchange.connection, exchange.address, exchange.server.name
+                    )
                 await _relay_for(exchange.server, self._upstream.dialler).answer(exchange)
                 return
             with contextlib.ExitStack() as stack:
@@ -144,12 +158,18 @@ class LivePassthrough:
     """Lets traffic that cannot be an event through to its host, and warns that the run cannot replay whole."""
 
     format, may_dial = NEW_FORMAT, False
+    spares_boundaries = True
 
     def __init__(
         self, dialler: Dialler, upstream: Upstream, keyer: Keyer, session: Session, unrecorded: set[str]
     ) -> None:
         self._dialler, self._upstream, self._keyer, self._session = dialler, upstream, keyer, session
         self._unrecorded = unrecorded
+
+    @property
+    def in_boundary(self) -> bool:
+        """Whether traffic is taken to be a boundary's own, which a replay will not make."""
+        return self.spares_boundaries and bool(self._session.boundary_calls.running)
 
     async def prefers_http2(self, origin: Origin, address: Address) -> bool:
         # An origin with background traffic may never be called, and must not be dialled just to ask.
@@ -162,28 +182,57 @@ class LivePassthrough:
         if silent and (address[1] in (80, 443) or self._session.over):
             await connection.inbox.ready()
             return False
-        server = await self._dial(address, tls=tls) if silent or self.allows("tcp", *address) else None
+        name = None if silent else foreign_protocol(address[1], connection.inbox.peek())
+        server = await self._dial(address, tls=tls) if silent or self.allows("tcp", *address, name) else None
         try:
             if silent:
                 await _first_word(connection, server)
                 if connection.inbox or (server is not None and await _turns_out_smtp(connection, server)):
                     return False
-                self.allows("tcp", *address)
+                name = foreign_protocol(address[1], server.inbox.peek() if server else b"")
+                self.allows("tcp", *address, name)
             if server is None:
                 connection.reset()
             else:
-                await splice(connection, server)
+                await self.tunnel(connection, address, name, server)
             return True
         finally:
             if server is not None:
                 server.close()
 
-    def allows(self, protocol: str, host: str, port: int) -> bool:
-        self._unrecorded.add(address := str(Origin(protocol, host, port)))
-        self._session.warn(
-            f"traffic to {address} is not HTTP. It passes through unrecorded, so this run cannot replay whole."
-        )
+    async def tunnel(self, client: Connection, address: Address, name: str | None, server: Connection) -> None:
+        """Copy both ways. A connection that a boundary opened is warned of if the agent goes on to use it outside."""
+        asked = False
+
+        def from_client(data: bytes) -> None:
+            nonlocal asked
+            asked = bool(data) and not self.in_boundary
+
+        def from_server(data: bytes) -> None:
+            if asked and len(data) > _GOODBYE_SIZE and not self.in_boundary:
+                client.inbox.watcher = server.inbox.watcher = None
+                self._note_unrecorded(
+                    Origin("tcp", *address),
+                    f"({name or 'TCP'}) is on a connection that a boundary opened, but is used outside that boundary",
+                )
+
+        if self.in_boundary:
+            client.inbox.watcher, server.inbox.watcher = from_client, from_server
+        await splice(client, server)
+
+    def allows(self, protocol: str, host: str, port: int, name: str | None = None) -> bool:
+        if not self.in_boundary:
+            what = (
+                f"looks like {name}, which Retape does not record" if name else "is not HTTP, Postgres, Redis or SMTP"
+            )
+            self._note_unrecorded(Origin(protocol, host, port), what)
         return not self._session.over
+
+    def _note_unrecorded(self, origin: Origin, what: str) -> None:
+        self._unrecorded.add(str(origin))
+        self._session.warn(
+            f"traffic to {origin} {what}. It passes through unrecorded, so this run cannot replay whole."
+        )
 
     async def _dial(self, address: Address, *, tls: bool) -> Connection | None:
         try:

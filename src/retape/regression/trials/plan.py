@@ -118,7 +118,7 @@ def read_endpoint(text: str) -> ModelEndpoint:
     """A URL, perhaps after a method. Raises ValueError."""
     method, _, url = text.strip().rpartition(" ")
     request = Request.at(method.upper() or ("GET" if url.startswith("ws") else "POST"), url)
-    if request.path == "/" or request.origin.scheme == "retape" or "*" in request.origin.host:
+    if request.path == "/" or request.origin.scheme not in ("http", "https") or "*" in request.origin.host:
         raise ValueError("it needs a host and a path")
     return ModelEndpoint(request.method, request.origin, request.path)
 
