@@ -101,3 +101,15 @@ def test_a_password_in_a_statement_is_not_stored(retape, driver, postgres):
     stored = b"".join(event.request.body.read() for event in retape.events())
     assert b"ada" in stored and b"bob" in stored and b"Tr0ub4dor" not in stored
     retape.replay(agent)
+
+
+def test_a_blocked_connection_is_named_by_its_protocol(retape, smtp):
+    agent = retape.agent("""
+        import contextlib, socket, sys
+        for port in sys.argv[1:]:
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", int(port))) as connection:
+                connection.sendall(b"SSH-2.0-test\\r\\n")
+                connection.recv(99)
+    """)
+    assert "looks like SSH" in retape.record([*agent, str(smtp.port)]).stderr
+    assert "It looks like SSH" in retape.replay([*agent, str(smtp.port)], expect=123).stderr

@@ -12,6 +12,7 @@ from retape.matching.keys import Reading
 from retape.matching.matcher import Matcher
 from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason
 from retape.matching.secrets import redaction_note
+from retape.proxy.protocols.foreign import foreign_protocol
 from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Kind, Message, MessageType, Request, Source
@@ -61,10 +62,15 @@ class Misses:
             divergences = self._matcher.report.divergences
             divergences[:] = [_overtaken(early, entry) if each is divergence else each for each in divergences]
 
-    def blocked(self, address: str) -> Divergence:
+    def blocked(self, address: str, opening: bytes = b"") -> Divergence:
+        """`opening` is what the client had sent."""
         self._matcher.report.blocked += 1
         if address not in self._known:
-            divergence = Divergence(self._next_seq(), Kind.TOOL, address, Source.CASSETTE, Reason.BLOCKED)
+            port = address.rpartition(":")[2]
+            name = foreign_protocol(int(port) if port.isdecimal() else 0, opening)
+            divergence = Divergence(
+                self._next_seq(), Kind.TOOL, address, Source.CASSETTE, Reason.BLOCKED, protocol=name
+            )
             self._known[address] = self._matcher.diverge(divergence)
         return self._known[address]
 

@@ -108,6 +108,8 @@ class Divergence:
     reason: Reason
     differences: list[Difference] = field(default_factory=list)
     cause: Cause | None = field(default=None, compare=False)
+    protocol: str | None = field(default=None, compare=False)
+    """What a blocked connection looks like, such as MySQL."""
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -25,6 +25,8 @@ def verdict(replayed: Replayed, command: Sequence[str]) -> str:
     if first.reason is Reason.UNCONSUMED and first.cause is not Cause.SKIPPED and replayed.command_exit_code:
         lines.append(f"The command exited {replayed.command_exit_code} before it got there.")
     if first.reason is Reason.BLOCKED:
+        if first.protocol:
+            lines.append(f"It looks like {first.protocol}, which Retape does not record.")
         lines.append("To replay it, put the code that makes this connection in a @retape.boundary function.")
     else:
         lines += map(one_line, likely_causes(session.plan, replayed.restoration, report, run))

@@ -210,11 +210,11 @@ class BlockedPassthrough:
                         await connection.inbox.ready()
             if connection.inbox:
                 return False
-        self.allows("tcp", *address)
+        self.allows("tcp", *address, connection.inbox.peek())
         connection.reset()
         return True
 
-    def allows(self, protocol: str, host: str, port: int) -> bool:
-        self._from_cassette.misses.blocked(self._plan.redactor.text(str(Origin(protocol, host, port))))
+    def allows(self, protocol: str, host: str, port: int, opening: bytes = b"") -> bool:
+        self._from_cassette.misses.blocked(self._plan.redactor.text(str(Origin(protocol, host, port))), opening)
         self._from_cassette.scheduler.relax()
         return False
