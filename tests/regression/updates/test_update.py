@@ -371,3 +371,32 @@ def test_a_broad_rule_allows_a_further_mail_after_the_recorded_one(mailer):
     mailer.record()
     done = mailer.update("--allow", "* *", PROMPT="do: lookup mail mail!")
     assert mailer.live == (4, ["/mail"]) and not done.report["warnings"]
+
+
+def test_an_allowed_mcp_call_goes_in_a_new_session_and_the_recorded_one_is_not_sent(retape, start_origin):
+    def serve(request):
+        opened = [("mcp-session-id", f"s{len(server.requests)}")] if request.json["method"] == "initialize" else []
+        return Reply({"jsonrpc": "2.0", "id": request.json.get("id"), "result": {}}, headers=opened)
+
+    server = start_origin(handler=serve)
+    agent = script(
+        retape,
+        f"""
+import urllib.request
+
+def rpc(message, **session):
+    headers = {{"content-type": "application/json", **session}}
+    asked = urllib.request.Request("{server.url}/mcp", json.dumps({{"jsonrpc": "2.0", **message}}).encode(), headers)
+    return urllib.request.urlopen(asked).headers
+
+session = {{"mcp-session-id": rpc({{"id": 0, "method": "initialize", "params": {{}}}})["mcp-session-id"]}}
+rpc({{"method": "notifications/initialized"}}, **session)
+for number, name in enumerate(sys.argv[1:], 1):
+    rpc({{"id": number, "method": "tools/call", "params": {{"name": name}}}}, **session)
+""",
+    )
+    retape.record([*agent, "mail"])
+    retape("update", "run.tape", "--allow", "CALL mcp/*", "--", *agent, "mail", "look", "pay", expect=0)
+    sent = [(each.json.get("params", {}).get("name"), each.headers["mcp-session-id"]) for each in server.requests[3:]]
+    assert sent == [(None, None), (None, "s4"), ("look", "s4"), ("pay", "s4")]
+    retape.replay([*agent, "mail", "look", "pay"])

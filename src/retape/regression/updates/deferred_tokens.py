@@ -12,15 +12,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from retape.jsontext.values import obj, parse, string
-from retape.proxy.connection import Connection
-from retape.proxy.exchange import Exchange, not_http
-from retape.proxy.route import Route
+from retape.proxy.exchange import Exchange
 from retape.redaction.redactor import Redactor
+from retape.regression.updates.resending import Resent
 from retape.regression.updates.tokens import model_tokens, placeholders_in, placeholders_of
-from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
-from retape.store.events import Headers, Kind, Request, Response, without
+from retape.store.events import Kind, Request, Response
 
 _BEARER = re.compile(r"(?i)bearer +\S+")
 
@@ -40,35 +38,6 @@ def can_defer(cassette: Cassette) -> bool:
         if not issued & placeholders_in(request, body=False) <= bearers & in_fields:
             return False
     return True
-
-
-class _Resent(Exchange):
-    """An exchange that the agent has had its answer to. This one's answer stays here."""
-
-    def __init__(self, asked: Exchange) -> None:
-        route = Route(asked.origin.scheme, (asked.origin.host, asked.origin.port), False)
-        super().__init__(asked.connection, route, asked.method, asked.target, without(asked.headers, "accept-encoding"))
-        self.body, self.via = asked.body, asked.via
-        self.inbox.close()
-        self.response = Response(0)
-
-    def start(self, status: int, reason: str, headers: Headers, length: int | None) -> None:
-        self.started, self.response = True, Response(status, headers, Body())
-
-    def write(self, data: bytes) -> None:
-        self.response.body.append(data)
-
-    def end(self, data: bytes = b"", trailers: Headers | None = None) -> None:
-        self.write(data)
-
-    def abort(self, *, reset: bool) -> None:
-        self.response = Response(0)
-
-    def detach(self) -> Connection:
-        raise not_http("a token exchange cannot take over its connection")
-
-    async def drain(self) -> None:
-        pass
 
 
 @dataclass(slots=True)
@@ -115,7 +84,7 @@ class DeferredTokens:
         return placeholders_of(header) & self._owed.keys() if _BEARER.fullmatch(header) else set()
 
     async def _send(self, asked: Exchange) -> Response:
-        await self._dial(resent := _Resent(asked))
+        await self._dial(resent := Resent(asked))
         self._redactor.response(resent.response)  # so that it knows the token, should a later answer quote it
         return resent.response
 

@@ -117,7 +117,7 @@ class LiveModelSession(WritingSession):
         self.live = Live(self.upstream, self, Source.LIVE)
         self.deferred = DeferredTokens(partial(self.dial, what="token"), self.redactor) if self._defers_tokens else None
         self.sent: Counter[str] = Counter()
-        """The calls that went live: `model`, `tool` and `token`."""
+        """The calls that went live: `model`, `tool`, `token` and MCP's `handshake`."""
         self.refusals: list[str] = []
         """Why calls did not go live."""
 

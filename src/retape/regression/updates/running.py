@@ -50,6 +50,8 @@ def live_list(session: UpdateSession) -> list[str]:
     need = "if a live call needs its token" if session.deferred else "in every run, for the model's token"
     lines += [f"{each}, {need}" for each in session.tokens]
     lines += [f"{each}, for a call that is new" for each in session.options.allow]
+    if session.options.allow and any(e.operation == "mcp/initialize" and e.origin.port for e in session.parent.entries):
+        lines.append("an MCP server's handshake, if a new call needs a session")
     if policy.allow_remote_tools:
         lines.append("tools that the provider runs")
     return list(map(one_line, lines))

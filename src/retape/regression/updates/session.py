@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from retape.analysis.figures import brief
 from retape.errors import InputError
@@ -30,6 +31,7 @@ from retape.regression.updates.live_model import (
     new_run_header,
     read,
 )
+from retape.regression.updates.mcp_sessions import SESSION_HEADER, McpSessions
 from retape.regression.updates.recording import EFFECT_FREE, Lookalike, Recording
 from retape.regression.updates.replacing import check_destination, check_replaceable
 from retape.regression.updates.tokens import is_token_exchange, placeholders_in
@@ -42,7 +44,7 @@ from retape.settings.schema import Order
 from retape.store.access import access_for_copy
 from retape.store.cassette import Cassette
 from retape.store.commands import is_setup
-from retape.store.events import Kind, Request, Source
+from retape.store.events import Kind, Request, Source, without
 from retape.store.writer import CassetteWriter
 
 _MOST_REPEATS = 100
@@ -99,6 +101,7 @@ class UpdateSession(LiveModelSession):
         super().__init__(spec, parent, options.policy, models, str(self.drafts.run), header, access, defers_tokens=True)
         self.files_from = parent.seal
         self.compose(recordings := [self.recording, *self.earlier_tries], _ToolCalls(self, recordings, unanswered))
+        self.mcp = McpSessions(partial(LiveModelSession.dial, self, what="handshake"))
         self._journal: Recorder | None = None
         self._stopped = False
         self._under_way: set[asyncio.Future[None]] = set()
@@ -116,10 +119,20 @@ class UpdateSession(LiveModelSession):
     def is_stopped(self) -> bool:
         return self._stopped or bool(self.recording.matcher.report.divergences)
 
+    async def handle(self, exchange: Exchange) -> None:
+        try:
+            await super().handle(exchange)
+        finally:
+            self.mcp.notice(exchange)
+
     async def send(self, exchange: Exchange, what: str) -> Unanswered | None:
         if self.refusals or self.is_stopped:
             await self._stop()
             return Unanswered(lambda: "Retape did not send this request: the update has stopped.")
+        if self.mcp.can_open(exchange) and self.policy.budget.spent < self.policy.budget.cap:
+            if problem := await self.mcp.move(exchange):
+                return await self.refuse(exchange, problem)
+            self.warn(f"a new call to {exchange.origin} goes in a new MCP session, without the recorded calls.")
         return await super().send(exchange, what)
 
     async def dial(self, exchange: Exchange, what: str) -> None:
@@ -234,7 +247,9 @@ class _ToolCalls:
         scheme = request.origin.scheme
         if scheme == "retape" and operation.startswith("mcp/"):
             return f"it is new, and its MCP server on stdio is being replayed, so it is not running. {_AGAIN}"
-        if "mcp-session-id" in exchange.fields and request.origin not in self._mcp_origins:
+        if self._session.mcp.can_open(exchange):
+            request = replace(request, headers=without(request.headers, SESSION_HEADER))
+        elif SESSION_HEADER in exchange.fields and request.origin not in self._mcp_origins:
             return f"it is new, and belongs to a recorded MCP session, which the server does not have. {_AGAIN}"
         if not names_its_host(exchange):
             return "its Host header names another site than the one that it is sent to."
