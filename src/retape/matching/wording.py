@@ -18,7 +18,7 @@ _REASONS = {
     Reason.UNEXPECTED: "the cassette has no answer for this request, or none left",
     Reason.OUT_OF_ORDER: "a later step was asked for before this one",
     Reason.UNCONSUMED: "it was recorded, but never asked for",
-    Reason.BLOCKED: "this is not HTTP, so it cannot be replayed and was blocked",
+    Reason.BLOCKED: "this connection cannot be replayed, so it was blocked",
 }
 _SKIPPED = "skipped: the agent went on without this step, and its next request was answered"
 
