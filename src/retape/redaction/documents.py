@@ -23,6 +23,8 @@ _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _WAS_NUMBER = rb"\u0052"
 """A placeholder's R, escaped, tells a replay to give the value back as a number."""
 _COMMA = re.compile(rb"\s*,\s*")
+_FLAG = re.compile(rb"--(?!no-|ask-|prompt-)[\w-]{2,60}")
+_ARGUMENT = re.compile(rb"(?![-/]|[A-Za-z_.]+\Z)\S+")
 _NAMES_A_VALUE = ("name", "Name", "key", "Key", "ParameterKey", "secretKey", "label")
 _IS_A_VALUE = ("value", "Value", "ParameterValue", "secretValue")
 _NESTING = 8
@@ -81,6 +83,7 @@ class Documents:
         is_modern = self._finder.defaults is not None and self._finder.vault.format > 1
         stores = stores_in(data) if is_modern else []
         named: tuple[Steps, str] | None = None
+        flag: tuple[Steps, str] | None = None
 
         def reach(steps: Steps) -> Reach:
             if steps not in reaches and self._roots:
@@ -99,6 +102,12 @@ class Documents:
                     named = token.steps[:-1], data[token.start : token.end].decode(errors="replace")
                 elif named and token.steps and token.steps[-1] in _IS_A_VALUE and token.steps[:-1] == named[0]:
                     token = token._replace(steps=(*named[0], 0, named[1]))
+                # In ["--password", "…"] an item names the next.
+                if is_modern and token.steps and isinstance(index := token.steps[-1], int):
+                    place, argument = token.steps, data[token.start : min(token.end, token.start + 200)]
+                    if flag and flag[0] == place and _ARGUMENT.fullmatch(argument) and is_password(argument):
+                        token = token._replace(steps=(*place, flag[1]))
+                    flag = ((*place[:-1], index + 1), argument[2:].decode()) if _FLAG.fullmatch(argument) else None
                 found = self._string(data, token, here, depth)
                 edits += _as_number(data, token, found) if found and self._finder.defaults is None else found
             elif token.type is Type.CONTAINER:
