@@ -180,7 +180,7 @@ class _FlowLayer(HttpLayer):
                 client.alpn = (connection.protocol or "").encode()
             if not route.captured:
                 connection.server_name = None  # an addon, or the reverse mode, may send a request to another host
-        self.server = _http2.Http2Server(context.fork()) if http2 else _Http1Server(context.fork())
+        self.server = _http2.Http2Server(context.fork()) if http2 else _FlowHttp1Server(context.fork())
         if isinstance(self.server, _http2.Http2Server):
             widen(self.server.h2_conn)
         self.connections[client] = self.server
@@ -196,7 +196,7 @@ class _FlowLayer(HttpLayer):
             yield from self.event_to_child(stream, event)
 
 
-class _Http1Server(_http1.Http1Server):
+class _FlowHttp1Server(_http1.Http1Server):
     """Adds trailers, which mitmproxy sends only over HTTP/2, and the ws:// URLs that aiohttp sends to a proxy."""
 
     _trailers = b""

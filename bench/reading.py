@@ -20,8 +20,8 @@ from playwright.sync_api import sync_playwright
 
 from retape.dialects.identify import identify
 from retape.store.body import Body
-from retape.store.cassette import Header, Seal
 from retape.store.events import Event, Keys, Request, Response
+from retape.store.metadata import Header, Seal
 from retape.store.writer import write_cassette
 
 RETAPE = str(Path(sys.executable).with_name("retape"))

@@ -17,8 +17,8 @@ import psutil
 
 from retape.store.access import NO_KEYS, Access
 from retape.store.body import Body
-from retape.store.cassette import Header, Seal
 from retape.store.events import Event, Keys, Kind, Request, Response
+from retape.store.metadata import Header, Seal
 from retape.store.reader import open_cassette
 from retape.store.writer import write_cassette
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from retape.settings.schema import Settings
 from retape.store.body import Body
-from retape.store.cassette import Header, Seal
 from retape.store.events import Request, Response
+from retape.store.metadata import Header, Seal
 from retape.store.writer import write_cassette
 
 CASES, FEW, ROUNDS = 500, 10, 3

@@ -10,11 +10,12 @@ from typing import Any
 
 from retape.errors import CassetteError
 from retape.store.access import Access
-from retape.store.cassette import Cassette, Cover, Mark, invalidation, standing_hold, timestamp
+from retape.store.cassette import Cassette
 from retape.store.envelope import Envelope, check_trust, read_envelope
 from retape.store.files import opened
 from retape.store.framing import UnsoundError
 from retape.store.inbound import FAILURE, inbound_entry
+from retape.store.metadata import Cover, Mark, invalidation, standing_hold, timestamp
 from retape.store.reader import LockedError, read_inside
 from retape.store.signing import trusted_signers
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from retape.store.body import Body, Kept, Spool, fetch
-from retape.store.cassette import Header, Seal
 from retape.store.events import (
     Ending,
     Event,
@@ -24,6 +23,7 @@ from retape.store.events import (
     Source,
 )
 from retape.store.framing import Damage, UnsoundError
+from retape.store.metadata import Header, Seal
 from retape.store.records import (
     ADDED_FIELDS,
     MALFORMED,

@@ -8,8 +8,8 @@ from typing import IO, NamedTuple
 
 from retape.errors import CassetteError
 from retape.store import signing
-from retape.store.cassette import Cover, Mark
 from retape.store.framing import FINISH, FORMATS, MAGIC, MARK, PREAMBLE_SIZE, Damage, Front, UnsoundError, digest_of
+from retape.store.metadata import Cover, Mark
 from retape.store.records import MALFORMED, Record, from_plain_record, typed, unpack
 
 

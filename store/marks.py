@@ -12,10 +12,10 @@ from typing import IO, Any
 from retape.errors import InputError
 from retape.store import signing
 from retape.store.access import NO_KEYS, Access
-from retape.store.cassette import CUSTODY_MARKS, Mark, standing_hold
 from retape.store.envelope import read_envelope, read_mark
 from retape.store.files import is_remote, locked, opened
 from retape.store.framing import MARK, write_all
+from retape.store.metadata import CUSTODY_MARKS, Mark, standing_hold
 from retape.store.records import Record, is_json, pack
 
 

@@ -13,11 +13,12 @@ from typing import IO, TYPE_CHECKING
 from retape import terminal
 from retape.errors import CassetteError
 from retape.store.access import NO_KEYS, Access
-from retape.store.cassette import CUSTODY_MARKS, Cassette, Mark
+from retape.store.cassette import Cassette
 from retape.store.entry import Contents
 from retape.store.envelope import Envelope, check_trust, explaining_damage, read_envelope
 from retape.store.files import opened
 from retape.store.framing import Damage
+from retape.store.metadata import CUSTODY_MARKS, Mark
 from retape.store.records import from_plain_record
 from retape.store.signing import trusted_signers
 from retape.store.stream import StreamReader

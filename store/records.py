@@ -12,9 +12,9 @@ import dacite
 import msgpack
 
 from retape.store.body import Chunk
-from retape.store.cassette import Header, Seal
 from retape.store.events import Ending, Event, Message, Role, Source
 from retape.store.framing import SIZE_LIMIT
+from retape.store.metadata import Header, Seal
 
 type Record = dict[str, Any]
 

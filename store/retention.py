@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from retape.errors import CassetteError, InputError
-from retape.store.cassette import Cover, standing_hold
 from retape.store.envelope import read_cover, read_envelope
 from retape.store.files import is_remote, locked, opened, try_lock
 from retape.store.framing import UnsoundError
 from retape.store.library import SUFFIX, Library, beside, files_below, open_library
+from retape.store.metadata import Cover, standing_hold
 from retape.textfile import decode_text
 
 _PROJECT_SIGNS = (".git", "retape.toml", "pyproject.toml", "package.json")

@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from retape.errors import CassetteError
-from retape.store.cassette import RELEASE, missing
+from retape.store.cassette import missing
 from retape.store.envelope import explaining_damage, read_cover, read_mark
 from retape.store.framing import MARK, Damage, Front
+from retape.store.metadata import RELEASE
 from retape.terminal import warn
 
 try:

@@ -15,12 +15,12 @@ from retape.home import home
 from retape.store import signing
 from retape.store.access import NO_KEYS, Access
 from retape.store.body import Chunk
-from retape.store.cassette import Cover, Header, Seal, standing_hold
 from retape.store.entry import Contents
 from retape.store.envelope import read_envelope
 from retape.store.events import Event, Message
 from retape.store.files import is_remote, opened, private, refuse_other_urls, try_lock, unlock
 from retape.store.framing import FINISH, FORMATS, Front, UnsoundError, write_all
+from retape.store.metadata import Cover, Header, Seal, standing_hold
 from retape.store.records import (
     LAST_MOMENT,
     MALFORMED,

@@ -1,14 +1,17 @@
 """What users install: the wheel, built from a git URL as pip builds it, and run outside the checkout."""
 
 import ast
+import graphlib
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tomllib
+from collections import Counter
 from importlib.metadata import packages_distributions
 
+import grimp
 import pytest
 
 from support.command import ROOT
@@ -111,3 +114,15 @@ def test_the_declared_dependencies_are_exactly_those_that_are_imported():
     imported = {canonical(providers.get(module, [module])[0]) for module in modules}
     # Only pytest loads the plugin, and the plugin uses uvloop and vcrpy only if the tested project has them.
     assert imported - {"pytest", "uvloop", "vcrpy", "retape"} == declared - {"retape"}
+
+
+def test_no_class_name_is_used_twice():
+    files = {path.resolve() for folder in FOLDERS.values() for path in (ROOT / folder).rglob("*.py")}
+    names = Counter(name for path in files for name in re.findall(r"^ *class (\w+)[:(\[]", path.read_text(), re.M))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_imports_form_a_cycle():
+    graph = grimp.build_graph("retape", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules

@@ -12,9 +12,9 @@ from pyrage import x25519
 from rich.cells import cell_len
 
 from retape.store.access import Access
-from retape.store.cassette import Header, Parent, Seal
 from retape.store.events import Ending, Message, MessageType, Sender, Source
 from retape.store.marks import add_mark
+from retape.store.metadata import Header, Parent, Seal
 from retape.store.writer import write_cassette
 from support import corpus
 from support.command import ROOT

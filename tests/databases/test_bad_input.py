@@ -6,7 +6,7 @@ import pytest
 
 from retape.errors import InputError, LimitError
 from retape.store.access import Access
-from retape.store.cassette import Header, Seal
+from retape.store.metadata import Header, Seal
 from retape.store.writer import CassetteWriter
 from support.wire import outcome, read_until
 from support.wire_fixtures import proxy_authority, wire  # noqa: F401

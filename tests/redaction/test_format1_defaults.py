@@ -8,8 +8,8 @@ import re
 import pytest
 
 from retape.redaction.placeholders import for_variable, is_placeholder, without_credentials
-from retape.store.cassette import Header
 from retape.store.events import Request
+from retape.store.metadata import Header
 from support import secrets
 from support.secrets import answered, answered_json, sent
 

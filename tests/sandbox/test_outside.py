@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from retape.sandbox.outside import OTHER, OWN, Attempt, is_system_socket
+from retape.sandbox.outside import OTHER, OWN, ConnectionAttempt, is_system_socket
 from retape.sandbox.peers import from_psutil, with_server
 from retape.settings.local import lists_socket, read_target
 from support.world import NO_NAMESPACES, python
@@ -92,7 +92,7 @@ def test_only_the_c_librarys_own_sockets_pass_without_a_word():
 def test_a_server_is_found_without_connecting_to_it(find, user):
     path = str(user.folder / "a.sock")
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.create_server(path, family=socket.AF_UNIX) as unix:
-        attempts = [Attempt("tcp", *tcp.getsockname()), Attempt("unix", path)]
+        attempts = [ConnectionAttempt("tcp", *tcp.getsockname()), ConnectionAttempt("unix", path)]
         assert [find(each, os.getpid()) for each in attempts] == [OWN, OWN]
         with user.start(["cat"], stdin=-1) as other:
             if find is from_psutil:

@@ -7,8 +7,8 @@ from retape.session.credentials import CredentialUse, stand_in_files, stand_ins
 from retape.session.spec import SessionSpec
 from retape.settings.schema import Settings
 from retape.store.body import Body
-from retape.store.cassette import CredentialFile
 from retape.store.events import Origin, Request
+from retape.store.metadata import CredentialFile
 
 KEY = "sk-proj-" + "Zx81Lq0Vb7" * 5
 

@@ -9,8 +9,8 @@ from retape.session.clock import AgentClock
 from retape.session.expiries import with_expiries_shifted
 from retape.settings.schema import Clock
 from retape.store.body import Body, Chunk
-from retape.store.cassette import Header
 from retape.store.events import Response
+from retape.store.metadata import Header
 
 THEN, DAY = 1_735_689_600, 86400  # 2025-01-01
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from retape.session.scheduler import Scheduler, Surroundings, Wait
+from retape.session.scheduler import Scheduler, SchedulerHost, Wait
 from retape.store.events import Ending, Kind, Role
 
 
@@ -27,7 +27,7 @@ def simulate(recorded, arrivals, idle=lambda now: True, has_work=None, **options
             heapq.heappush(agenda, (clock[0], next(ticket), task))
 
     steps, nested = ([each for each in recorded if each.role is role] for role in (Role.STEP, Role.OPTIONAL))
-    surroundings = Surroundings(
+    surroundings = SchedulerHost(
         lambda: clock[0], lambda: idle(clock[0]), wake, has_work and (lambda _: has_work(clock[0]))
     )
     scheduler = Scheduler(surroundings, steps, nested, asked, **{"order_wait": 2.0, **options})

@@ -12,9 +12,9 @@ import msgpack
 import zstandard
 
 from retape.errors import CassetteError
-from retape.store.cassette import Cover, Header, Seal, timestamp
 from retape.store.catalogue import mark_json
 from retape.store.framing import FINISH, MARK, Front
+from retape.store.metadata import Cover, Header, Seal, timestamp
 from retape.store.reader import read_cassette
 from retape.store.records import chunks_record, ending_fields, event_record, message_records, plain_record, unpack
 from support.tapes import varied_events

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from retape.store.access import Access
-from retape.store.cassette import HOLD, INVALIDATE
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, INVALIDATE
 from support.tapes import event, unseal, write
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from retape.errors import CassetteError, InputError
 from retape.store.access import Access, access_for_copy, check_plaintext
-from retape.store.cassette import RESULT
 from retape.store.marks import add_mark
+from retape.store.metadata import RESULT
 from retape.store.reader import open_cassette
 from support.tapes import event, read, varied_events, write
 

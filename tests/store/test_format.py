@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from retape.store.access import Access
-from retape.store.cassette import HOLD, RESULT, Cover, Header, Seal
 from retape.store.events import Ending, Kind, Message, MessageType, Role, Sender, Source
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, RESULT, Cover, Header, Seal
 from retape.store.reader import open_cassette
 from retape.store.records import ADDED_FIELDS, plain_record
 from support.command import ROOT

@@ -10,8 +10,8 @@ from retape.interchange.exporting import export
 from retape.interchange.importing import Choice, import_file
 from retape.regression.lineage import fork_header
 from retape.settings.schema import Settings
-from retape.store.cassette import Seal
 from retape.store.framing import FORMATS, NEW_FORMAT
+from retape.store.metadata import Seal
 from retape.store.reader import open_cassette
 from retape.store.writer import write_cassette
 from support.command import ROOT
@@ -57,14 +57,14 @@ WITH_MORE_FIELDS = """
 import sys
 from dataclasses import dataclass, field, replace
 import pytest
-from retape.store import cassette, events
+from retape.store import events, metadata
 
 @dataclass(frozen=True)
-class Header(cassette.Header):
+class Header(metadata.Header):
     region: str | None = None
 
 @dataclass(frozen=True)
-class Seal(cassette.Seal):
+class Seal(metadata.Seal):
     extras: dict[str, list[int]] = field(default_factory=dict)
 
 @dataclass
@@ -72,7 +72,7 @@ class Event(events.Event):
     closer: events.Sender | None = None
     paths: list[str] = field(default_factory=list)
 
-cassette.Header, cassette.Seal, events.Event = Header, Seal, Event
+metadata.Header, metadata.Seal, events.Event = Header, Seal, Event
 from retape.errors import CassetteError
 from retape.store.reader import open_cassette
 from retape.store.writer import CassetteWriter

@@ -5,8 +5,8 @@ import pytest
 
 from retape.errors import CassetteError
 from retape.store import files
-from retape.store.cassette import HOLD, INVALIDATE, RESULT, Header
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, INVALIDATE, RESULT, Header
 from retape.store.reader import check_replayable, open_cassette
 from retape.store.writer import CassetteWriter
 from support.tapes import event, read, varied_events, write

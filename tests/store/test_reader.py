@@ -9,9 +9,9 @@ import pytest
 
 from retape.errors import CassetteError
 from retape.store.body import Body, Chunk
-from retape.store.cassette import INVALIDATE, Header, Parent, Seal
 from retape.store.events import Ending, Message, MessageType, Sender
 from retape.store.marks import add_mark
+from retape.store.metadata import INVALIDATE, Header, Parent, Seal
 from retape.store.reader import cassette_bytes, open_cassette, open_for_replay, warn_if_unsealed
 from retape.store.writer import CassetteWriter, write_cassette
 from support.tapes import event, read, unseal, varied_events, write

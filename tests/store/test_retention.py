@@ -4,8 +4,8 @@ import pytest
 
 from retape.errors import CassetteError
 from retape.store.access import Access
-from retape.store.cassette import HOLD, RELEASE, Header, Parent
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, RELEASE, Header, Parent
 from retape.store.reader import open_cassette
 from retape.store.retention import Pruning
 from retape.store.writer import CassetteWriter

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from retape.errors import CassetteError
-from retape.store.cassette import HOLD, INVALIDATE, RELEASE, Header, Parent, Seal
 from retape.store.library import beside, exists, open_library
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, INVALIDATE, RELEASE, Header, Parent, Seal
 from retape.store.reader import cassette_bytes, open_cassette, open_for_replay
 from retape.store.s3 import s3_configuration
 from retape.store.writer import CassetteWriter

@@ -8,10 +8,10 @@ import pytest
 
 from retape.errors import CassetteError, InputError
 from retape.store.access import Access
-from retape.store.cassette import HOLD, RESULT, Header, Seal
 from retape.store.envelope import read_envelope
 from retape.store.framing import FINISH
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, RESULT, Header, Seal
 from retape.store.reader import open_cassette
 from retape.store.records import pack, unpack
 from retape.store.writer import write_cassette

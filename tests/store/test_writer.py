@@ -9,9 +9,9 @@ import pytest
 
 from retape.errors import CassetteError
 from retape.store.access import Access
-from retape.store.cassette import HOLD, RELEASE, Header, Seal
 from retape.store.events import Ending
 from retape.store.marks import add_mark
+from retape.store.metadata import HOLD, RELEASE, Header, Seal
 from retape.store.reader import open_cassette
 from retape.store.writer import CassetteWriter, write_cassette
 from support.origin import Reply

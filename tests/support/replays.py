@@ -9,8 +9,9 @@ from retape.matching.keys import Keyer
 from retape.matching.matcher import Matcher
 from retape.matching.misses import Misses
 from retape.matching.rules import IgnoreRule, OptionalRule
-from retape.store.cassette import Cassette, Header
+from retape.store.cassette import Cassette
 from retape.store.events import Request, Response, Role, Source
+from retape.store.metadata import Header
 
 
 def post(body, url="https://api.test/v1/run", headers=()):

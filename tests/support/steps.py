@@ -8,8 +8,8 @@ import json
 
 from retape.dialects.identify import identify
 from retape.store.body import Body
-from retape.store.cassette import Header, Seal
 from retape.store.events import Event, Keys, Request, Response
+from retape.store.metadata import Header, Seal
 from retape.store.reader import open_cassette
 from retape.store.writer import CassetteWriter
 

@@ -11,8 +11,8 @@ import pytest
 
 from retape.store.access import NO_KEYS
 from retape.store.body import Body, Chunk
-from retape.store.cassette import Header, Seal
 from retape.store.events import Ending, Event, Keys, Kind, Message, MessageType, Request, Response, Role, Sender
+from retape.store.metadata import Header, Seal
 from retape.store.reader import read_cassette
 from retape.store.writer import write_cassette
 

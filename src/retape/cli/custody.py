@@ -17,10 +17,10 @@ from retape.matching.secrets import alterations
 from retape.regression.forks.fork import redact
 from retape.settings.loading import duration, load_settings
 from retape.store.access import Access
-from retape.store.cassette import HOLD, INVALIDATE, RELEASE, Mark, invalidation, standing_hold, timestamp
 from retape.store.catalogue import Filter, ListedOutcome, Listing, Verification, describe, verify
 from retape.store.library import cassettes_at
 from retape.store.marks import add_mark, is_held
+from retape.store.metadata import HOLD, INVALIDATE, RELEASE, Mark, invalidation, standing_hold, timestamp
 from retape.store.reader import open_cassette
 from retape.store.retention import Holding, Pruning
 from retape.terminal import one_line, plural, say, warn

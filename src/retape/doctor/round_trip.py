@@ -16,7 +16,8 @@ from retape.session.replay import ReplaySession
 from retape.session.replay_plan import ReplayPlan
 from retape.session.spec import SessionSpec, keep_quiet
 from retape.settings.schema import Isolate, Settings
-from retape.store.cassette import Cassette, Header, Seal
+from retape.store.cassette import Cassette
+from retape.store.metadata import Header, Seal
 
 # No resolver knows this name, so only a client that came through Retape can have had an answer.
 _URL = "https://doctor.retape.invalid/"

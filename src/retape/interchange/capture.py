@@ -13,7 +13,6 @@ from retape.proxy.codings import decoder
 from retape.proxy.exchange import HOP_BY_HOP
 from retape.store import events
 from retape.store.body import Body, Chunk
-from retape.store.cassette import Header, Seal
 from retape.store.events import (
     Ending,
     Headers,
@@ -28,6 +27,7 @@ from retape.store.events import (
     media_type,
     without,
 )
+from retape.store.metadata import Header, Seal
 
 LATEST = 1 << 33
 """No moment or duration is later or longer than this many seconds."""

@@ -27,9 +27,9 @@ from retape.jsontext.values import parse
 from retape.matching.traces import TRACE
 from retape.proxy.codings import decoder
 from retape.store.body import Body, Chunk
-from retape.store.cassette import Header, Parent, Seal
 from retape.store.events import Ending, Headers, Kind, Message, MessageType, Response, Role, Sender, Source, header
 from retape.store.framing import FORMATS
+from retape.store.metadata import Header, Parent, Seal
 
 _TYPES = {opcode: type_ for type_, opcode in OPCODES.items()}
 _ASKED_BY_CODE = ("", "xhr", "fetch", "websocket", "eventsource")

@@ -30,10 +30,10 @@ from retape.redaction.policy import RedactRule
 from retape.redaction.redactor import Redactor
 from retape.settings.schema import Settings
 from retape.store import events
-from retape.store.cassette import INVALIDATE, Header
 from retape.store.events import Event, Keys, Kind, Request, Role
 from retape.store.framing import NEW_FORMAT
 from retape.store.marks import add_mark
+from retape.store.metadata import INVALIDATE, Header
 from retape.store.writer import write_cassette
 from retape.terminal import one_line, plural
 from retape.textfile import decode_text

@@ -22,8 +22,8 @@ from retape.matching.differences import differences
 from retape.regression.cases.comparing import ANY_ORDER
 from retape.sandbox.addresses import is_local
 from retape.settings.schema import Settings
-from retape.store.cassette import Seal
 from retape.store.events import Role
+from retape.store.metadata import Seal
 from retape.store.reader import open_cassette
 from retape.store.writer import write_cassette
 

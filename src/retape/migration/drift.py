@@ -16,8 +16,9 @@ from retape.session.spec import SessionSpec
 from retape.settings.loading import load_settings
 from retape.store.access import access_for_copy
 from retape.store.body import Body
-from retape.store.cassette import Cassette, Header, Seal
+from retape.store.cassette import Cassette
 from retape.store.events import Event, Request, Source
+from retape.store.metadata import Header, Seal
 from retape.store.reader import open_for_replay
 from retape.store.writer import write_cassette
 from retape.terminal import one_line, plural

@@ -32,7 +32,7 @@ _MOST_DOUBTS = 8
 
 
 @dataclass(slots=True, eq=False)
-class _OpenRequest:
+class _InboundRequest:
     run: CapturedRun
     under_way: int = 1
     """Its exchanges that have not ended, the inbound one among them."""
@@ -45,8 +45,8 @@ class Attribution:
     def __init__(self, archive: Archive, monitor: Monitor) -> None:
         self._archive, self._monitor = archive, monitor
         self._startup, self._tokens = StartupCalls(), TokenCalls()
-        self._by_key: dict[str, _OpenRequest] = {}
-        self._by_trace: dict[str, list[_OpenRequest]] = {}
+        self._by_key: dict[str, _InboundRequest] = {}
+        self._by_trace: dict[str, list[_InboundRequest]] = {}
         self._closed_traces: dict[str, None] = {}
         self.databases = DatabaseConnections()
         self.unrecorded: set[str] = set()
@@ -62,7 +62,7 @@ class Attribution:
     def request(self, exchange: Exchange, key: str, trace_id: str) -> Iterator[CapturedRun]:
         """Capture an inbound request while the block serves it."""
         run = CapturedRun(key, trace_id, CapturedCall.of(exchange))
-        self._by_key[key] = request = _OpenRequest(run)
+        self._by_key[key] = request = _InboundRequest(run)
         self._by_trace.setdefault(trace_id, []).append(request)
         self._monitor.counts["requests"] += 1
         tap = CaptureTap(exchange, run.inbound, partial(self._reserve, request))
@@ -141,7 +141,7 @@ class Attribution:
             return call.succeeded and self._tokens.add(call)
         return call.succeeded and is_setup(Request(call.method, call.origin, call.target))
 
-    def _whose(self, context: TraceContext) -> tuple[_OpenRequest | None, list[_OpenRequest]]:
+    def _whose(self, context: TraceContext) -> tuple[_InboundRequest | None, list[_InboundRequest]]:
         """The request that a call is for. If that is not known, the requests that it may be for."""
         if context.key == UNRECORDED or not self._startup.over:
             return None, []
@@ -158,22 +158,22 @@ class Attribution:
         self._monitor.warn("late_call", f"a call came over {LINGER:g} s after its request's end, and is not recorded.")
         return None, []
 
-    def _reserve(self, request: _OpenRequest, size: int) -> bool:
+    def _reserve(self, request: _InboundRequest, size: int) -> bool:
         if request.wanted and not self._archive.reserve(request.run, size):
             self._forget(request)
         return request.wanted
 
-    def _forget(self, request: _OpenRequest) -> None:
+    def _forget(self, request: _InboundRequest) -> None:
         """The request stays open, so that its later calls are still known to be nobody else's."""
         request.wanted = False
         for copies in (request.run.calls, request.run.inbound.sent, request.run.inbound.received):
             copies.clear()
 
-    def _ended(self, request: _OpenRequest) -> None:
+    def _ended(self, request: _InboundRequest) -> None:
         request.under_way -= 1
         self._schedule(request)
 
-    def _schedule(self, request: _OpenRequest) -> None:
+    def _schedule(self, request: _InboundRequest) -> None:
         """Set when a request that has been answered is closed."""
         if request.timer is not None:
             request.timer.cancel()
@@ -182,7 +182,7 @@ class Attribution:
             delay = left if request.under_way else min(left, LINGER)
             request.timer = asyncio.get_running_loop().call_later(delay, self._close, request)
 
-    def _close(self, request: _OpenRequest) -> None:
+    def _close(self, request: _InboundRequest) -> None:
         run = request.run
         if request.timer is not None:
             request.timer.cancel()
@@ -206,7 +206,7 @@ class Attribution:
         self._archive.submit(run)
 
     @contextlib.contextmanager
-    def _contained(self, requests: list[_OpenRequest] | None) -> Iterator[None]:
+    def _contained(self, requests: list[_InboundRequest] | None) -> Iterator[None]:
         """Turn a fault in the block into the loss of these requests' cassettes. None stands for all that are open."""
         try:
             yield

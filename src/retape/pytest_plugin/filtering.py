@@ -24,7 +24,7 @@ _SET_FILTER, _NO_NEW_PRIVILEGES, _SET_TRACER = 1, 38, 0x59616D61
 _REQUEST = struct.Struct("=3Q")
 
 
-class Filter:
+class ConnectionFilter:
     def __init__(
         self, recipe: Mapping[str, Any] | None, handover: socket.socket, is_wanted: Callable[[], bool], *, alone: bool
     ) -> None:

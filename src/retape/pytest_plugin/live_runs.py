@@ -13,7 +13,7 @@ from retape.proxy.connection import Connection
 from retape.proxy.dialling import Failure
 from retape.proxy.route import Address
 from retape.pytest_plugin.network_loan import NetworkLoan
-from retape.pytest_plugin.worker_runs import TEARDOWN, Answer, ReplayedRun, Run, known_from, spec_of
+from retape.pytest_plugin.worker_runs import TEARDOWN, Answer, ReplayedRun, WorkerRun, known_from, spec_of
 from retape.regression.updates.allowing import read_rules
 from retape.regression.updates.live_model import Budget, LivePolicy
 from retape.regression.updates.outcome import conclude, refusals
@@ -33,7 +33,7 @@ class LiveRuns:
         self._mode, self._loan = mode, loan
         self._budget: Budget | None = None
 
-    def open(self, order: dict[str, Any]) -> Run:
+    def open(self, order: dict[str, Any]) -> WorkerRun:
         mode, exists = self._mode, os.path.lexists(order["cassette"])
         if mode == "record" or (mode == "missing" and order.get("records", not exists)):
             if self._loan is not None:
@@ -45,7 +45,7 @@ class LiveRuns:
         return UpdatedRun(order, self._budget)
 
 
-class RecordedRun(Run):
+class RecordedRun(WorkerRun):
     session: RecordSession
 
     def __init__(self, order: dict[str, Any]) -> None:
@@ -98,7 +98,7 @@ class RecordedRun(Run):
             raise CassetteError(f"cannot write {target}: {error.strerror}. Correct that and record again.") from None
 
 
-class UpdatedRun(Run):
+class UpdatedRun(WorkerRun):
     session: UpdateSession
 
     def __init__(self, order: dict[str, Any], budget: Budget) -> None:

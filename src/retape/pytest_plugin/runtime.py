@@ -112,11 +112,13 @@ class PluginRuntime:
         if self.line.handover is None:
             self.line.ask("filtered", problem="only Linux can stop a process's system calls", tell=False)
             return
-        from retape.pytest_plugin.filtering import Filter
+        from retape.pytest_plugin.filtering import ConnectionFilter
 
         try:
             recipe, capture = self.line.greeting["filter"], self._capture
-            installed = Filter(recipe, self.line.handover, lambda: capture.opening is not None, alone=self._alone)
+            installed = ConnectionFilter(
+                recipe, self.line.handover, lambda: capture.opening is not None, alone=self._alone
+            )
         except OSError as error:
             is_busy = error.errno == errno.EBUSY
             reason = "this process has one already" if is_busy else error.strerror

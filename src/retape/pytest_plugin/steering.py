@@ -11,7 +11,7 @@ from retape.proxy.session import ProxySession
 from retape.pytest_plugin.connections import WEB_PORTS
 from retape.sandbox.addresses import is_local
 from retape.sandbox.loopback import Loopback
-from retape.sandbox.outside import NOBODY, OTHER, OWN, Attempt, Outside, Way
+from retape.sandbox.outside import NOBODY, OTHER, OWN, ConnectionAttempt, Outside, Way
 from retape.settings.schema import Isolate, Settings
 
 
@@ -46,12 +46,12 @@ class ConnectionRouter:
         self.http_ports = {port for _, port in self._other_proxies} | set(opening.get("http_ports", ()))
         self._told: set[tuple[str, int]] = set()
 
-    def is_a_proxy(self, attempt: Attempt) -> bool:
+    def is_a_proxy(self, attempt: ConnectionAttempt) -> bool:
         """Whether the client means to talk to another proxy. It can as well talk to Retape."""
         host = "localhost" if is_local(attempt.host) else attempt.host.lower()
         return attempt.transport == "tcp" and (host, attempt.port) in self._other_proxies
 
-    def way(self, attempt: Attempt, *, in_python: bool) -> Way:
+    def way(self, attempt: ConnectionAttempt, *, in_python: bool) -> Way:
         """`in_python` is for a socket of Python's own in pytest's process."""
         if attempt.is_unix:
             return self.outside.unix_way(attempt)
@@ -87,7 +87,7 @@ class ConnectionRouter:
         self._told.update(new)
         return [("tcp", *each) for each in new]
 
-    def _remote_way(self, attempt: Attempt) -> Way:
+    def _remote_way(self, attempt: ConnectionAttempt) -> Way:
         if attempt.transport == "tcp" and (not self.replays or attempt.port in (*WEB_PORTS, *self._known_ports)):
             return Way.TUNNEL
         if not self.replays:
@@ -95,7 +95,7 @@ class ConnectionRouter:
         self.session.passthrough.allows(attempt.transport, attempt.host, attempt.port)
         return Way.NOWHERE
 
-    def _is_left_alone(self, attempt: Attempt, in_python: bool) -> bool:
+    def _is_left_alone(self, attempt: ConnectionAttempt, in_python: bool) -> bool:
         """For a server on loopback that the cassette has no events for, before its protocol can be known."""
         if self.records_databases:
             return False

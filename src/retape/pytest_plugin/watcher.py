@@ -17,7 +17,7 @@ from collections.abc import Collection
 from retape.sandbox.channel import Answer, Channel, fork
 from retape.sandbox.linux import namespace, seccomp
 from retape.sandbox.linux.socket_calls import HANDOVER, SocketCalls
-from retape.sandbox.outside import Attempt
+from retape.sandbox.outside import ConnectionAttempt
 from retape.sandbox.peers import with_program, with_server
 
 _IPV6_FREEBIND = 78
@@ -54,10 +54,10 @@ class Watcher:
         """While it is off, every call proceeds at once."""
         self._switch[0] = on
 
-    def inspect(self, attempt: Attempt) -> Attempt:
-        return Attempt(*self._questions.ask(*attempt)[0])
+    def inspect(self, attempt: ConnectionAttempt) -> ConnectionAttempt:
+        return ConnectionAttempt(*self._questions.ask(*attempt)[0])
 
-    def exact_pair(self, attempt: Attempt) -> Pair | None:
+    def exact_pair(self, attempt: ConnectionAttempt) -> Pair | None:
         """A pair whose server has the attempt's address. None if the system allows no namespace."""
         with contextlib.suppress(ConnectionError):
             if sockets := self._pairs.ask(attempt.transport, attempt.host, attempt.port, attempt.ipv6)[1]:
@@ -66,11 +66,11 @@ class Watcher:
 
     def _watch(self, calls: SocketCalls, questions: Channel) -> None:
         def inspect(*fields: object) -> Answer:
-            return tuple(with_program(with_server(Attempt(*fields), self._pytest))), []  # type: ignore[arg-type]
+            return tuple(with_program(with_server(ConnectionAttempt(*fields), self._pytest))), []  # type: ignore[arg-type]
 
         threading.Thread(target=questions.serve, args=[inspect], daemon=True).start()
         for descriptor in socket.recv_fds(self._handover, 1, 1)[1]:
-            seccomp.Listener(descriptor, calls.traps()).serve()
+            seccomp.CallListener(descriptor, calls.traps()).serve()
 
     def _read(self, call: seccomp.SystemCall, address: int, size: int) -> bytes:
         """Under Yama, as on Ubuntu, only an ancestor may read a subprocess's memory. pytest's process is one."""

@@ -22,7 +22,7 @@ from retape.proxy.session import ProxySession
 from retape.pytest_plugin.steering import ConnectionRouter
 from retape.pytest_plugin.worker_calls import RequestLog, recorded_calls
 from retape.pytest_plugin.worker_network import WorkerNetwork
-from retape.pytest_plugin.worker_runs import AcceptedRun, OpenRun, ReplayedRun, Run
+from retape.pytest_plugin.worker_runs import AcceptedRun, OpenRun, ReplayedRun, WorkerRun
 from retape.service.ports import bind, leave_network
 from retape.settings.schema import Isolate
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING or sys.platform == "linux":
 class _Worker:
     def __init__(self, open_run: OpenRun, authority: Authority, url: str, pytest: int, watcher: Watcher | None) -> None:
         self._open_run = open_run
-        self._runs: list[tuple[Run, ConnectionRouter]] = []
+        self._runs: list[tuple[WorkerRun, ConnectionRouter]] = []
         self._unfiltered: str | None = None
         """Why pytest's process could not be put under the filter."""
         self.listener = Listener(authority, router=self._route, unrouted=self._complain)
@@ -99,7 +99,7 @@ class _Worker:
                 SettingsError(f'isolate is "strict", but {self._unfiltered}. Set it to "auto" on this system.')
             )
 
-    def _account(self) -> tuple[Run, ConnectionRouter]:
+    def _account(self) -> tuple[WorkerRun, ConnectionRouter]:
         run, router = self._runs[-1]
         router.outside.add_to(run.session)
         run.note_unrecorded({f"tcp://localhost:{port}" for port in router.databases})
@@ -126,7 +126,7 @@ class _Worker:
             self._runs[-1][0].session.fail(error)
 
 
-def _progress(run: Run) -> dict[str, Any]:
+def _progress(run: WorkerRun) -> dict[str, Any]:
     log = run.session.handler
     return {"requests": log.requests if isinstance(log, RequestLog) else [], "asked": run.asked()}
 

@@ -31,7 +31,7 @@ from retape.sandbox.channel import Answer
 from retape.sandbox.datagrams import Datagrams
 from retape.sandbox.environment import client_variables
 from retape.sandbox.names import Names
-from retape.sandbox.outside import NOBODY, OTHER, OWN, Attempt, Way, is_system_socket
+from retape.sandbox.outside import NOBODY, OTHER, OWN, ConnectionAttempt, Way, is_system_socket
 from retape.sandbox.peers import with_server
 from retape.sandbox.serving import adopt_soon
 from retape.session.session import Session
@@ -102,7 +102,7 @@ class WorkerNetwork:
         """`dial` opens a connection to a database, in a run that may."""
         passed = re.findall(r"tcp://localhost:(\d+)", " ".join(opening.get("unrecorded", ())))
         databases = [int(port) for port in passed]
-        moved = sum(self._inspect(Attempt("tcp", "localhost", port)).server == NOBODY for port in databases)
+        moved = sum(self._inspect(ConnectionAttempt("tcp", "localhost", port)).server == NOBODY for port in databases)
         router = ConnectionRouter(session, session.spec.settings, opening, environ, moved, databases)
         self._enter(_Run(session, router, Datagrams(self._names, session, not router.replays), dial))
         return router
@@ -130,7 +130,7 @@ class WorkerNetwork:
 
     def note_used(self, transport: str, host: str, port: int) -> None:
         """For a connection that was open before the run began, and was used in it."""
-        attempt = self._inspect(Attempt(transport, self._names.host(host), port))
+        attempt = self._inspect(ConnectionAttempt(transport, self._names.host(host), port))
         if (run := self.current) and attempt.server == OTHER and not is_system_socket(host):
             run.router.outside.leave_alone(attempt)
 
@@ -155,7 +155,7 @@ class WorkerNetwork:
         """Decide on a call that the kernel has stopped."""
         if (run := self.current) is None or self._watcher is None:
             return None, []
-        spelled = Attempt(*fields)
+        spelled = ConnectionAttempt(*fields)
         if spelled.is_unix and is_system_socket(spelled.host):
             return errno.ENOENT if _RESOLVER.search(spelled.host) else None, []
         attempt = spelled._replace(host=self._names.host(spelled.host))
@@ -178,7 +178,7 @@ class WorkerNetwork:
         adopt_soon(near, partial(self._take, run, attempt))
         return None, [far]
 
-    def _carry_datagrams(self, run: _Run, attempt: Attempt, pair: Pair | None) -> Answer:
+    def _carry_datagrams(self, run: _Run, attempt: ConnectionAttempt, pair: Pair | None) -> Answer:
         """A connected UDP socket may never send, as when a resolver ranks addresses. So only a datagram counts."""
         if pair is None and attempt.port == _DNS_PORT:
             # Resolvers check who answers, so without a namespace the look-up has to be a real one.
@@ -213,11 +213,11 @@ class WorkerNetwork:
                 case ["variables", dict(base)]:
                     answer = self.variables(base)
                 case ["server", int(port)]:
-                    answer = self._inspect(Attempt("tcp", "localhost", port)).server
+                    answer = self._inspect(ConnectionAttempt("tcp", "localhost", port)).server
                 case ["way", str(transport), str(host), int(port)]:
-                    answer = self._python_way(run, Attempt(transport, self._names.host(host), port))
+                    answer = self._python_way(run, ConnectionAttempt(transport, self._names.host(host), port))
                 case ["join", str(transport), str(host), int(port)]:
-                    attempt, answer = Attempt(transport, host, port), run is not None
+                    attempt, answer = ConnectionAttempt(transport, host, port), run is not None
                 case ["unrouted", str(address)]:
                     self.fail(RetapeError(_UNROUTED.format(address)))
                     answer = None
@@ -231,7 +231,7 @@ class WorkerNetwork:
         else:
             connection.close()
 
-    def _python_way(self, run: _Run | None, attempt: Attempt) -> tuple[str, str]:
+    def _python_way(self, run: _Run | None, attempt: ConnectionAttempt) -> tuple[str, str]:
         """The way, and the host to use for it."""
         if run is None or (attempt.is_unix and is_system_socket(attempt.host)):
             return "direct", attempt.host
@@ -244,12 +244,12 @@ class WorkerNetwork:
                 return "direct", socket.gethostbyname(attempt.host)
         return way.name.lower(), attempt.host
 
-    def _inspect(self, attempt: Attempt) -> Attempt:
+    def _inspect(self, attempt: ConnectionAttempt) -> ConnectionAttempt:
         if not attempt.is_unix and (attempt.transport not in ("tcp", "udp") or not is_local(attempt.host)):
             return attempt
         return self._watcher.inspect(attempt) if self._watcher else with_server(attempt, self._pytest)
 
-    def _take(self, run: _Run, attempt: Attempt, connection: Connection) -> None:
+    def _take(self, run: _Run, attempt: ConnectionAttempt, connection: Connection) -> None:
         router = run.router
         if router.is_a_proxy(attempt):
             run.session.own(connection)
@@ -261,7 +261,7 @@ class WorkerNetwork:
             self._listener.take(run.session, connection, attempt[1:3])
         _keep_while_open(run.connections, connection)
 
-    async def _sort(self, run: _Run, attempt: Attempt, client: Connection) -> None:
+    async def _sort(self, run: _Run, attempt: ConnectionAttempt, client: Connection) -> None:
         """Record a connection to loopback if it speaks HTTP. Any other is a database's, and may outlive the run."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WORD):

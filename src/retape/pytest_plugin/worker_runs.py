@@ -26,13 +26,14 @@ from retape.session.session import Session
 from retape.session.spec import Outcome, SessionSpec, keep_quiet
 from retape.settings.loading import load_settings
 from retape.settings.schema import Order
-from retape.store.cassette import Cassette, Header, Seal
+from retape.store.cassette import Cassette
 from retape.store.events import Kind
+from retape.store.metadata import Header, Seal
 from retape.store.reader import open_for_replay
 
 type Answer = dict[str, Any]
 type Dial = Callable[[Address], Awaitable[Connection | None]]
-type OpenRun = Callable[[dict[str, Any]], Run]
+type OpenRun = Callable[[dict[str, Any]], WorkerRun]
 
 TEARDOWN = "teardown"
 """The mark that says from which event on the calls were made by fixtures, after the test itself had ended."""
@@ -44,7 +45,7 @@ _ID_IN_PATH = re.compile(r"(?<=/)(?!v\d+\w*(?:/|$))[^/]*[\d@%][^/]*")
 _LATER_INDEX = re.compile(r"\[[1-9]\d*\]")
 
 
-class Run(ABC):
+class WorkerRun(ABC):
     """The run of one test, or of one shared fixture."""
 
     session: Session
@@ -87,7 +88,7 @@ def known_from(plan: ReplayPlan) -> Answer:
     return known | {"unrecorded": plan.unrecorded, "http_ports": sorted(web)}
 
 
-class ReplayedRun(Run):
+class ReplayedRun(WorkerRun):
     session: BehaviourSession
 
     def __init__(self, order: dict[str, Any]) -> None:

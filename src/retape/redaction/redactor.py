@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from retape.redaction.restorer import Restorer
     from retape.redaction.scrubber import MessageRedactor, Scrubber
     from retape.redaction.vault import Vault
-    from retape.store.cassette import Header
+    from retape.store.metadata import Header
 
 _URL_PASSWORD = re.compile(r"\w+://[^\s/:@]*:([^\s/@]+)@")
 _MAY_BE_CREDENTIAL = re.compile("(?i)auth|key|token|secret|pass|pw|signature|jwt|assertion|cookie|credential|pat$")

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from retape.redaction.placeholders import own_placeholders
 from retape.redaction.policy import Author
 from retape.store.events import Headers, Message, Request, Response
 
 if TYPE_CHECKING:
-    from retape.redaction.redactor import Redactor
     from retape.redaction.rewrite import Rewriter
+    from retape.redaction.vault import Vault
 
 # Each stem less its R, which may be escaped; gzip; and the stems in base64, at each of the three alignments.
 _PLAIN_SIGNS = (b"etapeSecret", b"tpC", b"tpE", b"tpG", b"7e7a9e5e")
 _WRAPPED_SIGNS = b"\x1f\x8b\x08 H4sI UmV0YXBl JldGFwZV SZXRhcGV UnRwQ UnRwR J0cE SdHBD SdHBF SdHBH".split()
 
 
+class RunRedaction(Protocol):
+    """What a restorer needs of the run's redactor."""
+
+    @property
+    def vault(self) -> Vault: ...
+
+    def headers(self, headers: Headers, author: Author) -> Headers: ...
+
+
 class Restorer:
-    def __init__(self, redactor: Redactor, *, has_markers: bool) -> None:
+    def __init__(self, redactor: RunRedaction, *, has_markers: bool) -> None:
         self._redactor, self._has_markers = redactor, has_markers
         self._bound: dict[bytes, bytes] = {}
         self._replacements: dict[str, str] = {}

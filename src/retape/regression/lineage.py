@@ -9,9 +9,10 @@ from retape.errors import InputError
 from retape.proxy.exchange import REFUSED
 from retape.session.replay_plan import as_recorded
 from retape.settings.schema import Settings
-from retape.store.cassette import Cassette, Header, Parent
+from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Source
+from retape.store.metadata import Header, Parent
 
 
 def fork_header(parent: Cassette, reason: str, keep: float | None = None) -> Header:

@@ -36,9 +36,7 @@ if sys.platform == "linux":
 
     Spare = supervised_process.Spare
 else:
-
-    class Spare:
-        """Only Linux has a supervisor to prepare."""
+    Spare = object  # Only Linux has a supervisor to prepare.
 
 
 _BACKLOG = 4096

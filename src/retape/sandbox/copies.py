@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 from retape.errors import RetapeError
 from retape.sandbox.areas import ancestors, is_within
-from retape.sandbox.covers import Cover, FilesSpec, build_rewound
+from retape.sandbox.covers import FilesSpec, FolderCover, build_rewound
 from retape.sandbox.file_log import below, entries, read_state
 from retape.sandbox.process import Command
 from retape.store.snapshot import Area, FileType
@@ -25,7 +25,7 @@ _VARIABLES = {Area.HOME: ("HOME", "USERPROFILE"), Area.TEMP: ("TMPDIR", "TEMP", 
 }
 
 
-class Copy(Cover):
+class Copy(FolderCover):
     def __init__(self, spec: FilesSpec, root: str, view: str, *, whole: bool) -> None:
         """Unless `whole`, only the folders on the way to a rewound file are made, and all else is linked."""
         super().__init__(spec, root, root, view)
@@ -86,9 +86,9 @@ class Copy(Cover):
             )
 
 
-def copy_folders(spec: FilesSpec, command: Command, scratch: str) -> tuple[Command, list[Cover]]:
+def copy_folders(spec: FilesSpec, command: Command, scratch: str) -> tuple[Command, list[FolderCover]]:
     """The command as it is to run on copies, which are made in `scratch`."""
-    areas, covers = spec.areas, list[Cover]()
+    areas, covers = spec.areas, list[FolderCover]()
     environment, cwd = dict(command.environment), command.cwd
     if spec.discard:
         view = os.path.join(scratch, Area.WORK, os.path.basename(areas.project))

@@ -82,7 +82,7 @@ class FilesSpec:
         return next(folder for folder in above[max(shared - 1, 0) :] if os.path.isdir(folder))
 
 
-class Cover(ABC):
+class FolderCover(ABC):
     """One covered folder. `real` leads to the folder as it is on disk, and `view` to what the agent sees."""
 
     def __init__(self, spec: FilesSpec, root: str, real: str, view: str) -> None:
@@ -160,7 +160,7 @@ def build_rewound(state: FileState, path: str) -> None:
         os.utime(path, ns=(state.modified, state.modified))
 
 
-def settle(spec: FilesSpec, covers: Sequence[Cover], warnings: list[str]) -> list[FileChange]:
+def settle(spec: FilesSpec, covers: Sequence[FolderCover], warnings: list[str]) -> list[FileChange]:
     """Once the agent has ended: carry out the writes that go through, save files, and list what was thrown away."""
     found, room = [], TOTAL_SIZE
     for cover in covers:
@@ -180,7 +180,7 @@ def settle(spec: FilesSpec, covers: Sequence[Cover], warnings: list[str]) -> lis
     return found
 
 
-def _save(spec: FilesSpec, covers: Sequence[Cover], change: FileChange, path: str, viewed: str) -> None:
+def _save(spec: FilesSpec, covers: Sequence[FolderCover], change: FileChange, path: str, viewed: str) -> None:
     if spec.save_to is None or change.after is None or change.after.type is not FileType.FILE:
         return
     if not change.is_output and (change.area is Area.WORK or spec.areas.is_cache(path)):

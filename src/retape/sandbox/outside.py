@@ -35,7 +35,7 @@ _DATABASE_PROGRAM = re.compile(rf"{_RECORDABLE_PROGRAM.pattern}|mysqld|mariadbd|
 _DATABASE_PORTS = frozenset({25, 465, 587, 1433, 1521, 3306, 5432, 5672, 6379, 6432, 7687, 9042, 9092, 11211, 27017})
 
 
-class Attempt(NamedTuple):
+class ConnectionAttempt(NamedTuple):
     """A connection that a process is about to open, or a datagram that it is about to send."""
 
     transport: str
@@ -106,7 +106,7 @@ class Outside:
         self._unrecorded: dict[str, None] = {}
         self._local_uses: Counter[str] = Counter()
 
-    def unix_way(self, attempt: Attempt) -> Way:
+    def unix_way(self, attempt: ConnectionAttempt) -> Way:
         if attempt.server == OWN:
             return Way.DIRECT
         if attempt.transport == "unix" and self._replays and attempt.host.lower() in self._sockets:
@@ -119,13 +119,13 @@ class Outside:
                 return Way.TUNNEL
         return self.leave_alone(attempt)
 
-    def is_local(self, attempt: Attempt) -> bool:
+    def is_local(self, attempt: ConnectionAttempt) -> bool:
         """Whether the `local` setting lists its address."""
         if attempt.is_unix:
             return lists_socket(self._local, attempt.host)
         return attempt.port in self._local and is_local(attempt.host)
 
-    def leave_alone(self, attempt: Attempt) -> Way:
+    def leave_alone(self, attempt: ConnectionAttempt) -> Way:
         """Name an attempt that goes around Retape. Strict isolation blocks it, unless it is local."""
         if self.is_local(attempt):
             self._local_uses[str(attempt)] += 1
@@ -141,7 +141,7 @@ class Outside:
         run.report.unrecorded = [run.redactor.text(address) for address in self._unrecorded]
         run.report.local = {run.redactor.text(address): count for address, count in self._local_uses.items()}
 
-    def _warning(self, attempt: Attempt) -> str:
+    def _warning(self, attempt: ConnectionAttempt) -> str:
         if attempt.transport == "unknown":
             return f"Retape could not see where {attempt.host} connected to, as the system would not let it look."
         if not self._replays:

@@ -10,20 +10,20 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from retape.sandbox.outside import NOBODY, OTHER, OWN, Attempt
+from retape.sandbox.outside import NOBODY, OTHER, OWN, ConnectionAttempt
 
 if sys.platform == "linux":
     from retape.sandbox.linux import netlink, tree
 
 
-def with_server(attempt: Attempt, root: int, caller: int | None = None) -> Attempt:
+def with_server(attempt: ConnectionAttempt, root: int, caller: int | None = None) -> ConnectionAttempt:
     """Fill in `server`. The run is the process `root` and its descendants."""
     if sys.platform == "linux":
         return attempt._replace(server=_from_proc(attempt, root, caller or root))
     return attempt._replace(server=from_psutil(attempt, root))
 
 
-def with_program(attempt: Attempt) -> Attempt:
+def with_program(attempt: ConnectionAttempt) -> ConnectionAttempt:
     """Fill in `program`, if the server is a database whose process may be looked at."""
     if sys.platform == "linux" and attempt.server == OTHER and attempt.transport in ("tcp", "unix"):
         with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ def with_program(attempt: Attempt) -> Attempt:
     return attempt
 
 
-def from_psutil(attempt: Attempt, root: int) -> str:
+def from_psutil(attempt: ConnectionAttempt, root: int) -> str:
     import psutil
 
     def is_bound(each: Any) -> bool:
@@ -61,7 +61,7 @@ def _is_served(path: str) -> bool:
 
 if sys.platform == "linux":
 
-    def _from_proc(attempt: Attempt, root: int, caller: int) -> str:
+    def _from_proc(attempt: ConnectionAttempt, root: int, caller: int) -> str:
         if attempt.is_unix and not attempt.host.startswith("@") and not _is_served_for(caller, attempt.host):
             return NOBODY
         try:
@@ -83,7 +83,7 @@ if sys.platform == "linux":
         finally:
             os.close(file)
 
-    def _bound(attempt: Attempt, caller: int) -> list[int]:
+    def _bound(attempt: ConnectionAttempt, caller: int) -> list[int]:
         """The inodes of the sockets that have this address, in the caller's network namespace."""
         if attempt.transport == "tcp":
             with netlink.connect(netlink.SOCK_DIAG) as diagnostics:
@@ -114,7 +114,7 @@ if sys.platform == "linux":
                         return True
         return False
 
-    def _program(attempt: Attempt) -> str:
+    def _program(attempt: ConnectionAttempt) -> str:
         sockets = {f"socket:[{inode}]" for inode in _bound(attempt, os.getpid())}
         for pid in filter(str.isdigit, os.listdir("/proc") if sockets else ()):
             with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", errors="replace") as file:

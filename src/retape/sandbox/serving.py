@@ -19,7 +19,7 @@ from retape.sandbox.datagrams import Datagrams
 from retape.sandbox.local_services import LocalServices
 from retape.sandbox.loopback import Loopback
 from retape.sandbox.names import Names
-from retape.sandbox.outside import OTHER, Attempt, Outside, Reporting, Way
+from retape.sandbox.outside import OTHER, ConnectionAttempt, Outside, Reporting, Way
 from retape.sandbox.peers import with_program
 from retape.sandbox.process import Process, Sockets
 
@@ -47,7 +47,7 @@ async def serving(
     def reach_local(transport: str, host: str, port: int) -> socket.socket | None:
         kind = socket.SOCK_STREAM if transport == "tcp" else socket.SOCK_DGRAM
         if sock := services.connect(kind, port) if is_local(host) and port in services.ports else None:
-            outside.leave_alone(Attempt(transport, host, port))
+            outside.leave_alone(ConnectionAttempt(transport, host, port))
         return sock
 
     servers = OwnServers(process, loopback, sockets.proxy.getsockname()[1], partial(reach_local, "tcp"))
@@ -76,7 +76,7 @@ async def serving(
 
 def _answer_call(outside: Outside, recording: bool, take: Callable[[Connection, Address], None], *call: Any) -> Answer:
     """Decide on one of the command's `connect` or `sendto` calls."""
-    attempt = Attempt(*call)
+    attempt = ConnectionAttempt(*call)
     if attempt.is_unix:
         way = outside.unix_way(with_program(attempt) if recording else attempt)
     # A resolver connects a UDP socket to each address of a host, to rank them, and sends nothing.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from retape.errors import RetapeError
 from retape.sandbox.copies import copy_folders
-from retape.sandbox.covers import Cover, FilesSpec, settle
+from retape.sandbox.covers import FilesSpec, FolderCover, settle
 from retape.sandbox.file_log import FileLog
 from retape.sandbox.process import Arranged, Command, Settled
 from retape.store.snapshot import Area
@@ -19,7 +19,7 @@ class Surroundings:
         self.arranged = Arranged()
         self._files = files
         self._log = FileLog(files.areas, contents=files.contents) if files and files.watch else None
-        self._covers: Sequence[Cover] = []
+        self._covers: Sequence[FolderCover] = []
         self._scratch: str | None = None
         self._warnings: list[str] = []
 

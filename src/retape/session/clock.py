@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 from retape.matching.clock import Now
 from retape.settings.schema import Clock
-from retape.store.cassette import Header
+from retape.store.metadata import Header
 
 _EARLIEST, _LATEST = 946_684_800, 4_102_444_800
 """The years 2000 and 2100. An import that knew no time has one outside them."""

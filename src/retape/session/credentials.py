@@ -20,8 +20,8 @@ from retape.home import home
 from retape.redaction.placeholders import for_variable, is_safe_variable
 from retape.redaction.redactor import Redactor
 from retape.session.spec import SessionSpec
-from retape.store.cassette import CredentialFile
 from retape.store.events import Request
+from retape.store.metadata import CredentialFile
 from retape.textfile import read_text
 
 DOTENV, AWS, GOOGLE = "dotenv", "aws", "google"

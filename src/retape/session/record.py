@@ -28,8 +28,8 @@ from retape.session.tee import Tee
 from retape.session.whereabouts import places_to_keep
 from retape.store.access import Access
 from retape.store.body import Body
-from retape.store.cassette import Header, Seal
 from retape.store.events import Request
+from retape.store.metadata import Header, Seal
 from retape.store.writer import CassetteWriter
 
 

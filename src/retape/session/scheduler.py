@@ -54,7 +54,7 @@ type Decision[T] = Generator[Wait, None, T]
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class SchedulerHost:
     """All that a scheduler knows of the world."""
 
     now: Callable[[], float]
@@ -95,7 +95,7 @@ class _Frontier:
 class Scheduler:
     def __init__(
         self,
-        surroundings: Surroundings,
+        surroundings: SchedulerHost,
         steps: Sequence[Entry] = (),
         maybe_nested: Sequence[Entry] = (),
         asked: set[int] | None = None,

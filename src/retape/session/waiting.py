@@ -8,13 +8,13 @@ import math
 import time
 from collections.abc import Callable
 
-from retape.session.scheduler import Decision, Surroundings, Wait
+from retape.session.scheduler import Decision, SchedulerHost, Wait
 
 _sleepers: dict[Wait, asyncio.Future[None]] = {}
 
 
-def on_event_loop(idle: Callable[[], bool | None], has_work: Callable[[float], bool] | None = None) -> Surroundings:
-    return Surroundings(time.monotonic, idle, _wake, has_work)
+def on_event_loop(idle: Callable[[], bool | None], has_work: Callable[[float], bool] | None = None) -> SchedulerHost:
+    return SchedulerHost(time.monotonic, idle, _wake, has_work)
 
 
 async def decided[T](decision: Decision[T]) -> T:

@@ -15,8 +15,8 @@ from retape.redaction.policy import RedactRule
 from retape.redaction.redactor import Redactor
 from retape.settings.local import LocalTarget
 from retape.store.access import Access
-from retape.store.cassette import Header
 from retape.store.framing import NEW_FORMAT
+from retape.store.metadata import Header
 
 
 class Isolate(StrEnum):

@@ -11,8 +11,8 @@ from retape.analysis.diff import diff_stories
 from retape.analysis.page import pages
 from retape.matching.report import ABSENT, Difference, Divergence, Reason, Report, Tolerated
 from retape.store.body import Body
-from retape.store.cassette import Seal
 from retape.store.events import Kind, Origin, Request, Response, Source
+from retape.store.metadata import Seal
 from retape.store.snapshot import Area, FileChange, FileState, FileType, pack_changes
 from support import corpus
 from support.command import wait_for

@@ -56,7 +56,7 @@ class Sequences:
         return len(self.stored) - 1
 
 
-class Contents:
+class PageContents:
     def __init__(self) -> None:
         self.contexts = Sequences()
         self.raw = RawBodies()

@@ -11,7 +11,7 @@ from itertools import takewhile
 from rapidfuzz.distance import Indel, LCSseq
 
 from retape.analysis import figures, narrative
-from retape.analysis.page.contents import Contents
+from retape.analysis.page.contents import PageContents
 from retape.dialects.turn import ChatMessage, Part, Prompt, ToolCall, ToolResult, Turn
 from retape.jsontext.values import Object, obj, parse_body
 from retape.store.events import Event
@@ -41,7 +41,7 @@ class _Context:
 class Contexts:
     """Reads the turns of one run, which must come in order."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: PageContents) -> None:
         self.agents: list[str] = []
         """The opening words of each agent's system prompt. No API names the agent."""
         self._contents = contents

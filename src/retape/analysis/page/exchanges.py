@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from retape.analysis.page import images
-from retape.analysis.page.contents import Contents
+from retape.analysis.page.contents import PageContents
 from retape.analysis.page.rendering import Tree, table
 from retape.dialects.plain import arguments_of, as_text, message_value, result_of
 from retape.jsontext.values import Object, array, compact, obj, objects, parse, parse_body, string
@@ -18,7 +18,7 @@ from retape.store.inbound import SERVER
 _MOST_ROWS = 500
 
 
-def exchange_passages(event: Event, contents: Contents) -> list[int]:
+def exchange_passages(event: Event, contents: PageContents) -> list[int]:
     scheme, response = event.request.origin.scheme, event.response
     if event.request.origin == SERVER and response and (url := header(response.headers, "retape-url")):
         name = f"{event.operation.partition(' ')[0]} /{url.split('/', 3)[-1]}"
@@ -36,7 +36,7 @@ def exchange_passages(event: Event, contents: Contents) -> list[int]:
     return told + [contents.passage(each.sender.value, message_value(each, WHOLE_LIMIT)) for each in event.messages]
 
 
-def request_passages(scheme: str, asked: Any, contents: Contents, kind: str) -> list[int]:
+def request_passages(scheme: str, asked: Any, contents: PageContents, kind: str) -> list[int]:
     fields = obj(asked)
     if scheme == "postgres" and (sql := string(fields, "sql")):
         rest = {name: value for name, value in fields.items() if name not in ("sql", "parameters")}
@@ -59,7 +59,7 @@ def _content(body: Body) -> str:
     return f"{body.size:,} bytes" if text is None else text
 
 
-def _rows(body: Body, contents: Contents) -> int | None:
+def _rows(body: Body, contents: PageContents) -> int | None:
     """A result as a table. None if the answer is anything else."""
     lines = [parse_body(body)] if body.chunk_count < 2 else []
     if not any(lines) and not body.is_large:

@@ -9,7 +9,7 @@ from retape.analysis import diff_text, figures, narrative
 from retape.analysis.decisions import Decision
 from retape.analysis.diff import Change, Diff
 from retape.analysis.file_changes import changed_files, patch
-from retape.analysis.page.contents import Contents
+from retape.analysis.page.contents import PageContents
 from retape.analysis.page.document import document
 from retape.analysis.page.findings import difference_finding, divergence_finding, is_extra, tolerated_finding
 from retape.analysis.page.runs import Flag, has_failed, run_json
@@ -25,7 +25,7 @@ _SUITE_STEPS = 5000
 
 
 def run_page(story: Story) -> str:
-    contents = Contents()
+    contents = PageContents()
     faults = [f"{plural(failed, 'step')} failed"] if (failed := sum(map(has_failed, story.steps))) else []
     faults += [f"exited {code}"] if (code := _recorded_exit_code(story)) else []
     sheet = _about(story) | {
@@ -38,7 +38,7 @@ def run_page(story: Story) -> str:
 
 def replay_page(story: Story, report: Object) -> str:
     """The page for a replay. `report` is what `retape replay --report` writes."""
-    contents, about = Contents(), _about(story)
+    contents, about = PageContents(), _about(story)
     details, code = obj(report, "details"), report.get("exitCode")
     findings, flags = _divergences(objects(report, "divergences"), details)
     crashed = isinstance(code, int) and code != (_recorded_exit_code(story) or 0)
@@ -108,7 +108,7 @@ def _leads(findings: list[Object], flags: list[Flag], exit_code: object, details
     return leads
 
 
-def _output(details: Object, contents: Contents) -> list[Object]:
+def _output(details: Object, contents: PageContents) -> list[Object]:
     return [
         {
             "title": f"The replay's {name}",
@@ -121,14 +121,14 @@ def _output(details: Object, contents: Contents) -> list[Object]:
     ]
 
 
-def _recorded_files(story: Story, contents: Contents) -> list[Object]:
+def _recorded_files(story: Story, contents: PageContents) -> list[Object]:
     return [
         _file(change.name, f"{change.verb} by the recording", patch(change.before, change.after), contents)
         for change in changed_files(story.cassette)
     ]
 
 
-def _file(path: str, note: str, lines: list[str], contents: Contents) -> Object:
+def _file(path: str, note: str, lines: list[str], contents: PageContents) -> Object:
     if not lines:
         return {"title": path, "note": note, "notices": ["No patch: it is binary, too large, or has the same lines."]}
     return {
@@ -150,7 +150,7 @@ def _replayed_files(files: Object) -> Iterable[Object]:
 
 
 def diff_page(diff: Diff) -> str:
-    contents = Contents()
+    contents = PageContents()
     findings = [difference_finding(pair) for pair in diff.differences]
     differing = [(number, each) for number, pair in enumerate(diff.differences) for each in (pair, *pair.effects)]
     flags_a = [Flag(pair.a.seq, pair.change, number, {}) for number, pair in differing if pair.a]
@@ -202,7 +202,7 @@ def _decision(decision: Decision | None, side: str) -> Object:
 
 def suite_page(report: Object, story_of: Callable[[Object], Story | str]) -> str:
     """The page for what `retape test --report` writes. `story_of` gives a case's recording, or why it cannot."""
-    contents, room = Contents(), _SUITE_STEPS
+    contents, room = PageContents(), _SUITE_STEPS
     cases = sorted(objects(report, "cases"), key=lambda case: bool(case.get("passed")))
     sheets = {}
     for case in cases:
@@ -228,7 +228,7 @@ def suite_page(report: Object, story_of: Callable[[Object], Story | str]) -> str
     return _page(sheet, contents)
 
 
-def _cause(group: Object, cases: dict[str, Object], contents: Contents) -> Object:
+def _cause(group: Object, cases: dict[str, Object], contents: PageContents) -> Object:
     """What the first of its cases shows stands for all."""
     names = _strings(group, "cases")
     case = cases.get(names[0], {}) if names else {}
@@ -251,7 +251,7 @@ def _case(case: Object) -> Object:
     return {"kicker": verdict, "tone": tone, "title": string(case, "name"), "text": why}
 
 
-def _case_sheet(case: Object, story: Story | str, contents: Contents) -> Object:
+def _case_sheet(case: Object, story: Story | str, contents: PageContents) -> Object:
     details = obj(case, "details") or {name: case.get(name) or None for name in ("stdout", "stderr")} | {
         "cut": ["stdout", "stderr"]
     }
@@ -280,7 +280,7 @@ def _case_sheet(case: Object, story: Story | str, contents: Contents) -> Object:
     }
 
 
-def _page(sheet: Object, contents: Contents) -> str:
+def _page(sheet: Object, contents: PageContents) -> str:
     return document({"sheet": sheet, "contents": contents.to_json()})
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from retape.analysis import figures, narrative
 from retape.analysis.page import images
-from retape.analysis.page.contents import Contents
+from retape.analysis.page.contents import PageContents
 from retape.analysis.page.contexts import Contexts
 from retape.analysis.page.exchanges import exchange_passages, request_passages
 from retape.analysis.story import Step, Story
@@ -39,7 +39,7 @@ class Flag(NamedTuple):
         return f"new-{self.finding}" if self.extra else str(self.seq)
 
 
-def run_json(story: Story, contents: Contents, flags: Sequence[Flag] = ()) -> Object:
+def run_json(story: Story, contents: PageContents, flags: Sequence[Flag] = ()) -> Object:
     """The page opens on the first of `flags`, or else on the first step that failed."""
     contexts = Contexts(contents)
     at_step: dict[int, list[Flag]] = defaultdict(list)
@@ -65,7 +65,7 @@ def run_json(story: Story, contents: Contents, flags: Sequence[Flag] = ()) -> Ob
     }
 
 
-def _step(step: Step, contexts: Contexts, contents: Contents) -> Object:
+def _step(step: Step, contexts: Contexts, contents: PageContents) -> Object:
     entry, event = step.entry, step.entry.event()
     turns = [contexts.add(turn, event) for turn in read_turns(event)]
     told = _generated_images(step, event, contents) if turns else exchange_passages(event, contents)
@@ -107,7 +107,7 @@ def has_failed(step: Step) -> bool:
     return step.failed or obj(step.result).get("isError") is True
 
 
-def _generated_images(step: Step, event: Event, contents: Contents) -> list[int]:
+def _generated_images(step: Step, event: Event, contents: PageContents) -> list[int]:
     """Those of an answer that is no message."""
     if event.response is None or not step.turns[-1].reply.summary:
         return []
@@ -120,7 +120,7 @@ def _head(first_line: str, headers: Iterable[Sequence[str]]) -> str:
     return "\n".join([first_line, *(": ".join(pair) for pair in headers)])
 
 
-def _flagged(flags: list[Flag], contents: Contents) -> Object:
+def _flagged(flags: list[Flag], contents: PageContents) -> Object:
     if not flags:
         return {}
     found: Object = {
@@ -138,7 +138,7 @@ def _flagged(flags: list[Flag], contents: Contents) -> Object:
     return found
 
 
-def _extra_step(flag: Flag, contents: Contents) -> Object:
+def _extra_step(flag: Flag, contents: PageContents) -> Object:
     kind, operation = string(flag.extra, "kind"), string(flag.extra, "operation")
     url, body = string(flag.request, "url"), string(flag.request, "body")
     return {

@@ -22,8 +22,9 @@ from retape.regression.forks.fork import check_is_not
 from retape.regression.lineage import fork_header, inherited_settings, is_saved_miss
 from retape.settings.schema import Settings
 from retape.store.access import Access, access_for_copy
-from retape.store.cassette import Cassette, Seal
+from retape.store.cassette import Cassette
 from retape.store.library import is_remote
+from retape.store.metadata import Seal
 from retape.store.reader import open_cassette
 from retape.store.snapshot import pack_changes, unpack_changes
 from retape.store.writer import write_cassette

@@ -11,8 +11,9 @@ from retape.matching.wording import counts, describe
 from retape.runner.replay import Replayed
 from retape.runner.verdict import verdict
 from retape.store.access import Access
-from retape.store.cassette import RESULT, Cassette
+from retape.store.cassette import Cassette
 from retape.store.events import Source
+from retape.store.metadata import RESULT
 from retape.terminal import one_line, plural
 
 if TYPE_CHECKING:

@@ -19,9 +19,10 @@ from retape.session.snapshot import kept_changes
 from retape.session.spec import keep_quiet
 from retape.settings.schema import Settings
 from retape.store.access import access_for_copy
-from retape.store.cassette import Cassette, Header, Seal
+from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Event, Role
+from retape.store.metadata import Header, Seal
 from retape.store.snapshot import unpack_changes
 from retape.store.writer import CassetteWriter, write_cassette
 

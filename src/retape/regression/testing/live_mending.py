@@ -23,8 +23,8 @@ from retape.session.record import RecordSession
 from retape.session.spec import SessionSpec, keep_quiet
 from retape.settings.loading import load_settings
 from retape.settings.schema import Settings
-from retape.store.cassette import Seal
 from retape.store.library import exists
+from retape.store.metadata import Seal
 from retape.store.reader import open_for_replay
 from retape.terminal import one_line, plural, say
 

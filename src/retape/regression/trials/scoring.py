@@ -18,9 +18,9 @@ from retape.regression.lineage import is_saved_miss
 from retape.regression.trials.plan import Candidate, Subject, TrialPlan
 from retape.regression.trials.running import Tried, try_candidate
 from retape.regression.updates.live_model import Budget
-from retape.store.cassette import RESULT
 from retape.store.events import Kind, Source
 from retape.store.marks import add_mark
+from retape.store.metadata import RESULT
 from retape.store.reader import open_cassette
 
 type Json = dict[str, Any]

@@ -10,9 +10,9 @@ from retape.home import home
 from retape.regression.cases.rewording import BehaviourSession
 from retape.regression.updates.replacing import check_replaceable, install
 from retape.store.access import access_for_copy
-from retape.store.cassette import CUSTODY_MARKS, RESULT, Header, Seal
 from retape.store.events import Event, Source
 from retape.store.marks import add_mark
+from retape.store.metadata import CUSTODY_MARKS, RESULT, Header, Seal
 from retape.store.writer import write_cassette
 
 

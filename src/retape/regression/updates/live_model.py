@@ -26,10 +26,11 @@ from retape.session.record import WritingSession
 from retape.session.spec import SessionSpec
 from retape.session.tee import Tee
 from retape.store.access import Access
-from retape.store.cassette import Cassette, Header
+from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Kind, Request, Role, Source
 from retape.store.inbound import SERVER
+from retape.store.metadata import Header
 from retape.store.reader import open_cassette, warn_if_unsealed
 
 _FEEDS_RETRIEVAL = re.compile("embed|rerank")

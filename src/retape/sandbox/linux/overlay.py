@@ -15,13 +15,13 @@ import stat
 from collections.abc import Iterable, Sequence
 
 from retape.sandbox.areas import ancestors, is_within
-from retape.sandbox.covers import Cover, FilesSpec, build_rewound
+from retape.sandbox.covers import FilesSpec, FolderCover, build_rewound
 from retape.sandbox.file_log import below
 from retape.sandbox.linux import libc
 from retape.store.snapshot import FileType
 
 
-class Overlay(Cover):
+class Overlay(FolderCover):
     def __init__(self, spec: FilesSpec, root: str, scratch: str, left_real: Iterable[str]) -> None:
         """`scratch` is a new folder in memory. Raises OSError if the kernel refuses."""
         super().__init__(spec, root, _held(root), root)

@@ -7,7 +7,7 @@ A process tree can have only one listener, so everything that needs one adds its
             call.fail(errno.EACCES)
 
     traps = [Trap("connect", refuse)]
-    Listener(install(traps), traps)
+    CallListener(install(traps), traps)
 
 A call that its handler leaves unanswered goes ahead. The thread that serves the listener must not be under the
 filter itself, and needs the right to trace the caller: the supervisor has both. To filter a process that is already
@@ -181,7 +181,7 @@ class SystemCall:
             fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, result, error, flags))
 
 
-class Listener:
+class CallListener:
     """Hands each stopped call to its handlers. Once it is closed, the trapped calls fail with ENOSYS."""
 
     def __init__(self, descriptor: int, traps: Sequence[Trap]) -> None:
@@ -284,7 +284,7 @@ class FilteredThread:
         self._results: queue.SimpleQueue[tuple[object, Exception | None]] = queue.SimpleQueue()
         _thread.start_new_thread(self._work, ())
         try:
-            self.listener = Listener(self.run(lambda: install(traps, drop_setuid=drop_setuid)), traps)
+            self.listener = CallListener(self.run(lambda: install(traps, drop_setuid=drop_setuid)), traps)
         except OSError:
             self._tasks.put(None)
             raise

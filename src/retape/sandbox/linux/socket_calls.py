@@ -1,7 +1,7 @@
 """The rows of the seccomp table for the calls that give a socket its destination.
 
-Each call is read into an `Attempt` and put to the process that serves the run. Its answer is None to let the call
-proceed, an errno, or a connected socket that takes the place of the caller's.
+Each call is read into a `ConnectionAttempt` and put to the process that serves the run. Its answer is None to let
+the call proceed, an errno, or a connected socket that takes the place of the caller's.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterator
 from retape.sandbox.addresses import is_local
 from retape.sandbox.channel import Channel
 from retape.sandbox.linux.seccomp import Argument, SystemCall, Trap
-from retape.sandbox.outside import OTHER, OWN, Attempt, is_system_socket
+from retape.sandbox.outside import OTHER, OWN, ConnectionAttempt, is_system_socket
 from retape.sandbox.peers import with_server
 
 HANDOVER = socket.MSG_EOR
@@ -69,12 +69,12 @@ class SocketCalls:
         try:
             attempts = [attempt for raw in dict.fromkeys(self._addresses(call)) if (attempt := self._parse(call, raw))]
         except PermissionError:
-            attempts = [Attempt("unknown", _name(call.thread))] if call.name == "connect" else []
+            attempts = [ConnectionAttempt("unknown", _name(call.thread))] if call.name == "connect" else []
         for attempt in attempts:
             if not call.answered:
                 self._decide(call, attempt)
 
-    def _decide(self, call: SystemCall, attempt: Attempt) -> None:
+    def _decide(self, call: SystemCall, attempt: ConnectionAttempt) -> None:
         is_system = attempt.is_unix and is_system_socket(attempt.host)
         if is_system and not self._hides_resolvers:
             return call.fail(errno.ENOENT) if self._strict else None
@@ -106,7 +106,7 @@ class SocketCalls:
             if address and size > 2:
                 yield self._read(call, address, min(size, _ADDRESS_SIZE))
 
-    def _parse(self, call: SystemCall, raw: bytes) -> Attempt | None:
+    def _parse(self, call: SystemCall, raw: bytes) -> ConnectionAttempt | None:
         """None for an address that is no concern of Retape's, or that the kernel will refuse."""
         family, connects = int.from_bytes(raw[:2], "little"), call.name == "connect"
         if family == socket.AF_UNIX:
@@ -115,9 +115,9 @@ class SocketCalls:
             else:
                 path = _absolute(call.thread, os.fsdecode(raw[2:].partition(b"\0")[0]))
             is_stream = connects and _is_stream(call)
-            return Attempt("unix" if is_stream else "unixgram", path, connects=connects)
+            return ConnectionAttempt("unix" if is_stream else "unixgram", path, connects=connects)
         if family in _RARE_FAMILIES:
-            return Attempt(_RARE_FAMILIES[family], raw[2:16].hex(), server=OTHER, connects=connects)
+            return ConnectionAttempt(_RARE_FAMILIES[family], raw[2:16].hex(), server=OTHER, connects=connects)
         ipv6 = family == socket.AF_INET6
         if not self._internet or not (ipv6 or family == socket.AF_INET) or len(raw) < (24 if ipv6 else 8):
             return None
@@ -130,7 +130,7 @@ class SocketCalls:
         protocol = _protocol(call).removesuffix("v6")
         transport = _TRANSPORTS.get(protocol, protocol.lower())
         # The C library connects a UDP socket to port 0 only to learn the route.
-        return None if connects and not port else Attempt(transport, host, port, connects=connects, ipv6=ipv6)
+        return None if connects and not port else ConnectionAttempt(transport, host, port, connects=connects, ipv6=ipv6)
 
 
 def _replace(call: SystemCall, replacement: socket.socket) -> None:
