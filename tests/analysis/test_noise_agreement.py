@@ -12,7 +12,7 @@ import pytest
 
 from retape.analysis.diff import Field, diff_stories
 from retape.analysis.story import read_story
-from retape.matching.clock import Now
+from retape.matching.clock import Now, equally_far
 from retape.matching.keys import Keyer
 from retape.matching.matcher import Matcher
 from retape.matching.rules import IgnoreRule
@@ -179,3 +179,12 @@ def test_a_models_calls_and_answer_may_hold_the_present_and_only_the_change_is_l
     assert diff(run(BEGAN + DAY)).same_decisions
     assert [pair.fields for pair in diff(run(BEGAN + DAY, 41)).differences] == [[Field("arguments.amount", 40, 41)]]
     assert [pair.a.act for pair in diff(run(BEGAN + 2 * DAY)).differences] == ["call", "answer"]
+
+
+@pytest.mark.parametrize("form", ["%A, %B %d, %Y at %H:%M", "%a %d %b %Y %H:%M"])
+def test_the_present_has_one_spelling_in_every_month_and_on_every_weekday(form):
+    def spelled(moment):
+        return at(moment).strftime(form), Now(moment, moment, 0)
+
+    for days in range(0, 366, 15):
+        assert equally_far(*spelled(BEGAN), *spelled(BEGAN + days * DAY), announced=False), days
