@@ -135,6 +135,7 @@ def _shard(_context: object, _option: object, given: str | None) -> tuple[int, i
 @live_options.max_live_calls
 @live_options.allow_remote_tools
 @options.upstream_ca
+@options.client_certs
 @options.sign_key
 @options.isolate
 @options.local
