@@ -17,7 +17,9 @@ AGENT = """
 
     def call(number):
         try:
-            return urllib.request.urlopen(f"{sys.argv[1]}/{number}", timeout=100).status
+            with urllib.request.urlopen(f"{sys.argv[1]}/{number}", timeout=100) as response:
+                response.read()
+                return response.status
         except OSError as error:
             return type(error).__name__
 

@@ -356,7 +356,10 @@ def test_a_diverged_run_can_be_worked_in_on_a_phone_in_each_browser(request, nam
     sees(".detail", "e.textContent.includes('image_url') && location.hash === '#timeline/1/raw'")
     type_("2", "n", "n")
     sees(".turn[aria-current] .flag", f"e.textContent === 'failed: 503' && {in_sight}")
-    type_("Home", "/", *"needle", "Enter")
+    type_("Home", "/", *"needle")
+    # Firefox scrolls to the caret in the frame after a key, which would undo the scroll of an Enter in that frame.
+    evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(1))))")
+    type_("Enter")
     sees("mark.current", in_sight)
 
 
