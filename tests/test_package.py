@@ -102,6 +102,7 @@ def imported_modules(path):
             yield from re.findall(r"^f?'(\w+)", ast.unparse(node.args[0]))
 
 
+@pytest.mark.slow
 def test_the_declared_dependencies_are_exactly_those_that_are_imported():
     def canonical(requirement):
         return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")

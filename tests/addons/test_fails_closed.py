@@ -56,6 +56,7 @@ PLACES = [
 
 
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.slow
 def test_an_exception_anywhere_fails_the_run_and_dials_nothing(retape, origin, tls_origin, place):
     agent = [*retape.agent(AGENT), tls_origin.url, origin.url]
     retape.record(agent)

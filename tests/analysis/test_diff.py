@@ -140,6 +140,7 @@ def test_one_insertion_anywhere_among_repeats_is_one_difference(diff, names, at,
     assert [pair.change for pair in found.differences] == ["added"]
 
 
+@pytest.mark.slow
 def test_changes_far_apart_in_a_long_poll_are_one_difference_each(diff):
     ours = ["poll", "wait"] * 1500
     theirs = ["start", *ours[:700], "other", *ours[701:2900], "extra", *ours[2900:], "stop"]

@@ -111,6 +111,7 @@ def same(runs):
 
 
 @pytest.mark.parametrize("place", EACH_PLACE)
+@pytest.mark.slow
 def test_every_spelling_of_the_present_passes_and_a_change_beside_it_does_not(same, place):
     chance, send = random.Random(place), PLACES[place]
     for name, spell in SPELLINGS.items():
@@ -142,6 +143,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("place", EACH_PLACE)
+@pytest.mark.slow
 def test_every_form_of_rule_excuses_the_same_values(same, place):
     chance, send = random.Random(place), PLACES[place]
     verdicts = set()

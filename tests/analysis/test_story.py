@@ -83,6 +83,7 @@ def test_what_is_no_model_call_is_told_without_its_envelope(story):
     assert (steps[3].retrieved, steps[4].failed) == (["d2", "d1"], True)
 
 
+@pytest.mark.slow
 def test_in_real_runs_no_reply_is_told_again_as_new(tmp_path):
     later = 0
     for at, run in enumerate(run for run in corpus.http_runs() if len(run.exchanges) > 1):

@@ -73,6 +73,7 @@ def shop(retape, origin):
     return agent, output
 
 
+@pytest.mark.slow
 def test_functions_replay_in_sequence_with_http_and_their_bodies_never_run(retape, shop):
     agent, output = shop
     assert "Order(id='A-1'" in output and "Refused('500 is too much')" in output
@@ -84,6 +85,7 @@ def test_functions_replay_in_sequence_with_http_and_their_bodies_never_run(retap
     assert (events[1].within, events[1].role, events[-1].operation) == (1, "kept", "Till.refund")
 
 
+@pytest.mark.slow
 def test_a_changed_argument_or_version_diverges_and_still_runs_no_body(retape, shop):
     swallowed = retape.replay(shop[0], env={"AMOUNT": "41"}, expect=123)
     assert "swallowed" in swallowed.stdout
@@ -118,6 +120,7 @@ def test_http_beside_a_boundary_is_served_and_a_time_out_comes_again(retape, ori
     assert retape.round_trip(agent, origin).stdout == "TimeoutError() 200\n" * 2
 
 
+@pytest.mark.slow
 def test_a_change_in_a_call_that_ran_wholly_during_another_is_found_at_its_own_step(retape):
     agent = retape.agent("""
         import os, threading, time, retape
@@ -136,6 +139,7 @@ def test_a_change_in_a_call_that_ran_wholly_during_another_is_found_at_its_own_s
     assert (first["seq"], first["reason"], first["differences"][0]["received"]) == (2, "changed", 41)
 
 
+@pytest.mark.slow
 def test_threads_and_a_process_with_no_variables_are_part_of_the_run(retape):
     agent = retape.agent("""
         import concurrent.futures, os, subprocess, sys, retape

@@ -3,6 +3,7 @@ import re
 import subprocess
 
 import jsonschema
+import pytest
 
 from support.command import ROOT
 from support.steps import BEGAN, agent_run, chat, http, user, write_tape
@@ -20,6 +21,7 @@ def write(retape, a, b):
     write_tape(retape.folder / "b.tape", b)
 
 
+@pytest.mark.slow
 def test_the_same_decisions_exit_0_and_still_warn(retape):
     write(retape, refund(40), refund(40, temperature=1))
     said = retape("diff", "a.tape", "b.tape", expect=0).stdout
@@ -50,6 +52,7 @@ def test_every_changed_place_of_a_long_text_is_shown_and_what_is_cut_is_said(ret
     assert "--json and --html FILE have all of it" in said
 
 
+@pytest.mark.slow
 def test_an_ignore_rule_and_ignore_answer_narrow_what_counts(retape):
     write(retape, refund(40), refund(400, answer="Paid."))
     retape.write("retape.toml", '[[ignore]]\njson = "amount"\n')
@@ -73,6 +76,7 @@ def test_recorded_escape_codes_stay_text(retape):
     assert not re.search("[\x1b\x07\x9b]", retape("diff", "a.tape", "b.tape", expect=1).stdout)
 
 
+@pytest.mark.slow
 def test_the_documented_git_recipe_shows_only_what_the_run_changed(retape):
     def shell(script):
         env = retape.environ | {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}

@@ -13,6 +13,7 @@ COMMANDS = [name for names in SECTIONS.values() for name in names]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_every_command_has_examples_that_it_accepts(retape, name):
     text = retape(name, "--help", expect=0).stdout
     assert "Example" in text

@@ -150,6 +150,7 @@ def test_a_miss_is_the_contract_s_error_and_holds_no_prompt_text(retape, origin)
     assert "step 1" in message and "rate" not in message and "context" not in message
 
 
+@pytest.mark.slow
 def test_polling_gets_each_answer_in_turn_and_then_none(retape, origin):
     origin.handler = lambda request: f"{len(origin.requests)} "
     retape.record(["curl", "-s", *[origin.url] * 3])
@@ -180,6 +181,7 @@ def test_a_report_that_cannot_be_written_stops_the_run_before_it_starts(retape):
     assert not (retape.folder / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_records_replays_and_diverges(retape):
     demo = retape("demo", expect=0)
     assert demo.stdout.count("agent: I have refunded $40.") == 2 and "1 real refund" in demo.stdout

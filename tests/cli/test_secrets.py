@@ -80,6 +80,7 @@ def test_secrets_planted_everywhere_are_in_no_output_and_the_run_replays(retape,
         assert not reveals(output, *keys.values(), issued), place
 
 
+@pytest.mark.slow
 def test_the_replayed_agent_never_holds_the_real_key(retape):
     agent = ["sh", "-c", 'echo "$SHOP_API_KEY"']
     assert retape.record(agent, env={"SHOP_API_KEY": "real-key-12345"}).stdout == "real-key-12345\n"

@@ -194,6 +194,7 @@ def test_an_encrypted_run_needs_its_key_and_its_page_needs_plaintext(retape):
         ("run.tape --body request", 2, "Give its number"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_named(retape, show, arguments, code, said):
     show(agent_run(REFUND))
     retape.write("notes.txt", "[1]")

@@ -62,6 +62,7 @@ def test_output_that_was_lost_is_an_error(shell):
     assert (done.returncode, b"No space left" in done.stderr) == (125, True)
 
 
+@pytest.mark.slow
 def test_closed_descriptors_are_not_used_for_a_cassette_or_a_socket(shell, retape):
     look = "sh -c 'echo noise; echo noise >&2; found=$(readlink /proc/$$/fd/[012]); echo $found >found'"
     assert shell(f"record new.tape -- {look} <&- >&- 2>&-").returncode == 0

@@ -83,6 +83,7 @@ def test_bodies_that_are_no_document_read_as_empty(url):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_real_exchanges_with_values_of_the_wrong_type_still_read(seed):
     chance = random.Random(seed)
     for _, each in corpus.http_exchanges():

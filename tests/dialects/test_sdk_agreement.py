@@ -211,6 +211,7 @@ def test_cohere_s_stream_reads_as_its_sdk_reads_it(origin):
     assert (reply.finish_reason, reply.usage.input) == (end.delta.finish_reason, 9)
 
 
+@pytest.mark.slow
 def test_a_streamed_gemini_interaction_reads_as_its_sdk_reads_it(origin):
     def delta(index, **fields):
         return {"event_type": "step.delta", "index": index, "delta": fields}

@@ -125,6 +125,7 @@ def test_every_field_of_an_event_comes_back(tmp_path, format_):
     asked=st.binary(),
     target=st.text(st.characters(codec="latin-1")),
 )
+@pytest.mark.slow
 def test_any_bytes_come_back_in_the_same_chunks(tmp_path_factory, format_, chunks, asked, target):
     folder = tmp_path_factory.mktemp("bytes")
     event = tapes.event(1, asked, Body(Chunk(data, number / 64) for number, data in enumerate(chunks)))
@@ -189,6 +190,7 @@ def test_the_trace_has_the_gen_ai_names_and_is_valid_otlp(tmp_path, tracing_pyth
     assert subprocess.check_output([tracing_python(), "-c", parse, tmp_path / "out"], text=True) == "4\n"
 
 
+@pytest.mark.slow
 def test_real_traffic_survives_both_exports_and_matches_by_its_gen_ai_names_alone(tmp_path):
     exchanges = [exchange for run in http_runs()[::6] for exchange in run.exchanges]
     run = [steps.step(exchange.request(), exchange.response()) for exchange in exchanges]

@@ -44,6 +44,7 @@ def test_how_a_file_was_saved_makes_no_difference(tmp_path, sample, saving):
     assert BEGAN <= cassette.header.time <= BEGAN + 1
 
 
+@pytest.mark.slow
 def test_a_har_from_a_real_browser_replays_its_calls(wire, tmp_path, start_origin):
     from playwright.sync_api import sync_playwright
 

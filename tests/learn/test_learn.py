@@ -51,6 +51,7 @@ def test_one_learn_makes_an_agent_with_its_own_ids_replay_and_an_amount_still_co
     assert "nothing to learn" in retape("learn", "run.tape", "--", *agent, input="Refund", expect=0).stderr
 
 
+@pytest.mark.slow
 def test_a_real_change_beside_the_noise_is_reported_and_gets_no_rule(retape, agent):
     learned = retape("learn", "run.tape", "--dry-run", "--", *agent, input="Refund", env={"AMOUNT": "400"}, expect=1)
     assert "not noise" in learned.stderr and "for 400 dollars" in learned.stderr
@@ -58,6 +59,7 @@ def test_a_real_change_beside_the_noise_is_reported_and_gets_no_rule(retape, age
     assert not (retape.folder / "retape.toml").exists()
 
 
+@pytest.mark.slow
 def test_values_that_only_trade_places_get_no_rule_and_a_boundarys_id_does(retape):
     agent = retape.agent("""
         import pathlib, uuid, retape

@@ -149,6 +149,7 @@ def test_no_change_to_an_ordinary_tool_call_is_served_in_silence(name):
 
 
 @pytest.mark.parametrize("every", [100, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_no_change_to_a_request_of_the_corpus_is_served_in_silence(every):
     silent, tried = [], 0
     for name, exchange in http_exchanges()[::every]:

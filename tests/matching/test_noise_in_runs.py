@@ -1,4 +1,7 @@
+import pytest
+
 AGENT = """
+import pytest
 import os, sys, time, urllib.error, urllib.request
 
 def call(url, data=b"{}"):
@@ -24,6 +27,7 @@ kind = "retrieval"
 """
 
 
+@pytest.mark.slow
 def test_background_traffic_is_answered_locally_counted_and_never_needed(retape, origin):
     retape.write("retape.toml", SETTINGS)
     agent = retape.agent(AGENT)
@@ -37,6 +41,7 @@ def test_background_traffic_is_answered_locally_counted_and_never_needed(retape,
         assert [(each["path"], each["rule"]) for each in report["tolerated"]] == [("body.at", "clock")]
 
 
+@pytest.mark.slow
 def test_a_background_rule_applies_to_a_cassette_made_before_it(retape, origin):
     agent = retape.agent(AGENT)
     retape.record(agent, env=origin.as_proxy | {"RETAPE_FORWARD_BACKGROUND": "1"})

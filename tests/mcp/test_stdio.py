@@ -77,6 +77,7 @@ def session(retape, tls_origin):
     return client, output
 
 
+@pytest.mark.slow
 def test_a_whole_session_replays_with_new_ids_and_no_server(retape, session):
     client, output = session
     assert all(
@@ -88,6 +89,7 @@ def test_a_whole_session_replays_with_new_ids_and_no_server(retape, session):
     assert "mcp/tools/call roll" in [event.operation for event in retape.events()]
 
 
+@pytest.mark.slow
 def test_another_reply_or_another_server_diverges_and_starts_nothing(retape, session):
     replied = retape.replay(session[0], env={"ACTION": "decline"}, expect=123).report["firstDivergence"]
     assert replied["differences"] == [

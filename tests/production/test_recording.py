@@ -27,6 +27,7 @@ def paths(cassette):
 
 
 @slow
+@pytest.mark.slow
 def test_every_way_to_make_a_call_ends_in_its_request_s_cassette_and_replays(retape, record, server, origin):
     origin.handler = lambda request: {"access_token": TOKEN} if "oauth" in request.path else echo(request)
     recording = record(server)
@@ -56,6 +57,7 @@ def test_every_way_to_make_a_call_ends_in_its_request_s_cassette_and_replays(ret
 
 
 @slow
+@pytest.mark.slow
 def test_a_call_of_no_known_request_is_in_no_cassette_and_marks_those_that_were_open(retape, record, server):
     recording = record(server)
     ask(recording.port, "/call/before")
@@ -72,6 +74,7 @@ def test_a_call_of_no_known_request_is_in_no_cassette_and_marks_those_that_were_
 
 
 @slow
+@pytest.mark.slow
 def test_failures_are_kept_whatever_the_sample_and_ls_finds_them(retape, record, server, origin):
     arrived, release = threading.Event(), threading.Event()
     recording = record(server, "--sample", "0", "--keep", "7d", "--label", "release=v7")
@@ -105,6 +108,7 @@ def test_failures_are_kept_whatever_the_sample_and_ls_finds_them(retape, record,
 
 
 @slow
+@pytest.mark.slow
 def test_a_request_is_redacted_signed_and_encrypted_and_still_replays(retape, record, server):
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", retape.folder / "key"], check=True)
     flags = ("--sign-key", "key", "--recipient", "key.pub", "--label-header", "authorization")
@@ -124,6 +128,7 @@ def test_a_request_is_redacted_signed_and_encrypted_and_still_replays(retape, re
 
 
 @slow
+@pytest.mark.slow
 def test_a_limit_or_a_dead_writer_costs_no_request_and_later_ones_are_recorded(record, server):
     recording = record(server)
     assert len(ask(recording.port, "/large").text) == 33 << 20
@@ -182,6 +187,7 @@ def test_the_published_port_leads_only_to_the_server(record, server, start_origi
     ],
 )
 @slow
+@pytest.mark.slow
 def test_a_mistake_is_named_before_the_server_starts(retape, flags, code, words):
     flags = [str(free_port()) if each == "PORT" else each for each in flags]
     assert words in retape("record", "tapes", *flags, "--", "touch", "started", expect=code).stderr

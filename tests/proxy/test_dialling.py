@@ -38,6 +38,7 @@ def test_the_name_in_the_clients_hello_is_the_one_that_is_verified(wire, tls_ori
     assert wire.round_trip(lambda proxy: proxy.curl("-f", *route, "https://api.test/").returncode) == 0
 
 
+@pytest.mark.slow
 def test_the_command_takes_its_trust_from_the_flag_or_the_environment(retape, tls_origin):
     del retape.environ["RETAPE_UPSTREAM_CA"]
     ca, curl = tls_origin.authority.certificate, ["curl", "-fsS", tls_origin.url]

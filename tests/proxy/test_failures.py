@@ -116,6 +116,7 @@ def test_an_answer_that_is_not_http_is_a_failure(wire, raw_origin):
 
 
 @pytest.mark.parametrize("path", ["/silent", "/stalls"])
+@pytest.mark.slow
 def test_a_client_that_timed_out_times_out_again_and_its_retry_is_answered(wire, origin, path):
     over, tries = threading.Event(), iter([False, True])
 
@@ -136,6 +137,7 @@ def test_a_client_that_timed_out_times_out_again_and_its_retry_is_answered(wire,
     over.set()
 
 
+@pytest.mark.slow
 def test_a_host_that_never_shakes_hands_is_a_time_out(wire, raw_origin):
     port = raw_origin(lambda sock: [*iter(lambda: sock.recv(9999), b"")])
 
@@ -189,6 +191,7 @@ def ask_anthropic(proxy, url):
 
 
 @pytest.mark.parametrize("ask", [ask_openai, ask_anthropic])
+@pytest.mark.slow
 def test_an_sdks_retries_replay_in_sequence(wire, tls_origin, monkeypatch, ask):
     at_once = [("retry-after-ms", "1")]
     answer = {"choices": [{"message": {"content": "yes"}}], "content": [{"type": "text", "text": "yes"}]}

@@ -121,6 +121,7 @@ def test_streams_in_each_direction(wire, on_channel):
 
 
 @pytest.mark.parametrize(("method", "expected"), [("Double", [b"aa", b"bb"]), ("Greet", [b"hello", b"aa", b"bb"])])
+@pytest.mark.slow
 def test_a_dialogue_in_which_each_side_waits_for_the_other(wire, on_channel, method, expected):
     def work(channel):
         turn = threading.Semaphore(method == "Double")
@@ -151,6 +152,7 @@ def test_other_messages_are_a_miss(wire, on_channel, words, reason):
     assert wire.report.divergences[0].reason == reason
 
 
+@pytest.mark.slow
 def test_a_deadline_passes_again(wire, on_channel):
     def work(channel):
         grpc.channel_ready_future(channel).result(60)

@@ -82,6 +82,7 @@ def test_an_early_request_waits_for_the_step_before_it(wire, origin):
     assert wire.replay(agent, order_wait=60) == [200, 200]
 
 
+@pytest.mark.slow
 def test_a_slow_call_waits_for_one_that_the_agent_makes_by_its_own_clock(wire, origin):
     beaten = threading.Event()
     origin.handler = lambda request: (

@@ -67,6 +67,7 @@ def test_other_clients_see_the_same_chunks(wire, tls_origin):
     assert wire.round_trip(agent) == (chunks, chunks, b"".join(chunks))
 
 
+@pytest.mark.slow
 def test_pace_scales_the_recorded_timing(wire, origin, monkeypatch):
     def slowly():
         for chunk in (b"a", b"b"):

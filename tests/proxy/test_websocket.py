@@ -129,6 +129,7 @@ def test_other_messages_diverge(wire, websocket_origin, messages):
     assert wire.report.divergences[0].differences[0].path.startswith("messages[")
 
 
+@pytest.mark.slow
 def test_one_message_too_many_before_the_server_closes_diverges(wire, websocket_origin):
     url = websocket_origin(lambda each: (each.send(each.recv()), time.sleep(0.1)))
 
@@ -182,6 +183,7 @@ def test_a_refused_handshake_and_a_missing_one(wire, websocket_origin):
     assert wire.replay(status_of(f"{url}/other"), diverges=True) == 400
 
 
+@pytest.mark.slow
 def test_the_conversations_of_the_corpus_round_trip(wire, websocket_origin):
     runs = corpus.websocket_runs()
 

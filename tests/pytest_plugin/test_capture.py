@@ -98,6 +98,7 @@ def test_sdks_built_at_import_time_need_no_key_and_no_name_server(project, origi
     project.replay(*lenient, env=keys | origin.as_proxy, passed=3)
 
 
+@pytest.mark.slow
 def test_a_client_shared_with_unmarked_tests_is_live_for_them_alone(project, origin):
     project.write(
         "test_shared.py",
@@ -168,6 +169,7 @@ def test_calls_made_by_fixtures_replay_whichever_tests_are_chosen(project):
     assert "unconsumed" in project.replay("-k", "two", env={"FORGET": "1"}, passed=1, error=1)
 
 
+@pytest.mark.slow
 def test_direct_sockets_are_blocked_and_reported_in_replay(project, origin):
     project.write(
         "test_direct.py",
@@ -198,6 +200,7 @@ def test_direct_sockets_are_blocked_and_reported_in_replay(project, origin):
     assert origin.connections == 0
 
 
+@pytest.mark.slow
 def test_servers_of_the_tests_own_and_earlier_database_connections_are_left_alone(project):
     project.write(
         "test_own.py",

@@ -14,6 +14,7 @@ REFUND = """
 """
 
 
+@pytest.mark.slow
 def test_a_missing_cassette_fails_with_the_command_that_records_it(project):
     project.write("tests/test_shop.py", REFUND)
     output = project.replay(failed=1)

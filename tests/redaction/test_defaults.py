@@ -264,6 +264,7 @@ def test_a_cassette_cannot_steer_the_replayed_command_with_variables(name, value
     assert is_safe_variable("A_KEY", "RetapeSecretV001")
 
 
+@pytest.mark.slow
 def test_of_the_real_traffic_only_one_tool_argument_named_password_changes():
     changed = []
     for run in corpus.http_runs():

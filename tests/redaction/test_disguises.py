@@ -43,6 +43,7 @@ def documents_of(chunks):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @given(secret=secrets, places=st.lists(st.integers(0, 400), max_size=6))
 @settings(max_examples=25)
+@pytest.mark.slow
 def test_a_known_secret_is_caught_in_any_spelling_and_across_any_chunks(spelling, secret, places):
     hidden = f"see {SPELLINGS[spelling](secret)} ok"
     assert reveals(hidden, secret)

@@ -26,6 +26,7 @@ def chats(chance, turns):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_it_gives_what_a_search_of_the_whole_request_gives(seed, monkeypatch):
     requests = list(chats(random.Random(seed), 40))
 

@@ -111,6 +111,7 @@ def test_ctrl_c_ends_an_agent_that_owns_a_terminal_and_leaves_a_sealed_cassette(
     assert open_cassette(str(user.folder / "run.tape")).seal.exit_code == 128 + signal.SIGINT
 
 
+@pytest.mark.slow
 def test_an_interrupted_replay_exits_as_its_command_did(user):
     user.record(["curl", "-s", "http://api.example.test/"])
     with user.start([RETAPE, "replay", "run.tape", "--", "sh", "-c", "echo; exec sleep 600"]) as replayer:
@@ -120,6 +121,7 @@ def test_an_interrupted_replay_exits_as_its_command_did(user):
 
 
 @both_ways
+@pytest.mark.slow
 def test_a_command_killed_by_a_signal_exits_as_in_a_shell(user, isolate):
     with record(user, ["sh", "-c", "echo; exec sleep 600"], "--isolate", isolate) as recorder:
         recorder.stdout.readline()

@@ -120,6 +120,7 @@ def test_a_tool_on_the_host_replays_after_it_is_gone(user, isolate):
 
 
 @pytest.mark.parametrize(("first", "bound"), [("::1", "127.0.0.1"), ("127.0.0.1", "::")])
+@pytest.mark.slow
 def test_a_tool_that_listens_on_one_of_localhosts_addresses_is_found_every_time(user, first, bound):
     tool = """
         import socket, sys
@@ -159,6 +160,7 @@ def test_a_tool_may_come_up_after_the_run_began(user):
             assert recorder.communicate("\n")[0] == "200\n"
 
 
+@pytest.mark.slow
 def test_a_port_that_was_closed_stays_closed_even_if_the_host_now_uses_it(user):
     assert user.round_trip(python(PROBE, 8000), events=0).out == "False\n"
     with user.start(python(SERVE)) as tool:
@@ -169,6 +171,7 @@ def test_a_port_that_was_closed_stays_closed_even_if_the_host_now_uses_it(user):
 
 
 @both_ways
+@pytest.mark.slow
 def test_a_new_call_to_a_closed_port_diverges(user, isolate):
     user.record(["true"])
     replayed = user.replay(python(CALL, "http://localhost:8000/"), "--isolate", isolate)
@@ -177,6 +180,7 @@ def test_a_new_call_to_a_closed_port_diverges(user, isolate):
 
 
 @both_ways
+@pytest.mark.slow
 def test_a_new_call_to_a_tool_on_the_host_is_a_miss(user, isolate):
     user.record(["true"])
     replayed = user.replay(python(CALL, "http://localhost:11434/"), "--isolate", isolate)
@@ -184,6 +188,7 @@ def test_a_new_call_to_a_tool_on_the_host_is_a_miss(user, isolate):
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
+@pytest.mark.slow
 def test_a_published_port_is_reachable_from_the_host(user, mode):
     if mode == "replay":
         user.record(["true"])

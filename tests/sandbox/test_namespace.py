@@ -43,6 +43,7 @@ def test_a_client_that_knows_no_proxy_is_caught_at_any_address(user, host):
     assert any(contact.startswith(f"http {host} ") for contact in recorded.contacts)
 
 
+@pytest.mark.slow
 def test_root_is_isolated_too(root):
     root.round_trip(python(FETCH, "api.example.test"), "--isolate", "on", events=1)
 
@@ -52,6 +53,7 @@ def test_a_name_has_an_ipv6_address_too(user):
     assert "answer-" in user.round_trip(command, events=1).out
 
 
+@pytest.mark.slow
 def test_a_name_that_does_not_exist_fails_alike_in_both_modes(user):
     agent = python("""
         import http.client
@@ -65,6 +67,7 @@ def test_a_name_that_does_not_exist_fails_alike_in_both_modes(user):
     assert user.round_trip(agent, events=1).out in ("failed\n", "502\n")
 
 
+@pytest.mark.slow
 def test_replay_resolves_names_with_no_resolver_or_name_daemon(user):
     agent = python("""
         import socket
@@ -89,6 +92,7 @@ def test_a_guard_against_private_hosts_still_works_while_recording(user):
 
 
 @pytest.mark.parametrize("via", ["directly", "proxy", "tunnel"])
+@pytest.mark.slow
 def test_a_client_may_dial_the_address_that_it_looked_up(user, via):
     agent = """
         import http.client, socket, sys
@@ -117,6 +121,7 @@ def test_another_protocol_passes_with_a_warning_and_is_blocked_in_replay(user, h
 
 
 @pytest.mark.parametrize("isolate", ["on", "off"])
+@pytest.mark.slow
 def test_other_bytes_inside_connect_pass_and_are_blocked_in_replay(user, isolate):
     agent = python("""
         import http.client, os
@@ -133,6 +138,7 @@ def test_other_bytes_inside_connect_pass_and_are_blocked_in_replay(user, isolate
 
 
 @pytest.mark.parametrize("host", ["stats.example.test", "2001:db8::10", "127.0.0.1"])
+@pytest.mark.slow
 def test_udp_passes_with_a_warning_and_is_blocked_in_replay(user, host):
     recorded = user.record(python(DATAGRAM, host, "wait"))
     assert recorded.out == "b'echo ping!'\n"
@@ -149,6 +155,7 @@ def test_bytes_sent_just_before_exit_still_pass_while_recording(user):
     assert "db.example.test:5432" in recorded.err
 
 
+@pytest.mark.slow
 def test_a_client_with_a_proxy_of_its_own_is_recorded_by_where_its_request_was_going(user):
     command = ["curl", "-sS", "--proxy", "proxy.example.test:80", "http://missing.example.test/"]
     assert "answer-" in user.round_trip(command, events=1).out
@@ -169,6 +176,7 @@ def test_a_txt_record_is_live_data(user):
 
 
 @pytest.mark.parametrize("isolate", ["on", "off"])
+@pytest.mark.slow
 def test_a_request_sent_just_before_exit_still_counts(user, isolate):
     user.record(NOTHING)
     script = 'printf "GET http://api.example.test/ HTTP/1.1\\r\\nHost: api.example.test\\r\\n\\r\\n"'
@@ -194,6 +202,7 @@ def test_the_command_inherits_none_of_retapes_own_files(user):
 
 @pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="needs root")
 @pytest.mark.parametrize("prefix", [[], ["setpriv", "--bounding-set=-sys_admin,-net_admin"]])
+@pytest.mark.slow
 def test_root_keeps_its_access_to_other_users_files(root, prefix):
     private = root.folder / "private"
     private.write_text("mine")
@@ -216,12 +225,14 @@ def test_replay_takes_the_network_from_retape_itself(user):
     assert user.replay(agent).out == "False\n"
 
 
+@pytest.mark.slow
 def test_retape_runs_inside_retape(user):
     inner = [RETAPE, "record", "inner.tape", "--force", "--isolate", "on", "--"]
     assert "answer-" in user.round_trip([*inner, *python(FETCH, "api.example.test")], events=1).out
 
 
 @pytest.mark.parametrize("denied", [None, "unshare", "mount"])
+@pytest.mark.slow
 def test_auto_falls_back_and_says_so_in_one_line_and_in_the_report(user, denied):
     prefix = forbidding(denied) if denied else NO_NAMESPACES
     agent = python("import urllib.request; print(urllib.request.urlopen('https://api.example.test').read())")

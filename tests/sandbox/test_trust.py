@@ -20,6 +20,7 @@ OWN_CAS = {
 
 
 @pytest.mark.parametrize(("name", "isolate"), [("python", "on"), ("node", "on"), ("curl", "off")])
+@pytest.mark.slow
 def test_a_client_with_its_own_cas_gets_a_hint(user, world, name, isolate):
     need(OWN_CAS[name][0])
     recorded = user.record([*OWN_CAS[name], world.folder / "origin.pem", URL], "--isolate", isolate)

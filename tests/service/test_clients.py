@@ -18,6 +18,7 @@ AGENT = """
 """
 
 
+@pytest.mark.slow
 def test_the_python_client_runs_an_agent_and_raises_on_a_divergence(serve, refund, retape, monkeypatch, tmp_path):
     monkeypatch.setenv("RETAPE_HOME", str(tmp_path / "another-home"))
     agent = [*retape.agent(AGENT), refund]
@@ -41,6 +42,7 @@ def test_the_python_client_says_when_no_retape_is_there(serve):
         service.mode()
 
 
+@pytest.mark.slow
 def test_env_gives_a_shell_all_that_an_agent_needs(serve, retape, tls_origin, tmp_path):
     agent = shlex.join([*retape.agent(AGENT), tls_origin.url, "40"])
 
@@ -58,6 +60,7 @@ def test_env_gives_a_shell_all_that_an_agent_needs(serve, retape, tls_origin, tm
     assert service.stop() == 0
 
 
+@pytest.mark.slow
 def test_every_format_of_env_holds_the_same_values(retape):
     variables = json.loads(retape("env", "--format", "json", expect=0).stdout)
     assert variables["HTTPS_PROXY"] == variables["RETAPE_URL"] == "http://127.0.0.1:8080"

@@ -18,6 +18,7 @@ def error_of(answer):
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
+@pytest.mark.slow
 def test_no_name_leaves_the_folder(serve, refund, tmp_path, mode):
     outside = tmp_path / "outside"
     outside.mkdir()

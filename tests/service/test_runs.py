@@ -96,6 +96,7 @@ def test_a_stream_that_is_open_when_its_run_ends_is_kept(serve, origin, tmp_path
     assert [event.response.body.read() for event in cassette.events()] == [b"first\n"]
 
 
+@pytest.mark.slow
 def test_a_single_run_needs_no_credentials_and_its_exit_code_is_the_verdict(serve, tls_origin, tmp_path):
     recorder = serve("record", "--cassette", "one")
     recorded = recorder.post(recorder.url, tls_origin.url, {"amount": 40}).json()
@@ -185,6 +186,7 @@ def test_boundary_functions_belong_to_the_run_that_the_url_selects(serve, retape
     assert output(service) == output(service, port=True) == recorded
 
 
+@pytest.mark.slow
 def test_secrets_reach_neither_the_log_nor_the_cassette(serve, retape, tls_origin):
     secret, token = "hunter2-correct-horse-battery", "control-token-0123456789"
     recorder = serve("record", env={"RETAPE_TOKEN": token})

@@ -33,6 +33,7 @@ def test_a_byte_order_mark_and_crlf_make_no_difference(tmp_path):
         (b"\xff\xfe\xfd", ["retape.toml"]),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_setting_is_named_before_anything_runs(retape, content, words):
     (retape.folder / "retape.toml").write_bytes(content + b"\n")
     told = retape.record(["touch", "ran"], expect=125).stderr

@@ -40,6 +40,7 @@ def test_ls_gives_a_line_for_each_cassette_even_one_it_cannot_open(retape, libra
         ("--invalidated", "deep/b"),
     ],
 )
+@pytest.mark.slow
 def test_filters(printed, library, flags, names):
     assert [each["cassette"][:-5] for each in printed("ls", *flags.split())["cassettes"]] == names.split()
 

@@ -11,6 +11,7 @@ from retape.store.reader import open_cassette
 from support.tapes import event, read, varied_events, write
 
 
+@pytest.mark.slow
 def test_a_recorder_needs_only_a_public_key_and_a_reader_the_private_one(retape, origin, keys):
     curl = ["curl", "-s", origin.url]
     recorded = retape.record(curl, "--recipient", keys.reader_public, "--sign-key", keys.recorder)

@@ -37,6 +37,7 @@ def test_everything_written_is_read_back(tmp_path, access):
         assert (cassette.header, cassette.seal, list(cassette.events())) == (header, seal, varied_events())
 
 
+@pytest.mark.slow
 def test_a_cassette_cut_at_any_byte_yields_a_prefix_of_its_events(tmp_path, access):
     data, events, counts = write(tmp_path / "run.tape", access=access).read_bytes(), varied_events(), []
     for size in range(len(data)):
@@ -62,6 +63,7 @@ def test_all_that_was_written_can_be_read_before_the_seal(tmp_path, access):
     writer.close()
 
 
+@pytest.mark.slow
 def test_any_flipped_bit_of_a_sealed_and_marked_cassette_is_refused(tmp_path, access):
     add_mark(str(path := write(tmp_path / "run.tape", access=access)), INVALIDATE, "stale")
     data = path.read_bytes()
@@ -72,6 +74,7 @@ def test_any_flipped_bit_of_a_sealed_and_marked_cassette_is_refused(tmp_path, ac
             read(bytes(flipped), access)
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_of_an_unsealed_cassette_is_never_served(tmp_path, access):
     data, events, refused = unseal(write(tmp_path / "run.tape", access=access)).read_bytes(), varied_events(), 0
     for position in range(0, 8 * len(data), 7):
@@ -146,6 +149,7 @@ def test_more_than_memory_should_hold_comes_back_in_any_order(tmp_path):
         assert entries[index].event() == events[index]
 
 
+@pytest.mark.slow
 def test_a_long_message_and_a_stream_of_many_chunks_keep_their_boundaries(tmp_path):
     talk = event(1, messages=[Message(Sender.SERVER, MessageType.BINARY, b"abc" * (7 << 20), 0.25)] * 2)
     stream = event(2, answered=Body(Chunk(b"x") for _ in range(300_000)))

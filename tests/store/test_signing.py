@@ -28,6 +28,7 @@ def finish_of(path):
         return envelope, unpack(envelope.front.read_tail(file, envelope.stream_end).frames[0][1])
 
 
+@pytest.mark.slow
 def test_a_signed_recording_verifies_and_replays_under_trust(retape, origin, keys, printed):
     curl, trust = ["curl", "-s", origin.url], f"{keys.recorder}.pub"
     recorded = retape.record(curl, "--sign-key", keys.recorder)

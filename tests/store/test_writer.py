@@ -26,6 +26,7 @@ AGENT = """
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
+@pytest.mark.slow
 def test_a_killed_recorder_loses_nothing_that_the_agent_received(retape, origin, keys, encrypted):
     over = threading.Event()
 
@@ -51,6 +52,7 @@ def test_a_killed_recorder_loses_nothing_that_the_agent_received(retape, origin,
     assert replayed.stdout.splitlines()[:21] == received and "has no seal" in replayed.stderr
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_the_run_and_keeps_what_was_delivered(retape, origin):
     chance = random.Random(1)
     origin.handler = lambda request: chance.randbytes(20_000).hex()
@@ -87,6 +89,7 @@ def test_after_a_failed_write_nothing_more_is_written(tmp_path):
     assert list(open_cassette(str(path)).events()) == [event(1)]
 
 
+@pytest.mark.slow
 def test_a_forced_recording_replaces_the_old_one_only_when_it_succeeds(retape):
     old = write(path := retape.folder / "run.tape").read_bytes()
     assert "--force" in retape.record(["true"], expect=125).stderr

@@ -37,6 +37,7 @@ PAIRS = {
 }
 
 
+@pytest.mark.slow
 def test_each_kind_of_assertion_holds_or_says_why_not(retape):
     write_tape(retape.folder / "run.tape", refund_steps())
     agent = script(retape, REFUNDER)
@@ -50,6 +51,7 @@ def test_each_kind_of_assertion_holds_or_says_why_not(retape):
         assert why in failure and cases[name]["firstDivergence"] is None
 
 
+@pytest.mark.slow
 def test_an_error_must_lead_to_the_fallback(retape):
     write_tape(retape.folder / "run.tape", refund_steps())
     retape("fork", "run.tape", "down.tape", "--at", 2, "--status", 503, "--reason", "down", expect=0)

@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from support.cases import MODEL, REFUNDER, player, refund_steps, run_suite, script, write_case
 from support.steps import http, user, write_tape
 
 
+@pytest.mark.slow
 def test_rewording_breaks_an_exact_case_but_not_a_behaviour_only_one(retape):
     write_tape(retape.folder / "run.tape", refund_steps())
     agent, reworded = script(retape, REFUNDER), {"PROMPT": "Refunds are your job."}

@@ -67,6 +67,7 @@ def test_what_changes_from_run_to_run_is_not_asserted(retape):
     assert not any("output" in each for each in drawn)
 
 
+@pytest.mark.slow
 def test_odd_text_survives_and_secrets_stay_out(retape):
     body, secret = {'a "b".c': "é\\\x7f", "none": None, "ü": "😀 '"}, "c0ffee-a-long-private-value"
     write_tape(retape.folder / "run.tape", [http("POST", f"{SHOP}/a[0]", body)])
@@ -77,6 +78,7 @@ def test_odd_text_survives_and_secrets_stay_out(retape):
     run_suite(retape, expect=0)
 
 
+@pytest.mark.slow
 def test_stripping_keeps_only_what_the_case_needs(retape, agent):
     case = promote(retape, agent, "--strip").case
     assert (case["cassette"], case["match"]) == ("case.tape", "behaviour")

@@ -123,6 +123,7 @@ def test_a_fork_of_an_encrypted_cassette_is_encrypted(retape, tape):
         (["--delay", "soon"], 2, "such as"),
     ],
 )
+@pytest.mark.slow
 def test_a_change_that_cannot_be_made_writes_nothing(retape, flags, code, said):
     steps = [
         http("GET", STOCK, None, {"items": [{"left": 3}]}),

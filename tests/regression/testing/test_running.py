@@ -128,6 +128,7 @@ def test_cases_run_side_by_side(retape, empty):
     run_suite(retape, "-j2", expect=0)
 
 
+@pytest.mark.slow
 def test_filters_choose_cases_and_no_case_is_an_error(retape, empty):
     for name, tag in {"eu/a": "baseline", "eu/b": "slow", "us/a": "slow"}.items():
         write_case(retape, name, ["true"], tags=[tag])

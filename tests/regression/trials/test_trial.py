@@ -50,6 +50,7 @@ def trial(retape, command, *candidates, flags=(), source="run.tape", expect=0, *
     return done
 
 
+@pytest.mark.slow
 def test_the_model_is_live_and_the_tools_are_not(retape, agent, model, origin):
     candidates = [
         "same",
@@ -81,6 +82,7 @@ def test_the_model_is_live_and_the_tools_are_not(retape, agent, model, origin):
     assert len(model.requests) == 12
 
 
+@pytest.mark.slow
 def test_only_the_model_s_path_on_its_host_is_live(retape, agent, model, start_origin):
     other, asked = start_origin(handler=decide), {"model": "gpt-4o", "messages": [{"role": "user", "content": "?"}]}
     chat = "/v1/chat/completions"
@@ -116,6 +118,7 @@ def test_a_path_that_names_the_model_may_name_another(recorded, asked, covered):
     assert endpoint.covers(Request.at("POST", f"https://model.test{asked}")) is covered
 
 
+@pytest.mark.slow
 def test_remote_tools_are_refused_unless_allowed(retape, agent, model):
     candidate = 'web:EXTRA={"web_search_options": {}}'
     done = trial(retape, agent, candidate)
@@ -124,12 +127,14 @@ def test_remote_tools_are_refused_unless_allowed(retape, agent, model):
     assert trial(retape, agent, candidate, flags=["--allow-remote-tools", "--force"]).candidates["web"]["passed"]
 
 
+@pytest.mark.slow
 def test_the_cap_stops_the_trial(retape, agent, model):
     done = trial(retape, agent, "a", "b", "c", flags=["--max-live-calls", "4"], expect=125)
     assert len(model.requests) == 4 and not done.report["complete"]
     assert [each["passRate"] for each in done.candidates.values()] == [1, 0, None]
 
 
+@pytest.mark.slow
 def test_a_folder_of_cases_gives_a_pass_rate_by_their_assertions(retape, agent, model):
     def fickle(request):
         if len(model.requests) > 6:
