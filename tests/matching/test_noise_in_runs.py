@@ -1,7 +1,6 @@
 import pytest
 
 AGENT = """
-import pytest
 import os, sys, time, urllib.error, urllib.request
 
 def call(url, data=b"{}"):
