@@ -110,6 +110,10 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{self.authority}"
 
 
+BOUNDARY = Origin("retape", "boundary", 0)
+"""The origin of every call of a boundary function."""
+
+
 def header(headers: Headers, name: str) -> str | None:
     """The first value of the header `name`, which is given in lower case."""
     for key, value in headers:

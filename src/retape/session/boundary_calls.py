@@ -19,10 +19,9 @@ from retape.errors import InputError
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import Exchange
 from retape.proxy.route import Route
-from retape.store.events import Headers, Kind, Origin, Request, Response
+from retape.store.events import BOUNDARY, Headers, Kind, Request, Response
 
 PREFIX = "/_retape/"
-ORIGIN = Origin("retape", "boundary", 0)
 JSON: Headers = [("content-type", "application/json")]
 
 _PATH = re.compile(r"/_retape/(calls|results)/([^?]+)(?:\?(.*))?")
@@ -33,7 +32,7 @@ class BoundaryCall(Exchange):
 
     def __init__(self, carrier: Exchange, name: str, query: str, sent: Request) -> None:
         super().__init__(
-            carrier.connection, Route(ORIGIN.scheme, (ORIGIN.host, ORIGIN.port), False), "CALL", f"/{name}", JSON
+            carrier.connection, Route(BOUNDARY.scheme, (BOUNDARY.host, BOUNDARY.port), False), "CALL", f"/{name}", JSON
         )
         self.carrier: Exchange | None = carrier
         """None once the agent has been told to run the function, as it then has the answer itself."""

@@ -23,7 +23,7 @@ from retape.session.spec import SessionSpec
 from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
-from retape.store.events import Kind, Origin, Request, Response, Role
+from retape.store.events import BOUNDARY, Kind, Request, Response, Role
 from retape.terminal import one_line
 from retape.textfile import decode_text
 
@@ -31,7 +31,6 @@ TEXT_LIMIT = 8 << 20
 """Of a larger file, as of a binary one, only the size and digest are kept."""
 
 _FILE, _VARIABLE, _STDIN = "file/", "variable/", "stdin"
-_ORIGIN = Origin("retape", "boundary", 0)
 _JSON = [("content-type", "application/json")]
 
 
@@ -90,7 +89,7 @@ class Inputs:
     def events(self) -> Iterator[tuple[Request, Response]]:
         asked = json.dumps({"kind": Kind.INPUT, "arguments": {}}).encode()
         for name, value in self.values.items():
-            request = Request("CALL", _ORIGIN, f"/{quote(name, errors='replace')}", _JSON, Body.of(asked))
+            request = Request("CALL", BOUNDARY, f"/{quote(name, errors='replace')}", _JSON, Body.of(asked))
             yield request, _answer(value)
 
     def differences(self, redactor: Redactor) -> Iterator[str]:

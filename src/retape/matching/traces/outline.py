@@ -12,10 +12,9 @@ from retape.dialects import gen_ai
 from retape.dialects.turn import Attachment, ChatMessage, Part, Prompt, Text, Tool, ToolCall, ToolResult
 from retape.jsontext.values import Object, compact, objects, parse_if_json, string
 from retape.store.body import Body
-from retape.store.events import Origin, Request
+from retape.store.events import BOUNDARY, Origin, Request
 
 PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
-BOUNDARY = Origin("retape", "boundary", 0)
 
 _INLINE = {
     "blob": "content", "binary": "content", "source": "data", "inlineData": "data", "inline_data": "data",

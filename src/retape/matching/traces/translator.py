@@ -9,11 +9,11 @@ from retape.dialects.identify import model_asked, model_endpoint
 from retape.dialects.reading import WRITERS, read_turn
 from retape.jsontext.values import obj, parse_body
 from retape.matching.matcher import Matcher
-from retape.matching.traces.outline import BOUNDARY, Kept, outline_request, spelled, tool_request, with_digests
+from retape.matching.traces.outline import Kept, outline_request, spelled, tool_request, with_digests
 from retape.redaction.redactor import Redactor
 from retape.store.body import Body, Chunk
 from retape.store.entry import Entry
-from retape.store.events import Kind, Request, Response, without
+from retape.store.events import BOUNDARY, Kind, Request, Response, without
 
 
 class Translator:
