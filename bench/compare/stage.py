@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 from work import KEY, calls
 
+from retape.proxy import descriptors
 from retape.proxy.authority import Authority
 from retape.proxy.certificates import create_authority, issue
 
@@ -27,9 +28,10 @@ type Variables = dict[str, str]
 class Work(NamedTuple):
     name: str
     count: int
+    at_once: int = 1
 
     def __str__(self) -> str:
-        return f"{self.name}-{self.count}"
+        return f"{self.name}-{self.count}-{self.at_once}"
 
 
 class Cost(NamedTuple):
@@ -37,6 +39,10 @@ class Cost(NamedTuple):
     """Milliseconds for each request."""
     memory: float
     """Peak megabytes."""
+    whole: float
+    """Seconds of CPU until the last answer, start-up included."""
+    output: str
+    """What the client printed after that."""
 
 
 def free_port() -> int:
@@ -53,8 +59,10 @@ def _peak(pid: int) -> float:
 
 
 class Stage:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder: Path, quick: bool) -> None:
+        """With `quick`, nothing is warmed up."""
+        descriptors.raise_limit()
+        self.folder, self.quick, self.port = folder, quick, free_port()
         create_authority(authority := Authority(folder / "origin-ca"))
         self.ca, self.pem = authority.certificate, folder / "origin.pem"
         self.pem.write_bytes(issue(authority, "127.0.0.1"))
@@ -86,13 +94,19 @@ class Stage:
                 time.sleep(0.002)
             yield process
 
+    def answers(self, work: Work) -> Path:
+        if not (path := self.folder / f"{work}.answers").exists():
+            path.write_bytes(marshal.dumps([call.answer for call in calls(work.name, work.count)]))
+        return path
+
     def origin(self, work: Work) -> contextlib.AbstractContextManager[subprocess.Popen[str]]:
-        if not (answers := self.folder / f"{work}.answers").exists():
-            answers.write_bytes(marshal.dumps([call.answer for call in calls(*work)]))
-        return self.serving([sys.executable, HERE / "origin.py", self.port, self.pem, answers], self.port)
+        arguments = [self.port, self.pem, self.answers(work), work.name, work.at_once]
+        return self.serving([sys.executable, HERE / "origin.py", *arguments], self.port)
 
     def client(self, work: Work, every: int = 1, port: int = 0) -> Command:
-        return [sys.executable, HERE / "client.py", port or self.port, *work, every]
+        if work.name in ("tasks", "threads"):
+            return [sys.executable, HERE / "burst.py", self.port, *work]
+        return [sys.executable, HERE / "client.py", port or self.port, work.name, work.count, every]
 
     def curl(self, port: int = 0) -> Command:
         """The first of the small calls."""
@@ -107,14 +121,13 @@ class Stage:
             f"https://127.0.0.1:{port or self.port}{first.path}",
         ]
 
-    def output(self, command: Command, variables: Variables | None = None) -> str:
-        with self.started(command, variables) as process:
-            return process.communicate()[0]
-
     def check_curl(self, command: Command, variables: Variables | None = None) -> None:
-        self.check(self.output(command, variables) == next(calls("small", 1)).answer.decode())
+        with self.started(command, variables) as process:
+            self.check(process.communicate()[0] == next(calls("small", 1)).answer.decode())
 
-    def cost(self, command: Command, requests: int, server: int = 0, variables: Variables | None = None) -> Cost:
+    def cost(
+        self, command: Command, requests: int, server: int = 0, variables: Variables | None = None, exit_code: int = 0
+    ) -> Cost:
         """Of the process `server`. Without one: of what `command` runs around the client, or else of the client."""
         with self.started(command, variables) as process:
             assert process.stdin and process.stdout
@@ -127,8 +140,9 @@ class Stage:
                 # A forked process shares most of its pages, so only its own are added.
                 memory = _peak(pids[0]) + sum(psutil.Process(pid).memory_full_info().uss for pid in pids[1:]) / 2**20
                 print(file=process.stdin, flush=True)
-            self.check(process.wait() == 0)
-        return Cost((clocks[1] - clocks[0]) * 1000 / max(requests - 1, 1), memory)
+            output = process.stdout.read()
+            self.check(process.wait() == exit_code)
+        return Cost((clocks[1] - clocks[0]) * 1000 / max(requests - 1, 1), memory, clocks[1], output)
 
     def check(self, holds: bool) -> None:
         if not holds:

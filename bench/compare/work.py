@@ -1,10 +1,9 @@
-"""The work that every tool is given: distinct small calls, or a chat that repeats its history."""
+"""The work that every tool is given: distinct small calls, a coding agent's chat, or the tokens of a stream."""
 
 import json
 import random
-import string
+import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 KEY = "sk-proj-7d41c09be2a85f36Zq8Xw7Vt6Us5Rp4On3Lk2"
@@ -30,8 +29,10 @@ class Call(NamedTuple):
 
 
 def calls(work: str, count: int) -> Iterator[Call]:
-    """`work` is small, chat, or dated: a chat whose system prompt tells the time."""
-    return _small(count) if work == "small" else _chat(count, dated=work == "dated")
+    """The chat is `chat`, `timed` with the time in each tool result, or `missed` with a change in every turn too."""
+    if work in ("chat", "timed", "missed"):
+        return _chat(count, timed=work != "chat", changed=work == "missed")
+    return _tokens(count) if work == "stream" else _small(count)
 
 
 def _small(count: int) -> Iterator[Call]:
@@ -43,19 +44,25 @@ def _small(count: int) -> Iterator[Call]:
         yield Call(step, "/v1/orders/lookup", json.dumps(asked).encode(), json.dumps(answer).encode())
 
 
-def _chat(count: int, *, dated: bool) -> Iterator[Call]:
-    chance = random.Random(2)
-    words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randrange(2, 10))) for _ in range(3000)]
+def _chat(count: int, *, timed: bool, changed: bool) -> Iterator[Call]:
+    import chat  # which would count in the start-up of the tools that run inside the client
 
-    def prose(length: int) -> str:
-        lines = (" ".join(chance.choices(words, k=20)) + "." for _ in range(length // 20))
-        return "\n".join(lines)
+    for step, (body, answer) in enumerate(chat.turns(count, dated=timed, changed=changed)):
+        yield Call(step, chat.PATH, body, answer)
 
-    now = f"It is {datetime.now(UTC).isoformat()}. " * dated
-    messages = [{"role": "system", "content": now + prose(200)}]
-    for step in range(count):
-        messages.append({"role": "user", "content": prose(300)})
-        body = json.dumps({"model": "gpt-5", "messages": messages}).encode()
-        messages.append({"role": "assistant", "content": prose(400)})
-        answer = {"id": f"chatcmpl-{step}", "choices": [{"message": messages[-1], "finish_reason": "stop"}]}
-        yield Call(step, "/v1/chat/completions", body, json.dumps(answer).encode())
+
+def _tokens(count: int) -> Iterator[Call]:
+    """A model writes a module of the standard library, prose and code, in OpenAI's events."""
+    with open(random.__file__) as file:
+        tokens = re.findall(r" ?\w{1,6}|\s+|\W", file.read())
+    for step, token in enumerate(tokens[:count]):
+        event = {
+            "id": "chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG",
+            "object": "chat.completion.chunk",
+            "created": 1741570283,
+            "model": "gpt-5",
+            "service_tier": "default",
+            "system_fingerprint": "fp_fc9f1d7035",
+            "choices": [{"index": 0, "delta": {"content": token}, "logprobs": None, "finish_reason": None}],
+        }
+        yield Call(step, "/v1/chat/completions", b"", json.dumps(event, separators=(",", ":")).encode())
