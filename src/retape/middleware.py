@@ -18,8 +18,8 @@ from typing import Any
 
 from retape.boundaries import exchange
 from retape.boundaries.address import run_url
-from retape.boundaries.claims import patch_drivers
-from retape.boundaries.tracing import trace_headers
+from retape.boundaries.claims import patch_drivers, recording
+from retape.boundaries.tracing import IN_HANDLER, RECORDING, trace_headers
 
 __all__ = ["ASGIMiddleware", "WSGIMiddleware", "keep"]
 
@@ -40,7 +40,7 @@ class ASGIMiddleware:
             return
         fields = dict(scope.get("headers", ()))
         parent, state = (fields.get(name, b"").decode("latin-1") for name in (b"traceparent", b"tracestate"))
-        with _working_for(_context(parent, state)):
+        with _working_for(_context(parent, state, recorded=RECORDING.encode() in fields)):
             await self.app(scope, receive, send)
 
 
@@ -52,7 +52,8 @@ class WSGIMiddleware:
         self._active = _instrument_clients()
 
     def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        context = _context(environ.get("HTTP_TRACEPARENT", ""), environ.get("HTTP_TRACESTATE", ""))
+        parent, state = environ.get("HTTP_TRACEPARENT", ""), environ.get("HTTP_TRACESTATE", "")
+        context = _context(parent, state, recorded="HTTP_RETAPE_RECORDING" in environ)
         if not self._active or context is None:
             return self.app(environ, start_response)
         with _working_for(context):
@@ -94,17 +95,26 @@ class _TracedBody:
                 self._body.close()
 
 
-def _context(traceparent: str, tracestate: str) -> dict[str, str] | None:
+def _context(traceparent: str, tracestate: str, *, recorded: bool) -> dict[str, str] | None:
     parent, member = _PARENT.match(traceparent), _MEMBER.match(tracestate)
-    return {"traceparent": f"00{parent[0][2:]}", "tracestate": member[0]} if parent and member else None
+    if not (parent and member):
+        return None
+    context = {"traceparent": f"00{parent[0][2:]}", "tracestate": member[0]}
+    if recorded:
+        recording.set()
+        context[IN_HANDLER] = "1"
+    return context
 
 
 @contextlib.contextmanager
 def _working_for(context: dict[str, str] | None) -> Iterator[None]:
-    token = trace_headers.set(context)
+    """Tasks that the block starts share its copy of `context`, and so lose IN_HANDLER when it ends."""
+    token = trace_headers.set(own := context and dict(context))
     try:
         yield
     finally:
+        if own:
+            own.pop(IN_HANDLER, None)
         with contextlib.suppress(ValueError):  # A coroutine may be destroyed in another context.
             trace_headers.reset(token)
 
@@ -117,6 +127,8 @@ def _additions(get: Callable[[str], str | None]) -> dict[str, str]:
     added = {} if get("traceparent") else {"traceparent": context["traceparent"]}
     if not _MEMBER.search(state := get("tracestate") or ""):
         added["tracestate"] = context["tracestate"] + (f",{state}" if state else "")
+    if IN_HANDLER in context:
+        added[IN_HANDLER] = "1"
     return added
 
 
@@ -125,7 +137,14 @@ def _patch_once(url: str) -> None:
     patch_drivers(url)
     _patch_http_client()
     _patch_thread_pools()
-    for name, patch in (("httpx", _patch_httpx), ("httpx2", _patch_httpx), ("aiohttp", _patch_aiohttp)):
+    for name, patch in (
+        ("httpx", _patch_httpx),
+        ("httpx2", _patch_httpx),
+        ("aiohttp", _patch_aiohttp),
+        ("websockets.client", _patch_websockets),
+        ("grpc._channel", _patch_grpc),
+        ("grpc.aio._channel", _patch_grpc),
+    ):
         # A client that is absent, or unlike the one that is known, must not stop the server. Retape reports its calls.
         with contextlib.suppress(Exception):
             patch(importlib.import_module(name))
@@ -196,13 +215,45 @@ def _patch_aiohttp(aiohttp: Any) -> None:
     aiohttp.ClientRequest.__init__ = traced
 
 
+def _patch_websockets(client: Any) -> None:
+    send = client.ClientProtocol.send_request
+
+    @functools.wraps(send)
+    def traced(self: Any, request: Any) -> None:
+        for name, value in _additions(lambda name: ",".join(request.headers.get_all(name))).items():
+            request.headers[name] = value.partition(",")[0]  # This adds a line.
+        send(self, request)
+
+    client.ClientProtocol.send_request = traced
+
+
+def _patch_grpc(channels: Any) -> None:
+    for name, kind in vars(channels).items():
+        for method in ("__call__", "with_call", "future"):
+            if name.endswith("MultiCallable") and method in vars(kind):
+                setattr(kind, method, _with_metadata(getattr(kind, method)))
+
+
+def _with_metadata(invoke: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(invoke)
+    def traced(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if trace_headers.get() is not None and len(args) < 3:  # The third would be the metadata.
+            given = tuple(kwargs.get("metadata") or ())
+            added = _additions(dict(given).get)
+            kwargs["metadata"] = (*(pair for pair in given if pair[0] not in added), *added.items())
+        return invoke(self, *args, **kwargs)
+
+    return traced
+
+
 def _patch_thread_pools() -> None:
     """A pool's thread, unlike a task, does not inherit the context of the code that gave it work."""
     submit: Any = ThreadPoolExecutor.submit
 
     @functools.wraps(submit)
     def traced(self: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return submit(self, _run_for, trace_headers.get(), function, args, kwargs)
+        context = trace_headers.get()
+        return submit(self, _run_for, context and dict(context), function, args, kwargs)
 
     ThreadPoolExecutor.submit = traced  # type: ignore[method-assign, assignment]
 

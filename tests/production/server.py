@@ -54,6 +54,9 @@ def app(environ, start_response):
             answer = json.loads(get("/v1/chat/completions", {"model": "gpt-4o-mini", "messages": messages}))
             get("/call/mail", {"to": name})
             body = json.dumps({"reply": answer["choices"][0]["message"]["content"]}).encode()
+        case "reply":
+            status, body = os.environ.get("STATUS", status), json.dumps(os.environ.get("REPLY", "hello")).encode()
+            get("/call/reply")
         case "noisy":
             body = json.dumps({"id": str(uuid.uuid4()), "reply": os.environ.get("REPLY", "hello")}).encode()
         case "token":

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import json
 from types import SimpleNamespace
+from urllib.parse import quote_plus
 
 import pytest
 from hypothesis import given
@@ -18,14 +19,16 @@ from retape.production.spec import PerRequestSpec, Published
 from retape.production.trace_context import TraceContext, traced
 from retape.proxy.exchange import Exchange
 from retape.settings.schema import Settings
+from retape.store.body import Body
 
 TRACE, KEY = "4bf92f3577b34da6a3ce929d0e0e4736", "00000000000000a1"
 PARENT = ("traceparent", f"00-{TRACE}-00f067aa0ba902b7-00")
 
 
 class Unconnected(Exchange):
-    def __init__(self, target, headers=()):
+    def __init__(self, target, headers=(), sent=b""):
         super().__init__(SimpleNamespace(throttle=None), None, "GET", f"http://api.test{target}", list(headers))
+        self.body = Body.of(sent) if sent else None
         self.inbox.close()
 
     def start(self, *arguments, **options):
@@ -44,15 +47,15 @@ class Server:
         self.attribution.end_startup()
 
     @contextlib.asynccontextmanager
-    async def request(self, number, headers=()):
+    async def request(self, number, headers=(), sent=b"", target="/", reply=b"ok"):
         """Gives the headers that the server gets."""
         headers, trace = traced(list(headers), key := f"{number:016x}")
-        with self.attribution.request(exchange := Unconnected("/", headers), key, trace):
+        with self.attribution.request(exchange := Unconnected(target, headers, sent), key, trace):
             yield headers
-            await answer(exchange, b"ok")
+            await answer(exchange, reply)
 
-    async def call(self, target, headers=(), body=b"ok", answer_headers=()):
-        with self.attribution.call(exchange := Unconnected(target, headers)):
+    async def call(self, target, headers=(), body=b"ok", answer_headers=(), sent=b""):
+        with self.attribution.call(exchange := Unconnected(target, headers, sent)):
             await answer(exchange, body, answer_headers)
 
     def closed(self):
@@ -96,6 +99,95 @@ def test_a_late_call_goes_to_no_later_request_of_its_trace(story):
 
     server, runs = story(steps)
     assert runs == [([], False), ([], True)] and server.monitor.counts["late_calls"] == 1
+
+
+ANN, BOB = "Ann wants to return her shoes", 'Bob asks: "où est mon colis?"\n\U0001f4e6 Merci'
+IN_HANDLER = ("retape-in-handler", "1")
+FORM = ("content-type", "application/x-www-form-urlencoded")
+
+
+def said(*texts, **options):
+    return json.dumps({"model": "gpt-4o-mini", "input": texts}, **options).encode()
+
+
+@pytest.mark.parametrize(
+    "brought",
+    [
+        {"sent": said(BOB, ensure_ascii=False)},
+        {"sent": BOB.encode()},
+        {"sent": f"a=1&text={quote_plus(BOB)}".encode(), "headers": [FORM]},
+        {"target": f"/ask?q={quote_plus(BOB)}"},
+    ],
+)
+@pytest.mark.parametrize("sent", [said(BOB), said(ANN, f"Translate:\n{BOB}"), said(json.dumps([BOB]))])
+def test_a_worker_s_call_for_another_request_is_in_no_cassette_and_marks_both(story, brought, sent):
+    async def steps(server):
+        async with server.request(1, sent=said(ANN)) as ann, server.request(2, **brought):
+            await server.call("/own", ann, sent=said(ANN))
+            await server.call("/shared", [*ann, IN_HANDLER], sent=sent)
+
+    server, runs = story(steps)
+    assert runs == [(["/own"], True), ([], True)] and server.monitor.counts["unattributed_calls"] == 1
+
+
+@pytest.mark.parametrize("source", ["its own request", "an answer", "an earlier call", "chance"])
+def test_text_that_another_request_brought_too_casts_no_doubt_if_it_has_another_source(story, source):
+    text = "thank you" if source == "chance" else BOB
+
+    async def steps(server):
+        await server.call("/earlier", sent=said(f"Example: {text}" if source == "an earlier call" else ""))
+        own = said(f"I quote {text} to you" if source == "its own request" else ANN)
+        async with server.request(1, sent=own) as ann, server.request(2, sent=said(text)):
+            await server.call("/read", ann, said(text if source == "an answer" else ""))
+            await server.call("/send", ann, sent=said(text))
+
+    assert story(steps)[1] == [(["/read", "/send"], False), ([], False)]
+
+
+@pytest.mark.parametrize(
+    ("headers", "sent", "alone", "believed"),
+    [
+        ([], said("42"), False, False),
+        ([], said("42"), True, True),
+        ([IN_HANDLER], said("42"), False, True),
+        ([], said(ANN), False, True),
+        ([], said("They are on their way back"), False, True),
+    ],
+)
+def test_a_call_after_the_response_needs_more_than_the_context_among_other_requests(
+    story, headers, sent, alone, believed
+):
+    async def steps(server):
+        async with server.request(1, sent=said(ANN), reply=said("They are on their way back")) as ann:
+            pass
+        async with contextlib.nullcontext() if alone else server.request(2, sent=b'{"user": 42}'):
+            await server.call("/after", [*ann, *headers], sent=sent)
+
+    expected = [(["/after"], False), ([], False)] if believed else [([], True), ([], True)]
+    assert story(steps)[1] == expected[: 2 - alone]
+
+
+def test_a_worker_whose_request_is_closed_or_has_no_cassette_marks_those_it_may_serve(story):
+    async def steps(server):
+        async with server.request(1) as first:
+            pass
+        server.attribution.close_all()
+        async with server.request(2):
+            await server.call("/late", first)
+        server.attribution.close_all()
+        async with server.request(3, sent=said(ANN)), server.request(4, sent=said(BOB)):
+            await server.call("/started-by-a-health-check", traced([], "0" * 16)[0], sent=said(BOB))
+
+    assert story(steps)[1] == [([], False), ([], True), ([], False), ([], True)]
+
+
+def test_a_closed_request_leaves_none_of_its_text_in_the_index(story):
+    async def steps(server):
+        async with server.request(1, sent=said(ANN)) as ann, server.request(2, sent=said(ANN, BOB)):
+            await server.call("/own", ann, sent=said(ANN))
+
+    phrases = story(steps)[0].attribution._phrases
+    assert not (phrases._unread or phrases._brought or phrases._bringers or phrases._by_word)
 
 
 def test_a_token_goes_only_to_the_requests_that_send_it_and_casts_no_doubt(story):
@@ -149,4 +241,4 @@ def test_a_valid_trace_context_is_kept_and_an_invalid_one_replaced():
 @given(st.lists(st.tuples(st.sampled_from(["traceparent", "TRACESTATE"]), st.text() | st.just(PARENT[1]))))
 def test_whatever_a_client_sends_the_server_gets_this_request_s_context(sent):
     headers, trace = traced(sent, KEY)
-    assert TraceContext.read(headers) == (trace, KEY)
+    assert TraceContext.read(headers) == (trace, KEY, False)

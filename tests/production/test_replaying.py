@@ -72,6 +72,14 @@ def test_update_keeps_the_new_response_and_sends_no_mail_again(retape, server, o
     assert b"As told: Be kind." in retape.events(tape)[-1].request.body.read() and mails(origin) == 1
 
 
+def test_update_keeps_a_response_that_alone_has_changed_but_not_a_new_failure(retape, server, tape_of):
+    tape = tape_of("/reply")
+    refused = retape("update", tape, "--", *server, env={"STATUS": "500 Oops"})
+    assert refused.returncode != 0 and "had the status 500" in refused.stderr
+    retape("update", tape, "--", *server, env={"REPLY": "goodbye"}, expect=0)
+    retape.replay(server, tape=tape, env={"REPLY": "goodbye"})
+
+
 def test_a_server_that_never_listens_diverges_and_is_told_why(retape, tape_of):
     replayed = retape.replay([sys.executable, "-c", "pass"], tape=tape_of("/call/ann"), expect=123)
     assert "without listening on port" in replayed.stderr

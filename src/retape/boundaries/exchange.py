@@ -37,7 +37,7 @@ class Asked:
             self._host = parts.netloc.rpartition("@")[2]
             head = [f"POST /_retape/{route} HTTP/1.1", f"host: {self._host}", "connection: close"]
             head += ["content-type: application/json", f"content-length: {len(body)}"]
-            head += [f"{name}: {value}" for name, value in (trace_headers.get() or {}).items()]
+            head += [f"{name}: {value}" for name, value in dict(trace_headers.get() or {}).items()]
             if parts.username is not None:
                 credentials = unquote(f"{parts.username}:{parts.password or ''}").encode()
                 head.append(f"proxy-authorization: Basic {base64.b64encode(credentials).decode()}")

@@ -154,12 +154,12 @@ class _WriterProcess:
 
     async def start(self) -> asyncio.subprocess.Process:
         if self._process is None or self._process.returncode is not None:
-            # Its own session keeps a terminal's Ctrl-C from it, and -P the server's modules.
+            # Its own process group keeps a terminal's Ctrl-C from it, and -P the server's modules.
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "retape.production.writer"),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                start_new_session=True,
+                process_group=0,
             )
             assert self._process.stdin is not None
             self._process.stdin.write(pickle.dumps(self._setup))

@@ -6,22 +6,24 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 
+from retape.boundaries.tracing import IN_HANDLER
 from retape.jsontext.values import parse, string
 from retape.production.archive import Archive
 from retape.production.capture import SMALL, CapturedCall, CapturedRun, CaptureTap
-from retape.production.databases import DatabaseConnections
+from retape.production.databases import DatabaseConnections, claimed_ports
 from retape.production.monitor import Drop, Monitor
-from retape.production.shared_calls import StartupCalls, TokenCalls
+from retape.production.phrases import Phrases
+from retape.production.shared_calls import StartupCalls, StatementCalls, TokenCalls
 from retape.production.trace_context import UNRECORDED, TraceContext
 from retape.proxy.exchange import Exchange
 from retape.session.boundary_calls import BoundaryCall
-from retape.session.inbound import ATTRIBUTION_FIX, LINGER
-from retape.store.commands import COMMAND_SCHEMES, is_setup
-from retape.store.events import Ending, Request
+from retape.session.inbound import ATTRIBUTION_FIX, LINGER, SHARED_WORKER_FIX
+from retape.store.commands import COMMAND_SCHEMES
+from retape.store.events import Ending, without
 
 _KEEP = "/retape.keep"
 """The boundary by which an agent marks its run."""
@@ -29,6 +31,13 @@ _LONGEST_TAIL = 60.0
 """How long after its response a request may go on making calls."""
 _REMEMBERED_TRACES = 4096
 _MOST_DOUBTS = 8
+_REVIEW_AFTER = LINGER / 8
+"""A slow call is reviewed this soon, while the requests that it may be for are still open."""
+
+_NAMELESS = "names no one request"
+_LATE = "has the context of a request that is closed"
+_FOREIGN = "holds text that another request brought"
+_STRAY = "came after its request's response, and holds none of its text"
 
 
 @dataclass(slots=True, eq=False)
@@ -39,16 +48,38 @@ class _InboundRequest:
     timer: asyncio.TimerHandle | None = None
     wanted: bool = True
     """False once its cassette is closed or dropped."""
+    alone: bool = True
+    """No other request has been open during this one."""
+    calls: set[_OutboundCall] = field(default_factory=set)
+    """Those that are under way."""
+
+
+@dataclass(slots=True, eq=False)
+class _OutboundCall:
+    call: CapturedCall
+    context: TraceContext
+    owner: _InboundRequest | None
+    problem: str | None = None
+    """Why it is in no cassette, though it may be an open request's."""
+    doubted: list[CapturedRun] = field(default_factory=list)
+    reviewed: int = -1
+    """How many chunks it had sent at its last review."""
+
+    @property
+    def host(self) -> str:
+        return self.call.origin.authority if self.call.caller is None else "a boundary"
 
 
 class Attribution:
     def __init__(self, archive: Archive, monitor: Monitor) -> None:
         self._archive, self._monitor = archive, monitor
-        self._startup, self._tokens = StartupCalls(), TokenCalls()
+        self._startup, self._tokens, self._phrases = StartupCalls(), TokenCalls(), Phrases()
+        self._statements = StatementCalls()
         self._by_key: dict[str, _InboundRequest] = {}
         self._by_trace: dict[str, list[_InboundRequest]] = {}
         self._closed_traces: dict[str, None] = {}
         self.databases = DatabaseConnections()
+        self.sees_databases = False
         self.unrecorded: set[str] = set()
         """The server's connections that cannot be events. Any request may use them."""
         self.refused: Callable[[], frozenset[int]] = frozenset
@@ -62,7 +93,11 @@ class Attribution:
     def request(self, exchange: Exchange, key: str, trace_id: str) -> Iterator[CapturedRun]:
         """Capture an inbound request while the block serves it."""
         run = CapturedRun(key, trace_id, CapturedCall.of(exchange))
-        self._by_key[key] = request = _InboundRequest(run)
+        request = _InboundRequest(run, alone=not self._by_key)
+        if len(self._by_key) == 1:
+            next(iter(self._by_key.values())).alone = False
+        self._by_key[key] = request
+        self._phrases.add(run)
         self._by_trace.setdefault(trace_id, []).append(request)
         self._monitor.counts["requests"] += 1
         tap = CaptureTap(exchange, run.inbound, partial(self._reserve, request))
@@ -84,52 +119,121 @@ class Attribution:
                 stack.enter_context(self._capturing(exchange))
             yield
 
+    def take_claim(self, exchange: Exchange) -> bool:
+        """Answer `exchange` if it says which request a database connection works for."""
+        if (ports := claimed_ports(exchange)) is None:
+            return False
+        context = TraceContext.read(exchange.headers)
+        if self.sees_databases:
+            self.databases.claim(ports, context)
+        elif (request := self._by_key.get(context.key or "")) and all(
+            each.call.caller is None for each in request.calls
+        ):
+            host = f"a database or mail server on {f'port {ports[1]}' if ports[1] else 'a Unix socket'}"
+            request.run.doubts[host] += 1
+            self._monitor.counts["unattributed_calls"] += 1
+            told = f"the server's connection to {host} goes around Retape, so its requests are marked incomplete."
+            self._monitor.warn("unseen_call", f"{told} Put those calls in a boundary, or record in a namespace.")
+        exchange.answer(204, [], b"")
+        return True
+
     def close_all(self) -> None:
         for request in list(self._by_key.values()):
             self._close(request)
 
     @contextlib.contextmanager
     def _capturing(self, exchange: Exchange) -> Iterator[None]:
-        call = CapturedCall.of(exchange)
-        call.needs = self._tokens.used_by(call)
         opening = None
         if exchange.origin.scheme in COMMAND_SCHEMES:
             context, opening = self.databases.context(exchange), self.databases.opening(exchange)
         else:
             carrier = exchange.carrier if isinstance(exchange, BoundaryCall) else None
             context = TraceContext.read((carrier or exchange).headers)
-        owner, suspects = self._whose(context)
+            if context.in_handler:
+                exchange.headers = without(exchange.headers, IN_HANDLER)
+        call = CapturedCall.of(exchange)
+        call.needs = self._tokens.used_by(call)
+        outbound = self._attributed(call, context)
         reserve: Callable[[int], bool] = _unwanted
-        if owner is not None:
+        if (owner := outbound.owner) is not None:
             reserve = partial(self._reserve, owner)
             if owner.wanted:
                 owner.run.calls.append(call)
+            owner.calls.add(outbound)
             owner.under_way += 1
             self._schedule(owner)
         elif not self._startup.over:
             reserve, opening = self._startup.reserve, None
             self._startup.add(call)
-        host = call.origin.authority if call.caller is None else "a boundary"
-        doubted = [each.run for each in suspects if len(each.run.doubts) < _MOST_DOUBTS]
-        for run in doubted:
-            run.doubts[host] += 1
         tap = CaptureTap(exchange, call, reserve)
+        call.needs += self._statements.used_by(call)
+        timer = asyncio.get_running_loop().call_later(_REVIEW_AFTER, self._review, outbound)
         try:
             yield
         finally:
+            timer.cancel()
+            self._review(outbound)
             with self._contained([owner] if owner else []):
                 tap.close()
                 if self._share(call, opening):
-                    for run in doubted:
-                        run.doubts -= Counter([host])
-                elif suspects:
-                    self._monitor.counts["unattributed_calls"] += 1
-                    told = f"a call to {host} names no one request, so those that were open are marked incomplete."
-                    self._monitor.warn("unattributed_call", f"{told} {ATTRIBUTION_FIX}")
+                    for run in outbound.doubted:
+                        run.doubts -= Counter([outbound.host])
+                else:
+                    self._report(outbound)
                 if owner is not None and call.caller is not None and call.target == _KEEP:
-                    owner.run.mark = string(parse(b"".join(each.data for each in call.sent)), "arguments", "reason")
+                    reason = string(parse(b"".join(each.data for each in call.sent)), "arguments", "reason")
+                    owner.run.mark = "" if outbound.problem else reason
             if owner is not None:
+                owner.calls.remove(outbound)
                 self._ended(owner)
+
+    def _review(self, outbound: _OutboundCall) -> None:
+        """Take a call from its request if it may be that of a worker, which has that context and serves others."""
+        call, owner = outbound.call, outbound.owner
+        if outbound.reviewed == len(call.sent):
+            return
+        outbound.reviewed = len(call.sent)
+        with self._contained([owner] if owner else []):
+            text = self._phrases.note(call)
+            if outbound.problem:
+                return
+            if owner is None:
+                # A health check or a WebSocket may have started the worker.
+                if self._startup.over and (runs := self._phrases.others_in(text, call, None)):
+                    self._doubt(outbound, _FOREIGN, [self._by_key[run.key] for run in runs])
+                return
+            if owner.alone:
+                return
+            if self._phrases.others_in(text, call, owner.run):
+                problem = _FOREIGN
+            elif _outlives(outbound, owner.run.inbound) and not self._phrases.has_own(text, owner.run):
+                problem = _STRAY
+            else:
+                return
+            if owner.wanted:
+                owner.run.calls.remove(call)
+            self._doubt(outbound, problem, self._by_key.values())
+
+    def _doubt(self, outbound: _OutboundCall, problem: str, suspects: Iterable[_InboundRequest]) -> None:
+        outbound.problem = problem
+        if outbound.call.is_setup:  # No replay needs it from this request.
+            return
+        outbound.doubted = [each.run for each in suspects if len(each.run.doubts) < _MOST_DOUBTS]
+        for run in outbound.doubted:
+            run.doubts[outbound.host] += 1
+
+    def _report(self, outbound: _OutboundCall) -> None:
+        if outbound.problem is _LATE and not outbound.call.is_setup:
+            self._monitor.counts["late_calls"] += 1
+        elif outbound.doubted:
+            self._monitor.counts["unattributed_calls"] += 1
+        else:
+            return
+        told = (
+            f"a call to {outbound.host} {outbound.problem}. It is in no cassette, and open ones are marked incomplete."
+        )
+        fix = ATTRIBUTION_FIX if outbound.problem is _NAMELESS else SHARED_WORKER_FIX
+        self._monitor.warn("late_call" if outbound.problem is _LATE else "unattributed_call", f"{told} {fix}")
 
     def _share(self, call: CapturedCall, opening: object | None) -> bool:
         """Keep a finished call if other requests may rely on it. Returns True if no cassette can then miss it."""
@@ -137,26 +241,26 @@ class Attribution:
             return False
         if opening is not None:
             self._startup.add_opening(opening, call)
-        if call.origin.scheme in ("http", "https"):
-            return call.succeeded and self._tokens.add(call)
-        return call.succeeded and is_setup(Request(call.method, call.origin, call.target))
+        if call.succeeded and call.is_setup:
+            self._statements.add(call)
+        return call.succeeded and call.origin.scheme in ("http", "https") and self._tokens.add(call)
 
-    def _whose(self, context: TraceContext) -> tuple[_InboundRequest | None, list[_InboundRequest]]:
-        """The request that a call is for. If that is not known, the requests that it may be for."""
+    def _attributed(self, call: CapturedCall, context: TraceContext) -> _OutboundCall:
+        """Find the request that a call names. If it names none, doubt those that it may be for."""
+        outbound = _OutboundCall(call, context, None)
         if context.key == UNRECORDED or not self._startup.over:
-            return None, []
+            return outbound
+        same_trace = [] if context.key else self._by_trace.get(context.trace_id or "", [])
+        closed = context.key is not None or context.trace_id in self._closed_traces
         if context.key is not None and context.key in self._by_key:
-            return self._by_key[context.key], []
-        if context.key is None:
-            same_trace = self._by_trace.get(context.trace_id or "", [])
-            closed = context.trace_id in self._closed_traces
-            if len(same_trace) == 1 and not closed:
-                return same_trace[0], []
-            if same_trace or not closed:
-                return None, list(same_trace or self._by_key.values())
-        self._monitor.counts["late_calls"] += 1
-        self._monitor.warn("late_call", f"a call came over {LINGER:g} s after its request's end, and is not recorded.")
-        return None, []
+            outbound.owner = self._by_key[context.key]
+        elif len(same_trace) == 1 and not closed:
+            outbound.owner = same_trace[0]
+        else:
+            self._doubt(
+                outbound, _LATE if closed and not same_trace else _NAMELESS, same_trace or self._by_key.values()
+            )
+        return outbound
 
     def _reserve(self, request: _InboundRequest, size: int) -> bool:
         if request.wanted and not self._archive.reserve(request.run, size):
@@ -186,6 +290,9 @@ class Attribution:
         run = request.run
         if request.timer is not None:
             request.timer.cancel()
+        for outbound in request.calls:
+            self._review(outbound)
+        self._phrases.remove(run)
         del self._by_key[run.key]
         self._by_trace[run.trace_id].remove(request)
         if not self._by_trace[run.trace_id]:
@@ -217,6 +324,15 @@ class Attribution:
                 if request.wanted:
                     self._archive.drop(request.run, Drop.FAULT, message)
                     self._forget(request)
+
+
+def _outlives(outbound: _OutboundCall, inbound: CapturedCall) -> bool:
+    """Whether a call went on sending after a whole response, with no word that the handler was still at work."""
+    call = outbound.call
+    if inbound.end is None or inbound.ending is not Ending.COMPLETE or call.last_sent < inbound.end:
+        return False
+    converses = call.is_websocket or call.opening is not None
+    return not outbound.context.in_handler or (converses and call.start < inbound.end)
 
 
 def _unwanted(size: int) -> bool:

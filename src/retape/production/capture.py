@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from retape.dialects.streams import ends_stream
+from retape.proxy.codings import decoder
 from retape.proxy.exchange import Exchange
 from retape.session.boundary_calls import BoundaryCall
+from retape.store import commands
 from retape.store.body import Chunk
-from retape.store.events import Ending, Headers, Origin, Response, header
+from retape.store.events import Ending, Headers, Origin, Request, Response, header
 
 SMALL = 32 << 10
 """A call up to this size is copied even if no cassette wants it, since it may turn out to fetch a token."""
 
 _CALL_WEIGHT, _HEADER_WEIGHT, _CHUNK_WEIGHT = 1024, 160, 128
 """What the objects take in memory, besides their content."""
+_CONTROL = b"\x88\x89\x8a"
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +63,11 @@ class CapturedCall:
         return self.head is not None and self.head.status < 300 and self.ending is Ending.COMPLETE
 
     @property
+    def is_setup(self) -> bool:
+        """Whether a driver or a pool has sent this command of its own accord."""
+        return commands.is_setup(Request(self.method, self.origin, self.target))
+
+    @property
     def is_streamed(self) -> bool:
         return self.head is not None and header(self.head.headers, "content-length") is None
 
@@ -66,6 +75,20 @@ class CapturedCall:
     def was_read_through(self) -> bool:
         """Whether the last chunk was a stream's terminal event, after which SDKs hang up."""
         return self.is_streamed and ends_stream(b"".join(chunk.data for chunk in self.received[-8:]))
+
+    @property
+    def last_sent(self) -> float:
+        """When the client last had something to say. A WebSocket's close and ping frames say nothing."""
+        said = (chunk.at for chunk in reversed(self.sent) if not self.is_websocket or chunk.data[0] not in _CONTROL)
+        return next(said, self.start)
+
+    def content(self, limit: int) -> bytes:
+        """The start of the answer, without its content coding."""
+        content = b"".join(chunk.data for chunk in self.received)
+        if self.head and (decode := decoder((header(self.head.headers, "content-encoding") or "").strip().lower())):
+            with contextlib.suppress(ValueError):
+                content = next(decode(content), b"")
+        return content[:limit]
 
 
 @dataclass(slots=True, eq=False)

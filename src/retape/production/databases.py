@@ -12,8 +12,16 @@ from retape.store.commands import is_setup
 _CLAIM = re.compile(r"/_retape/claims/(\d{1,5})/(\d{1,5})")
 _COMMENT = re.compile(rb"traceparent='[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}'[^*\"]{0,600}\*/")
 _SETS = re.compile(rb"(?i)\bset(?:_config)?\b")
+_TYPES = re.compile(rb"WITH RECURSIVE typeinfo_tree\(|set_config\('jit', ")
+"""How asyncpg looks a type up, once for each connection."""
 _MOST_CLAIMS = 20_000
 _NONE = TraceContext(None, None)
+
+
+def claimed_ports(exchange: Exchange) -> tuple[int, int] | None:
+    """The client's and the server's, if `exchange` is a claim."""
+    found = _CLAIM.fullmatch(exchange.target) if exchange.direct else None
+    return (int(found[1]), int(found[2])) if found else None
 
 
 class DatabaseConnections:
@@ -23,17 +31,12 @@ class DatabaseConnections:
         self._in_use: dict[Connection, bool] = {}
         """Whether each connection has carried more than its driver's set-up."""
 
-    def take_claim(self, exchange: Exchange) -> bool:
-        """Answer `exchange` if it is a claim."""
-        found = _CLAIM.fullmatch(exchange.target) if exchange.direct else None
-        if found is None:
-            return False
-        self._claims.pop(ports := (int(found[1]), int(found[2])), None)
-        self._claims[ports] = TraceContext.read(exchange.headers)
+    def claim(self, ports: tuple[int, int], context: TraceContext) -> None:
+        self._claims.pop(ports, None)
+        if ports[0]:  # A Unix socket has no port to be known by.
+            self._claims[ports] = context
         if len(self._claims) > _MOST_CLAIMS:
             del self._claims[next(iter(self._claims))]
-        exchange.answer(204, [], b"")
-        return True
 
     def context(self, exchange: Exchange) -> TraceContext:
         """That of the connection's claim, or else of the comment that OpenTelemetry can add to SQL."""
@@ -51,14 +54,17 @@ class DatabaseConnections:
         return TraceContext(comment[1].decode(), None) if comment else _NONE
 
     def opening(self, exchange: Exchange) -> object | None:
-        """What tells this command from others, if it opens a connection. Any request may need to make it again.
+        """What tells this command from others, if it opens a connection or looks up a type. Any request may need it.
 
         A command that sets a variable, or prepares a statement, may hold a user's data.
         """
-        if self._in_use.get(exchange.connection, True) or exchange.method == "DESCRIBE":
+        if exchange.method == "DESCRIBE":
             return None
         text = _text(exchange)
-        return None if _SETS.search(text) else (exchange.method, exchange.origin, exchange.target, text)
+        if self._in_use.get(exchange.connection, True) or _SETS.search(text):
+            if not (_TYPES.search(text) and is_setup(exchange.request())) or b'"settings"' in text:
+                return None
+        return exchange.method, exchange.origin, exchange.target, text
 
     def _forget(self, connection: Connection, ports: tuple[int, int]) -> None:
         del self._in_use[connection]

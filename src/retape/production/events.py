@@ -16,7 +16,6 @@ from retape.session.inbound import InboundRequest
 from retape.session.recorder import PendingEvent, Recorder
 from retape.session.server_response import ServerResponse
 from retape.store.body import WHOLE_LIMIT, Body, Chunk
-from retape.store.commands import is_setup
 from retape.store.events import Ending, Message, MessageType, Request, Response, Role, Sender, header, without
 
 _TICK = 1e-5
@@ -26,7 +25,7 @@ def write_run(run: CapturedRun, port: int, recorder: Recorder) -> None:
     """The calls from before the request come first, squeezed into the run's first moments."""
     inbound = run.inbound
     own = {call.start for call in run.calls}
-    needed = [*run.startup, *(source for call in run.calls for source in call.needs)]
+    needed = [*run.startup, *(source for call in (*run.startup, *run.calls) for source in call.needs)]
     earlier = sorted({call.start: call for call in needed if call.start not in own}.items())
     for number, (start, call) in enumerate(earlier):
         _write_call(call, recorder, _Clock(start, number * _TICK, speed=0), Role.OPTIONAL)
@@ -48,7 +47,7 @@ def write_run(run: CapturedRun, port: int, recorder: Recorder) -> None:
             response.write(recorder, Role.KEPT if left else Role.STEP)
             continue
         # A connection that was set up inside a boundary may be used outside it.
-        enclosing = [] if is_setup(Request(call.method, call.origin, call.target)) else boundaries
+        enclosing = [] if call.is_setup else boundaries
         within = next((seq for around, seq in enclosing if _is_inside(call, around)), None)
         seq = _write_call(call, recorder, clock, Role.OPTIONAL if within or call.start in renewed else None, within)
         if call.caller is not None:

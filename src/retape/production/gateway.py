@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from retape.boundaries.tracing import RECORDING
 from retape.production.attribution import Attribution
 from retape.production.capture import CapturedRun
 from retape.production.session import ServerSession
@@ -93,7 +94,7 @@ class Gateway:
             _make_last(exchange)
         background = self._session.keyer.background_at(exchange.method, self._origin, exchange.target)
         key = UNRECORDED if background or exchange.is_websocket else os.urandom(8).hex()
-        exchange.headers, trace_id = traced(_with_client(exchange), key)
+        exchange.headers, trace_id = traced(without(_with_client(exchange), RECORDING), key)
         self._has_user |= not background
         self._check_startup()
         self._under_way.add(exchange)
@@ -103,6 +104,7 @@ class Gateway:
                     run = stack.enter_context(self._attribution.request(exchange, key, trace_id))
                     assert exchange.tap is not None
                     exchange.tap = _MarkTap(exchange.tap, run)
+                exchange.headers = [*exchange.headers, (RECORDING, "1")]
                 await self._live.handle(exchange)
         finally:
             self._under_way.discard(exchange)

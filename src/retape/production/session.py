@@ -19,7 +19,7 @@ class ServerSession(Session):
     def __init__(self, spec: SessionSpec, dialler: Dialler, attribution: Attribution, monitor: Monitor) -> None:
         super().__init__(spec, redactor := spec.settings.redactor(spec.environ), Report(""))
         self.keyer, self._monitor, self._upstream = spec.settings.keyer(redactor), monitor, Upstream(dialler)
-        self._databases = attribution.databases
+        self._attribution = attribution
         live = Live(self._upstream, self)
         # Telemetry goes on to its host, whatever `forward_background` says: production depends on it.
         self.handler = SkipBackground(self.keyer, self.report, _Captured(live, attribution), forward=live)
@@ -28,7 +28,7 @@ class ServerSession(Session):
         self.passthrough.spares_boundaries = False
 
     async def handle(self, exchange: Exchange) -> None:
-        if not self._databases.take_claim(exchange):
+        if not self._attribution.take_claim(exchange):
             await super().handle(exchange)
 
     def warn(self, message: str) -> None:

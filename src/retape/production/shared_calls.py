@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
+import json
 import re
+import time
 from dataclasses import replace
 
+from retape.jsontext.values import obj, parse
 from retape.production.capture import SMALL, CapturedCall
-from retape.proxy.codings import decoder
-from retape.store.events import header
+from retape.store.body import Chunk
 
 STARTUP_LIMIT = 4 << 20
 _MOST_OPENINGS = 64
 _MOST_TOKENS = 512
 _LONGEST_CHAIN = 4
+_MOST_STATEMENTS = 1024
 
 # OAuth and its likes in JSON, and AWS's STS in XML.
 _TOKEN = re.compile(
@@ -67,7 +69,7 @@ class TokenCalls:
 
     def add(self, call: CapturedCall) -> bool:
         """Remember a small call that succeeded if it fetched a token, and say whether it did."""
-        tokens = [(in_json or in_xml).replace(rb"\/", b"/") for in_json, in_xml in _TOKEN.findall(_content(call))]
+        tokens = [(in_json or in_xml).replace(rb"\/", b"/") for in_json, in_xml in _TOKEN.findall(call.content(SMALL))]
         # Where each token is fetched with the last one, the chain would otherwise keep them all in memory.
         source = replace(call, needs=[replace(each, needs=[]) for each in call.needs]) if tokens else call
         for token in tokens[:8]:
@@ -86,10 +88,41 @@ class TokenCalls:
         return found[-_LONGEST_CHAIN:]
 
 
-def _content(call: CapturedCall) -> bytes:
-    headers = call.head.headers if call.head else []
-    content = b"".join(chunk.data for chunk in call.received)
-    if decode := decoder((header(headers, "content-encoding") or "").strip().lower()):
-        with contextlib.suppress(ValueError):
-            return next(decode(content), b"")[:SMALL]
-    return content
+class StatementCalls:
+    """The calls that had Postgres describe a statement. A driver such as asyncpg asks once for each connection.
+
+    One goes only into the cassette of a request that itself runs that statement.
+    """
+
+    def __init__(self) -> None:
+        self._by_statement: dict[object, CapturedCall] = {}
+        """In order of last use."""
+
+    def add(self, call: CapturedCall) -> None:
+        if call.method == "DESCRIBE" and call.origin.scheme == "postgres":
+            self._by_statement[_statement(call, _document(call))] = call
+            if len(self._by_statement) > _MOST_STATEMENTS:
+                del self._by_statement[next(iter(self._by_statement))]
+
+    def used_by(self, call: CapturedCall) -> list[CapturedCall]:
+        """The description, as it would have been asked for with this call's settings."""
+        if not self._by_statement or call.origin.scheme != "postgres" or call.method == "DESCRIBE":
+            return []
+        sent = _document(call)
+        if (source := self._by_statement.pop(statement := _statement(call, sent), None)) is None:
+            return []
+        asked = _document(source)
+        if asked.pop("settings", None) != sent.get("settings"):  # They may hold another user's data.
+            asked |= {"settings": sent["settings"]} if "settings" in sent else {}
+            now = time.monotonic()
+            source = replace(source, start=now, end=now, sent=[Chunk(json.dumps(asked).encode(), now)])
+        self._by_statement[statement] = source
+        return [source]
+
+
+def _document(call: CapturedCall) -> dict[str, object]:
+    return obj(parse(b"".join(chunk.data for chunk in call.sent)))
+
+
+def _statement(call: CapturedCall, sent: dict[str, object]) -> object:
+    return call.origin, call.target.partition("?")[0], repr((sent.get("sql"), sent.get("literals")))

@@ -10,6 +10,7 @@ import os
 import re
 from typing import NamedTuple
 
+from retape.boundaries.tracing import IN_HANDLER
 from retape.store.events import Headers, without
 
 UNRECORDED = "0" * 16
@@ -24,11 +25,13 @@ _MOST_MEMBERS = 32
 class TraceContext(NamedTuple):
     trace_id: str | None
     key: str | None
+    in_handler: bool = False
+    """The middleware says that the request's own handler had not yet returned."""
 
     @classmethod
     def read(cls, headers: Headers) -> TraceContext:
         key = _KEY.search(",".join(_values(headers, "tracestate")))
-        return cls(_trace_id(headers), key[1] if key else None)
+        return cls(_trace_id(headers), key[1] if key else None, bool(_values(headers, IN_HANDLER)))
 
 
 def traced(headers: Headers, key: str) -> tuple[Headers, str]:

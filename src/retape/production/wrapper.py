@@ -10,7 +10,6 @@ import socket
 from collections.abc import Sequence
 from dataclasses import replace
 
-from retape.boundaries import claims
 from retape.errors import SettingsError
 from retape.production.archive import check_can_record
 from retape.production.recording import PerRequestRecording
@@ -54,7 +53,7 @@ def _launch(spec: PerRequestSpec, command: Sequence[str], settings: Settings, au
     if settings.isolate is not Isolate.OFF:
         required = replace(network, isolate=Isolate.ON) if settings.isolate is Isolate.AUTO else network
         try:
-            return launch(SandboxSpec(command, {**os.environ, claims.VARIABLE: "1"}, required), authority)
+            return launch(SandboxSpec(command, os.environ, required), authority)
         except IsolationError as error:
             if settings.isolate is not Isolate.AUTO:
                 raise
@@ -104,6 +103,7 @@ async def _record(
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     recording = PerRequestRecording(spec, settings, authority, dialler, connect)
     recording.attribution.refused = lambda: child.refused
+    recording.attribution.sees_databases = child.isolation == "namespace"
     child.intercept_signals(hear)
     running, stopper = asyncio.create_task(child.run(recording.session)), asyncio.create_task(stop())
     scraper = Listener(authority, router=serve_metrics)

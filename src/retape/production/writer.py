@@ -27,6 +27,8 @@ from retape.store.events import Request
 from retape.store.inbound import FAILURE, INCOMPLETE
 
 _LONGEST_LABEL = 200
+_NICENESS = 10
+"""The traffic comes first, but on a machine that is always busy failures must still be written."""
 _PARTIAL = f".{os.urandom(8).hex()}.part"
 """One name for all that this process writes: Python 3.12 never frees a name that pathlib has parsed."""
 
@@ -97,5 +99,7 @@ async def _serve() -> None:
 if __name__ == "__main__":
     # A service manager may signal all of Retape's processes. This one ends when its stdin does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         asyncio.run(_serve())

@@ -17,7 +17,7 @@ from retape.proxy.exchange import HOP_BY_HOP, Exchange, text_headers, wire_heade
 from retape.proxy.route import Route
 from retape.sandbox.child import Child
 from retape.session.handlers import Handler, Unanswered
-from retape.session.inbound import ATTRIBUTION_FIX, LINGER, InboundRequest, Visit
+from retape.session.inbound import ATTRIBUTION_FIX, LINGER, SHARED_WORKER_FIX, InboundRequest, Visit
 from retape.session.recorder import Recorder
 from retape.session.server_response import ServerResponse
 from retape.session.session import Session
@@ -62,7 +62,8 @@ class Driver:
     async def _visit_server(self) -> bool:
         session, request = self._session, self._visit.request
         if self._visit.incomplete:
-            session.warn(f"this cassette may be incomplete: {one_line(self._visit.incomplete)}. {ATTRIBUTION_FIX}")
+            lack = one_line(self._visit.incomplete)
+            session.warn(f"this cassette may be incomplete: {lack}. {ATTRIBUTION_FIX} {SHARED_WORKER_FIX}")
         connection = await self._connect()
         if connection is None:
             return False
@@ -77,7 +78,8 @@ class Driver:
             session.warn("the recorded client hung up before the response was whole, so the response is not compared.")
         if recorder is not None:
             response.write(recorder, Role.STEP if request.left_after is None else Role.KEPT)
-            session.note_response(response.as_request())
+            if request.left_after is None:
+                session.note_response(response.as_request())
         elif request.left_after is None:
             await session.handle(_ResponseStep(connection, response.as_request()))
         answered, tail = time.monotonic(), self._visit.tail

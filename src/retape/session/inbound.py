@@ -27,6 +27,7 @@ ATTRIBUTION_FIX = (
     "Add Retape's middleware to the server, or OpenTelemetry. "
     "Put a call that neither follows in a boundary. List one that is no request's under [[background]]."
 )
+SHARED_WORKER_FIX = "If a worker or a batcher calls for several requests, put the hand-over in a boundary."
 
 _URL = "retape-url"
 """The header that holds the path and query. They follow `_BASE`, so that redaction reads them as a URL."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from retape.jsontext.framing import SSE, server_events
-from retape.jsontext.values import parse, parse_if_json
+from retape.jsontext.values import count, obj, parse, parse_body, parse_if_json
 from retape.proxy.codings import decoded_request
 from retape.store.body import Body
 from retape.store.events import Headers, Kind, Request, Response, Role, header, media_type
@@ -58,6 +58,14 @@ class ServerResponse:
         body = Body.of(document.encode(errors="backslashreplace"))
         request = Request("CALL", SERVER, "/response", [("content-type", "application/json")], body)
         return request, content if "sha256" in facts else None
+
+
+def failure_in(described: Request) -> str | None:
+    """How the response that `as_request` has described failed, if it did."""
+    facts = obj(parse_body(described.body), "arguments")
+    if (status := count(facts, "status")) >= 500:
+        return f"had the status {status}"
+    return "broke off" if facts.get("cut") else None
 
 
 def _headers(headers: Headers) -> dict[str, str]:

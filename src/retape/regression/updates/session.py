@@ -39,6 +39,7 @@ from retape.session.boundary_calls import BoundaryCall
 from retape.session.handlers import Unanswered
 from retape.session.inputs import Inputs
 from retape.session.recorder import Recorder
+from retape.session.server_response import failure_in
 from retape.session.spec import Outcome, SessionSpec
 from retape.settings.schema import Order
 from retape.store.access import access_for_copy
@@ -159,6 +160,13 @@ class UpdateSession(LiveModelSession):
         unanswered = await super().refuse(exchange, f"{kind} {operation} was not sent: {problem}")
         await self._stop()
         return unanswered
+
+    def note_response(self, response: Request) -> None:
+        old = self.closest(response, [self.recording])
+        self.recording.departed |= old is None or bool(old.differences)
+        # A server's exit code says nothing, so this is what keeps a crash from replacing a good run.
+        if (how := failure_in(response)) and not (old and failure_in(old.match.entry.request())):
+            self.refusals.append(f"the server's response {how}, and the recorded one did not. Mend that first.")
 
     def discard(self) -> None:
         super().discard()

@@ -1,0 +1,58 @@
+"""The bound on what waits for a bucket that takes nothing."""
+
+import asyncio
+import threading
+from pathlib import Path
+
+from retape.production import outbox
+from retape.production.archive import Archive
+from retape.production.capture import CapturedCall, CapturedRun
+from retape.production.monitor import Drop, Monitor
+from retape.production.spec import PerRequestSpec, Published
+from retape.settings.schema import Settings
+from retape.store.events import Ending, Origin, Response
+
+SIZE = 5000
+
+
+class Writer:
+    async def start(self):
+        pass
+
+    stop = start
+
+    async def write(self, job):
+        Path(job[1]).parent.mkdir(parents=True, exist_ok=True)
+        return {"size": Path(job[1]).write_bytes(bytes(SIZE))}
+
+
+def run(number, status):
+    inbound = CapturedCall("GET", Origin("http", "localhost", 1), "/", [], head=Response(status))
+    inbound.ending = Ending.COMPLETE
+    return CapturedRun(f"{number:08x}" * 2, "1" * 32, inbound)
+
+
+def test_a_full_outbox_drops_healthy_runs_first_and_takes_more_once_the_bucket_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("RETAPE_HOME", str(tmp_path))
+    monkeypatch.setattr(outbox, "OUTBOX_LIMIT", 4 * SIZE)
+    monkeypatch.setattr(outbox, "_HEALTHY_LIMIT", 3 * SIZE)
+    bucket_is_back = threading.Event()
+    monkeypatch.setattr(outbox.Outbox, "_upload", lambda _, path: bucket_is_back.wait() and Path(path).unlink())
+    monitor = Monitor(lambda *arguments, **fields: None)
+
+    async def story():
+        archive = Archive(PerRequestSpec("s3://tapes/live", Published("", 1, 2)), Settings(), monitor)
+        archive._writer = Writer()
+        for number, status in enumerate([200] * 5 + [500] * 2):
+            archive.submit(run(number, status))
+            await archive._waiting.join()
+        waiting = sorted(each.name.split("-")[1] for each in tmp_path.rglob("*.tape"))
+        assert waiting == ["200", "200", "200", "500"] and monitor.drops == {Drop.OUTBOX: 3}
+        bucket_is_back.set()
+        while monitor.gauges["outbox_bytes"][1]():
+            await asyncio.sleep(0.001)
+        archive.submit(run(9, 200))
+        await archive.close()
+
+    asyncio.run(story())
+    assert monitor.counts["uploads"] == 5 and not list(tmp_path.rglob("*.tape"))
