@@ -9,7 +9,9 @@ name: retape-production
 
 services:
   retape:
-    build: .
+    build:
+      context: .
+      args: [BASE_IMAGE]
     command: [serve, --mode, record, --per-request, --publish, "0.0.0.0:8000:8001", --server, app,
               --sample, "${SAMPLE:-1}", --keep, 30d, --share-ca, /ca/ca.pem]
     environment:
@@ -33,9 +35,10 @@ services:
       - ca:/ca
 
   app:
-    build:
+    build: &server
       context: .
       dockerfile: examples/servers/Dockerfile
+      args: [BASE_IMAGE]
     command: [python, -m, uvicorn, "with_fastapi:app", --host, 0.0.0.0, --port, "8001"]
     depends_on:
       retape:
@@ -62,9 +65,7 @@ services:
 
   # Stands in for the live model and shop. With real APIs, remove it and the two URLs above.
   apis:
-    build:
-      context: .
-      dockerfile: examples/servers/Dockerfile
+    build: *server
     command: [python, stand_ins.py, "0.0.0.0:9000"]
     stop_signal: SIGKILL
 

@@ -1,8 +1,9 @@
 """Per-request recording at full size: whose text each cassette holds, what it adds to a request, and its memory.
 
-python bench/production.py [users] [latency] [memory] [--server fastapi|express] [--help]
+python bench/production.py [users] [disk] [latency] [memory] [--server fastapi|express] [--help]
 
-It needs scripts/install-servers. Each request makes three calls. It exits 1 if a check of `users` fails.
+`latency` alone takes under a minute. It needs scripts/install-servers.
+Each request makes three calls. It exits 1 if a check of `users` or `disk` fails; `disk` needs user namespaces.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import servers
 from support.command import Command, clean_environment, wait_for
 
-WARM_UP, ROUNDS = 50, 5
+WARM_UP, ROUNDS = 20, 2
 
 
 def listens(port: int) -> bool:
@@ -46,7 +48,7 @@ def running(command: list[str], port: int, environ: dict[str, str]) -> Iterator[
 
 
 @contextlib.contextmanager
-def recorded(name: str, *flags: str) -> Iterator[tuple[Any, Command, list[str]]]:
+def recorded(name: str, *flags: str, disk_full: bool = False) -> Iterator[tuple[Any, Command, list[str]]]:
     """Gives the recording, a way to run `retape` beside it, and the server's command."""
     apis, port = servers.free_port(), servers.free_port()
     with tempfile.TemporaryDirectory(prefix="retape-bench-") as folder:
@@ -56,7 +58,8 @@ def recorded(name: str, *flags: str) -> Iterator[tuple[Any, Command, list[str]]]
         publish = ("--publish", f"{servers.free_port()}:{port}", "--metrics", "0", *flags)
         with running([sys.executable, str(servers.FOLDER / "stand_ins.py"), str(apis)], apis, environ):
             arguments = ("record", "tapes", "--per-request", *publish, "--", *command)
-            recording = servers.Recording(retape, *arguments, env={"OPENAI_API_KEY": servers.KEY})
+            start = partial(servers.start_on_a_full_disk, retape) if disk_full else None
+            recording = servers.Recording(retape, *arguments, env={"OPENAI_API_KEY": servers.KEY}, start=start)
             try:
                 recording.wait_for_the_server()
                 yield recording, retape, command
@@ -89,6 +92,20 @@ def users(name: str, sizes: argparse.Namespace) -> bool:
     return answered == own == len(cassettes) == len(responses) and replayed == len(chosen) and changed == 123
 
 
+def disk(name: str, sizes: argparse.Namespace) -> bool:
+    with recorded(name, disk_full=True) as (recording, _, _):
+        responses = servers.chat(recording.port, sizes.users, sizes.requests // sizes.users)
+        wait_until_written(recording)
+        dropped = recording.metrics()['dropped_cassettes_total{reason="write"}']
+    answered = sum(each.status == 200 for each in responses.values())
+    print(f"{name}, with the disk full: {answered:,} of {len(responses):,} answered, {dropped:,} cassettes dropped")
+    return answered == dropped == len(responses)
+
+
+def writers_of(main: psutil.Process) -> list[psutil.Process]:
+    return [each for each in main.children() if "retape.production.writer" in each.cmdline()]
+
+
 def timed(port: int, count: int) -> list[float]:
     """Milliseconds for each of `count` requests, one after another on one connection."""
     times = []
@@ -109,6 +126,10 @@ def latency(name: str, sizes: argparse.Namespace) -> bool:
         recorded(name, "--sample", sizes.sample) as (recording, retape, _),
         running(servers.example(name, port), port, retape.environ | {"OPENAI_API_KEY": servers.KEY}),
     ):
+        main = psutil.Process(recording.process.pid)
+        timed(recording.port, 1)
+        wait_until_written(recording)
+        started = {each: sum(each.cpu_times()[:2]) for each in (main, *writers_of(main))}
         for _ in range(ROUNDS):
             timed(port, WARM_UP)
             bare += timed(port, sizes.timed // ROUNDS)
@@ -117,11 +138,14 @@ def latency(name: str, sizes: argparse.Namespace) -> bool:
                 timed(recording.port, WARM_UP)
             under_retape += timed(recording.port, sizes.timed // ROUNDS)
             wait_until_written(recording)
+        count = recording.metrics()["requests_total"]
+        used = [(sum(each.cpu_times()[:2]) - before) * 1000 / count for each, before in started.items()]
         isolation = recording.listening["isolation"]
     print(f"{name}: {len(bare):,} requests each way, --sample {sizes.sample}, isolation: {isolation}")
     for title, rank in (("median", 49), ("99th percentile", 98)):
         before, after = (statistics.quantiles(times, n=100)[rank] for times in (bare, under_retape))
         print(f"  {title}: {before:.1f} ms alone, {after:.1f} ms recorded, {after - before:+.1f} ms")
+    print(f"  CPU for each request: {used[0]:.1f} ms in the proxy, {used[1]:.1f} ms in the writer")
     return True
 
 
@@ -133,21 +157,20 @@ def memory(name: str, sizes: argparse.Namespace) -> bool:
         for _ in range(10):
             sent += len(servers.chat(recording.port, sizes.users, sizes.memory_requests // 10 // sizes.users))
             wait_until_written(recording)
-            writers = [each for each in main.children() if "retape.production.writer" in each.cmdline()]
-            megabytes = " + ".join(f"{each.memory_info().rss / 1e6:.1f}" for each in (main, *writers))
+            megabytes = " + ".join(f"{each.memory_info().rss / 1e6:.1f}" for each in (main, *writers_of(main)))
             print(f"  after {sent:,} requests: {megabytes} MB, {recording.metrics()['cassettes_total']:,} cassettes")
     return True
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (users, latency, memory)}
+    parts = {part.__name__: part for part in (users, disk, latency, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", choices=parts)
     parser.add_argument("--server", choices=["fastapi", "express"], help="the default is both")
     parser.add_argument("--users", type=int, default=50, help="at once")
-    parser.add_argument("--requests", type=int, default=2000, help="for `users`")
+    parser.add_argument("--requests", type=int, default=2000, help="for `users` and `disk`")
     parser.add_argument("--replays", type=int, default=100, help="for `users`")
-    parser.add_argument("--timed", type=int, default=1000, help="requests each way, for `latency`")
+    parser.add_argument("--timed", type=int, default=400, help="requests each way, for `latency`")
     parser.add_argument("--memory-requests", type=int, default=20_000, help="for `memory`")
     parser.add_argument("--sample", default="1", help="for `latency` and `memory`")
     given = parser.parse_args()

@@ -1,7 +1,9 @@
 # The example server of docker-compose.production.yml. Build it from the repository's root.
-FROM python:3.13-slim
+ARG BASE_IMAGE=python:3.13-slim
+FROM ${BASE_IMAGE}
 COPY examples/servers/requirements.lock examples/servers/*.py /app/
-RUN pip install --no-cache-dir --requirement /app/requirements.lock
+RUN python3 -m venv /opt/app && /opt/app/bin/pip install --no-cache-dir --requirement /app/requirements.lock
+ENV PATH=/opt/app/bin:$PATH
 # The middleware needs none of Retape's dependencies.
 COPY src/retape /app/retape
 USER 10002

@@ -3,11 +3,22 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
-from support.command import RETAPE
-from support.servers import FOLDER, KEY, USER, ask, chat, everything_in, example, free_port, stand_ins
+from support.servers import (
+    FOLDER,
+    KEY,
+    USER,
+    ask,
+    chat,
+    everything_in,
+    example,
+    free_port,
+    stand_ins,
+    start_on_a_full_disk,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -53,14 +64,8 @@ def test_each_user_gets_a_cassette_of_their_own_that_replays_alone(retape, recor
 def test_with_the_disk_full_no_request_fails(retape, record, port):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs user namespaces")
-    fill = 'mkdir tapes && mount -t tmpfs -o size=16k none tapes && { cat /dev/zero >tapes/full; exec "$@"; }'
-
-    def start(*arguments, env, **streams):
-        command = ["unshare", "-rm", "sh", "-c", fill, "sh", RETAPE, *arguments]
-        return subprocess.Popen(command, cwd=retape.folder, env=retape.environ | env, **streams)
-
     with stand_ins() as variables:
-        recording = record(example("express", port), env=variables, start=start)
+        recording = record(example("express", port), env=variables, start=partial(start_on_a_full_disk, retape))
         responses = chat(recording.port, users=8, each=3)
         recording.stop()
     assert [each.status for each in responses.values()] == [200] * 24

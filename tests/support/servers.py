@@ -7,11 +7,12 @@ import re
 import runpy
 import signal
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from retape.store.reader import open_cassette
-from support.command import ROOT, wait_for
+from support.command import RETAPE, ROOT, wait_for
 
 FOLDER = ROOT / "examples" / "servers"
 PYTHON = str(FOLDER / ".venv" / "bin" / "python")
@@ -84,6 +85,13 @@ def everything_in(cassette):
         for side in filter(None, (event.request, event.response)):
             parts += [getattr(side, "target", ""), repr(side.headers), side.body.read().decode(errors="replace")]
     return "\n".join(parts)
+
+
+def start_on_a_full_disk(retape, *arguments, env, **streams):
+    """As `retape.start`, with no room in the folder `tapes`."""
+    fill = 'mkdir tapes && mount -t tmpfs -o size=16k none tapes && { cat /dev/zero >tapes/full; exec "$@"; }'
+    command = ["unshare", "-rm", "sh", "-c", fill, "sh", RETAPE, *arguments]
+    return subprocess.Popen(command, cwd=retape.folder, env=retape.environ | env, **streams)
 
 
 class Recording:

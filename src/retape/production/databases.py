@@ -61,10 +61,9 @@ class DatabaseConnections:
         if exchange.method == "DESCRIBE":
             return None
         text = _text(exchange)
-        if self._in_use.get(exchange.connection, True) or _SETS.search(text):
-            if not (_TYPES.search(text) and is_setup(exchange.request())) or b'"settings"' in text:
-                return None
-        return exchange.method, exchange.origin, exchange.target, text
+        opens = not self._in_use.get(exchange.connection, True) and not _SETS.search(text)
+        looks_up = _TYPES.search(text) and is_setup(exchange.request()) and b'"settings"' not in text
+        return (exchange.method, exchange.origin, exchange.target, text) if opens or looks_up else None
 
     def _forget(self, connection: Connection, ports: tuple[int, int]) -> None:
         del self._in_use[connection]
