@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from retape.errors import CassetteError
 from retape.store.framing import write_all
@@ -27,12 +27,19 @@ class Spilled(NamedTuple):
     start: int
     stop: int
 
+    def read(self) -> bytes:
+        return self.page.read()[self.start : self.stop]
 
-type Kept = bytes | Spilled
+
+class Readable(Protocol):
+    def read(self) -> bytes: ...
+
+
+type Kept = bytes | Readable
 
 
 def fetch(kept: Kept) -> bytes:
-    return kept if isinstance(kept, bytes) else kept.page.read()[kept.start : kept.stop]
+    return kept if isinstance(kept, bytes) else kept.read()
 
 
 class Spool:

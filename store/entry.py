@@ -23,6 +23,7 @@ from retape.store.events import (
     Source,
 )
 from retape.store.framing import Damage, UnsoundError
+from retape.store.items import ItemTable
 from retape.store.metadata import Header, Seal
 from retape.store.records import (
     ADDED_FIELDS,
@@ -70,11 +71,11 @@ class Entry:
     """An event of an open cassette. `added` has the values that were stored for `records.ADDED_FIELDS`."""
 
     __slots__ = (
-        "_request", "_response", "_trailers", "added", "delay", "detail", "end", "ending", "keys", "kind", "model",
-        "operation", "origin", "parts", "protocol", "role", "seq", "source", "start", "within",
+        "_joined", "_request", "_response", "_trailers", "added", "delay", "detail", "end", "ending", "keys", "kind",
+        "model", "operation", "origin", "parts", "protocol", "role", "seq", "source", "start", "within",
     )  # fmt: skip
 
-    def __init__(self, record: Record, origin: Origin, requests: Spool, responses: Spool) -> None:
+    def __init__(self, record: Record, origin: Origin, requests: Spool, responses: Spool, items: ItemTable) -> None:
         self.seq: int = record["seq"]
         self.kind = _KINDS[record["kind"]]
         self.operation = sys.intern(record["operation"])
@@ -100,6 +101,7 @@ class Entry:
         self.added = added_fields(record) if ADDED_FIELDS and record.keys() & ADDED_FIELDS else _NOTHING_ADDED
         self._trailers: bytes | None = None
         self._request = requests.keep(request)
+        self._joined = (items, typed(record["joined"], int)) if "joined" in record else None
         self._response = responses.keep(response) if response else None
 
     @property
@@ -123,7 +125,10 @@ class Entry:
     def request(self) -> Request:
         try:
             fields = unpack(fetch(self._request))
-            body = _body(fields["chunks"], self.parts.request if self.parts else None)
+            if self._joined:
+                body = self._joined[0].body(fields["pieces"], self._joined[1])
+            else:
+                body = _body(fields["chunks"], self.parts.request if self.parts else None)
             method, target = typed(fields["method"], str), typed(fields["target"], str)
             return Request(method, self.origin, target, _headers(fields["headers"]), body)
         except MALFORMED:
@@ -204,6 +209,7 @@ class Contents:
         self._origins: dict[tuple[Any, ...], Origin] = {}
         self._requests = Spool(_REQUEST_BUDGET)
         self._responses = Spool(_RESPONSE_BUDGET)
+        self._items = ItemTable()
 
     def add(self, record: Record) -> None:
         type_ = record["type"]
@@ -217,6 +223,8 @@ class Contents:
             case "part":
                 parts = self._parts.get(seq := record["seq"]) or self._parts.setdefault(seq, Parts())
                 parts.add(record, self._requests if "request" in record else self._responses)
+            case "items":
+                self._items.add(record)
             case "end":
                 self._entries[record["seq"]].close(record)
             case "header":
@@ -239,7 +247,7 @@ class Contents:
         if origin is None:
             scheme, host, port = spelled
             origin = self._origins[spelled] = Origin(typed(scheme, str), typed(host, str), typed(port, int))
-        entry = Entry(record, origin, self._requests, self._responses)
+        entry = Entry(record, origin, self._requests, self._responses, self._items)
         if self._entries.setdefault(entry.seq, entry) is not entry:
             raise Damage(f"event {entry.seq} appears twice")
         if "end" in record:

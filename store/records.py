@@ -143,9 +143,16 @@ def is_json(value: object, depth: int = 64) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
-def event_record(event: Event, request_chunks: Iterable[Chunk], response_chunks: Iterable[Chunk]) -> Record:
-    """The record that opens an event. Request and response are packed apart, to be unpacked on demand."""
+def event_record(
+    event: Event, request_chunks: Iterable[Chunk], response_chunks: Iterable[Chunk], pieces: object = None
+) -> Record:
+    """The record that opens an event. Request and response are packed apart, to be unpacked on demand.
+
+    `pieces` spell the request's body by its items, in place of chunks.
+    """
     request, response, keys = event.request, event.response, event.keys
+    asked: Record = {"method": request.method, "target": request.target, "headers": request.headers}
+    asked["chunks"] = _chunks(request_chunks)
     record: Record = {
         "type": "event",
         "seq": event.seq,
@@ -156,15 +163,10 @@ def event_record(event: Event, request_chunks: Iterable[Chunk], response_chunks:
         "hash": keys.normal,
         "raw": keys.raw,
         "start": micros(event.start),
-        "request": pack(
-            {
-                "method": request.method,
-                "target": request.target,
-                "headers": request.headers,
-                "chunks": _chunks(request_chunks),
-            }
-        ),
+        "request": pack(asked | {"pieces": pieces} if pieces else asked),
     }
+    if pieces:
+        record["joined"] = request.body.size
     if response is not None:
         record["response"] = pack(
             {

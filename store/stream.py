@@ -18,7 +18,7 @@ from retape.store.framing import SIZE_LIMIT, Damage
 from retape.store.records import Record, pack, unpack
 
 WINDOW_LOG = 24
-"""A turn of a chat is stored as a reference to the last one, if that lies within 16 MB."""
+"""What a body repeats of an earlier one is stored as a reference, if that lies within 16 MB."""
 _WIDEST_WINDOW = 32 << 20
 
 FREE_WEIGHT = 256 << 20
@@ -33,7 +33,10 @@ _SIP = 512
 def weight(record: Record, size: int) -> int:
     """Bodies can wait on disk. All else stays in memory, and so weighs more."""
     if record["type"] == "event":
-        return 16 * size - 15 * (len(record["request"]) + len(record.get("response", b"")))
+        bodies = len(record["request"]) + len(record.get("response", b""))
+        return 16 * size - 15 * bodies + max(record.get("joined", 0), 0) // 16
+    if record["type"] == "items":
+        return size + 128 * len(record["items"])
     if record["type"] == "part":
         return size + 1024 * (1 + len(record.get("request", ())) + len(record.get("response", ())))
     return 16 * size

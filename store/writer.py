@@ -20,6 +20,7 @@ from retape.store.envelope import read_envelope
 from retape.store.events import Event, Message
 from retape.store.files import is_remote, opened, private, refuse_other_urls, try_lock, unlock
 from retape.store.framing import FINISH, FORMATS, Front, UnsoundError, write_all
+from retape.store.items import ItemWriter
 from retape.store.metadata import Cover, Header, Seal, standing_hold
 from retape.store.records import (
     LAST_MOMENT,
@@ -60,6 +61,7 @@ class CassetteWriter:
             self._front, self._blocks = _front(header, access)
             self._destination = Destination(location, force=force)
         self._stream: StreamWriter | None = StreamWriter(self._front.digest)
+        self._items = ItemWriter(self._write) if header.format > 1 else None
         try:
             with self._writing():
                 self._put(self._front.data)
@@ -113,7 +115,7 @@ class CassetteWriter:
 
     def close(self) -> str:
         """Close the file without a seal, and return its path."""
-        self._stream = None  # Its window takes megabytes.
+        self._stream = self._items = None  # They take megabytes.
         self._destination.close()
         return str(self._destination.path)
 
@@ -137,6 +139,8 @@ class CassetteWriter:
 
     def _opening(self, event: Event, response_chunks: Iterable[Chunk]) -> Record:
         body = event.request.body
+        if self._items and (pieces := self._items.pieces(body)):
+            return event_record(event, (), response_chunks, pieces)
         if body.size <= SEGMENT:
             return event_record(event, [Chunk(body.read())] if body.size else (), response_chunks)
         for segment in _segments(body.chunks()):

@@ -5,17 +5,21 @@ import random
 
 import pytest
 
-from retape.jsontext.canonical import History
-from retape.jsontext.values import parse_exact
+from retape.jsontext.history import ChatParser
+from retape.jsontext.values import parse
 from retape.matching.keys import Keyer
 from support.replays import post
 
 
-def outcome(parser, text):
-    try:
-        return parser(text)
-    except ValueError:
-        return ValueError
+def alone(request, monkeypatch):
+    """The reading of a request that is never split."""
+    with monkeypatch.context() as patch:
+        patch.setattr("retape.store.history.LONG", 1 << 30)
+        return facts(Keyer().read(request))
+
+
+def facts(reading):
+    return reading.form, reading.slots, reading.keys, reading.text
 
 
 def chat(chance, turns):
@@ -26,28 +30,22 @@ def chat(chance, turns):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_turns_and_their_mutations_parse_as_they_would_alone(seed):
-    chance, history = random.Random(seed), History()
-    for turn in chat(chance, 20):
+def test_turns_and_their_mutations_are_read_as_they_would_be_alone(seed, monkeypatch):
+    chance, parser, keyer = random.Random(seed), ChatParser(), Keyer()
+    for turn in chat(chance, 8):
         text = json.dumps(turn, separators=chance.choice([(",", ":")] * 5 + [(", ", ": ")]))
-        assert history.parse(text) == parse_exact(text)
         signs = [at for at, letter in enumerate(text) if letter in '{}[],:"']
-        for at in [*chance.choices(signs, k=10), *signs[-12:], len(text)]:
-            changed = text[:at] + chance.choice(["", ",", "]", "}", " ", "\f", "1", ',"model":1']) + text[at + 1 :]
-            assert outcome(history.parse, changed) == outcome(parse_exact, changed)
+        for at in [len(text), *chance.choices(signs, k=10), *signs[-12:]]:
+            new = chance.choice(["", ",", "]", "}", " ", "\f", "1", ',"model":1', '],"messages":['])
+            changed = (text[:at] + new + text[at + 1 :]).encode()
+            assert parser.parse(changed) == parse(changed)
+            assert facts(keyer.read(post(changed))) == alone(post(changed), monkeypatch)
 
 
-@pytest.mark.parametrize("depth", range(195, 202))
-def test_the_depth_limit_is_the_same(depth):
-    text = '{"messages":[{"long":"%s","deep":%s}]}' % ("x" * 20_000, "[" * depth + "]" * depth)  # noqa: UP031
-    assert outcome(History().parse, text) == outcome(parse_exact, text)
-
-
-def test_a_long_chat_gets_the_keys_that_each_turn_gets_alone():
-    chance, keyer = random.Random(1), Keyer()
-    for turn in chat(chance, 30):
-        turn["messages"][-1]["content"] += chance.choice(["", "2026-12-25T10:00:00Z", "pyd_ai_" + "0" * 32])
-        assert keyer.read(post(turn)) == Keyer().read(post(turn))
+@pytest.mark.parametrize("depth", range(192, 202))
+def test_the_depth_limit_is_the_same(depth, monkeypatch):
+    request = post(b'{"messages":[{"long":"%b","deep":%b}]}' % (b"x" * 20_000, b"[" * depth + b"]" * depth))
+    assert facts(Keyer().read(request)) == alone(request, monkeypatch)
 
 
 def test_noise_is_found_wherever_it_falls_in_a_long_request():

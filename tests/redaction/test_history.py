@@ -38,7 +38,7 @@ def test_it_gives_what_a_search_of_the_whole_request_gives(seed, monkeypatch):
         ]
 
     quick = redacted()
-    monkeypatch.setattr("retape.redaction.contents.LONG", 1 << 30)
+    monkeypatch.setattr("retape.store.history.LONG", 1 << 30)
     monkeypatch.setattr("retape.redaction.documents._REMEMBER_FROM", 1 << 30)
     assert quick == redacted()
     assert "DB_PASSWORD=hunter" not in json.dumps(quick)

@@ -82,10 +82,22 @@ def read(data, decrypt_age):
     return run | {"seal": records[-1]} if run["finish"] else run
 
 
+def joined(piece, items):
+    if isinstance(piece, bytes):
+        return piece
+    separator, numbers = piece
+    return separator.join(items[int.from_bytes(numbers[at : at + 4], "little")] for at in range(0, len(numbers), 4))
+
+
 def events(records):
     found = {}
+    items = [item for record in records if record["type"] == "items" for item in record["items"]]
     for record in (record for record in records if record["type"] == "event"):
         sides = {side: load(record[side]) if side in record else None for side in ("request", "response")}
+        if "joined" in record:
+            body = b"".join(joined(piece, items) for piece in sides["request"].pop("pieces"))
+            assert len(body) == record["joined"]
+            sides["request"]["chunks"] = [[0, body]]
         found[record["seq"]] = record | sides | {"messages": [], "pending": b""}
     for record in records:
         event = found.get(record.get("seq"))

@@ -15,7 +15,8 @@ from retape.store.metadata import Header
 
 
 def post(body, url="https://api.test/v1/run", headers=()):
-    return Request.at("POST", url, [("content-type", "application/json"), *headers], json.dumps(body).encode())
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return Request.at("POST", url, [("content-type", "application/json"), *headers], data)
 
 
 class Replay:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from retape.analysis.story import ARGUMENTS_LIMIT, Step, Story
 from retape.dialects.identify import MCP_PREFIX
-from retape.jsontext.canonical import History, canonical, plain
-from retape.jsontext.values import Fraction, Object, parse_exact, parse_if_json
+from retape.jsontext.canonical import canonical, plain
+from retape.jsontext.values import Fraction, Object, parse_if_json
 from retape.matching.clock import Now, both_now
 from retape.matching.headers import HeaderPolicy, varied_by
 from retape.matching.noise import Masker, Noise, Slot, Slots, Steps
@@ -97,7 +97,7 @@ class RunNoise:
             standard.counted_headers, match_headers, compares_others=standard.compares_other_headers
         )
         self._rules = rules
-        self._masker = Masker(History())
+        self._masker = Masker()
         self._whole_run = self.now(story.duration)
 
     def now(self, seconds: float) -> Now:
@@ -200,7 +200,7 @@ def _request(run: RunNoise, step: Step, cause: int | None) -> Decision:
     if "body" in content and request.body.size <= ARGUMENTS_LIMIT:
         packed = unpacks and may_hold_container(request.body.read())
         if packed or isinstance(content["body"], str):
-            form = normalise(request, (), parse_exact, unpacks=unpacks)
+            form = normalise(request, (), unpacks=unpacks)
             if packed or form["format"] in ("multipart", "lines", "unpacked"):
                 content = content | {"body": plain(form["body"])}
     if run.standard.compares_other_headers and (headers := _argument_headers(run, step.entry, request)):
@@ -213,7 +213,7 @@ def _request(run: RunNoise, step: Step, cause: int | None) -> Decision:
 
 def _argument_headers(run: RunNoise, entry: Entry, request: Request) -> Object:
     """The headers that count, less those that only say how the rest was sent."""
-    counted = normalise(replace(request, body=Body()), run.headers, parse_exact, unpacks=True)["headers"]
+    counted = normalise(replace(request, body=Body()), run.headers, unpacks=True)["headers"]
     counted.pop("host", None)
     if ";" not in counted.get("content-type", ";"):
         del counted["content-type"]
@@ -244,7 +244,7 @@ def _decoded_operation(step: Step) -> str:
     operation = _operation(step)
     if "%" not in operation or "?" in operation:
         return operation
-    return str(normalise(Request("", step.entry.origin, operation), (), parse_exact)["path"])
+    return str(normalise(Request("", step.entry.origin, operation), ())["path"])
 
 
 def words(answer: Any) -> Any:

@@ -40,29 +40,32 @@ def json_escaped(data: bytes) -> bytes:
     return to_bytes(json.dumps(to_text(data), ensure_ascii=False)[1:-1])
 
 
+def _meaning(escape: re.Match[bytes]) -> bytes:
+    if meaning := _MEANINGS.get(spelled := escape[0]):
+        return meaning
+    return bytes([int(spelled[1:], 16)]) if spelled.startswith(b"%") else to_bytes(json.loads(b'"%b"' % spelled))
+
+
 class Unescaped:
     """One layer of escapes, undone."""
 
-    __slots__ = ("_inner", "_outer", "text")
+    __slots__ = ("_escape", "_places", "_raw", "text")
 
     def __init__(self, raw: bytes, escape: re.Pattern[bytes] = JSON_ESCAPE) -> None:
-        # After each escape, the place in the text and the same place in `raw`.
-        self._inner, self._outer = [0], [0]
-        self.text = escape.sub(self._meaning, raw)
-
-    def _meaning(self, found: re.Match[bytes]) -> bytes:
-        spelled = found[0]
-        meaning = _MEANINGS.get(spelled)
-        if meaning is None:
-            is_percent = spelled.startswith(b"%")
-            meaning = bytes([int(spelled[1:], 16)]) if is_percent else to_bytes(json.loads(b'"%b"' % spelled))
-        self._inner.append(self._inner[-1] + found.start() - self._outer[-1] + len(meaning))
-        self._outer.append(found.end())
-        return meaning
+        self._raw, self._escape = raw, escape
+        self._places: tuple[list[int], list[int]] | None = None
+        """After each escape, the place in the text and the same place in `raw`. Most text is never edited."""
+        self.text = escape.sub(_meaning, raw)
 
     def outward(self, place: int) -> int:
-        index = bisect_right(self._inner, place) - 1
-        return self._outer[index] + place - self._inner[index]
+        if self._places is None:
+            inner, outer = self._places = [0], [0]
+            for found in self._escape.finditer(self._raw):
+                inner.append(inner[-1] + found.start() - outer[-1] + len(_meaning(found)))
+                outer.append(found.end())
+        inner, outer = self._places
+        index = bisect_right(inner, place) - 1
+        return outer[index] + place - inner[index]
 
     def in_json(self, edits: Iterable[Edit], offset: int) -> list[Edit]:
         """Edits of the text, as edits of the JSON in which `raw` starts at `offset`."""

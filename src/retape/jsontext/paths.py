@@ -55,6 +55,10 @@ class JsonPath:
         return [step for step in self._steps if isinstance(step, str)]
 
     @property
+    def has_index(self) -> bool:
+        return any(isinstance(step, int) for step in self._steps)
+
+    @property
     def last_name(self) -> str:
         return self.names[-1] if self.names else ""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from retape.jsontext.canonical import canonical, plain
@@ -17,6 +17,7 @@ from retape.redaction.placeholders import without_credentials
 RANKING_LIMIT = 50
 """How many differences are sought while requests are only being ranked."""
 LIMIT = 1000
+_USES = 16
 _SHORT_TEXT = 80
 _CONTEXT_WORDS = 3
 _EXCERPT = 240
@@ -25,39 +26,84 @@ _ALIGNED_WORDS = 4000
 _WORD = re.compile(r"[^\s]{1,40}\s*|\s+")
 
 
+type _Compared = dict[tuple[int, int], tuple[Steps, object, object, list[Difference]]]
+
+
+class ComparedItems:
+    """The differences between pairs of objects in lists, for comparing the turns of a chat, which share them."""
+
+    def __init__(self) -> None:
+        self.recent: _Compared = {}
+        """By the identity of the two, which it keeps alive."""
+        self.older: _Compared = {}
+        self._uses = 0
+
+    def age(self) -> None:
+        self._uses += 1
+        if self._uses % _USES == 0:
+            self.recent, self.older = {}, self.recent
+
+
 def differences(
-    expected: Any, received: Any, excuses: Sequence[Excuse] = (), steps: Steps = (), limit: int = LIMIT
+    expected: Any,
+    received: Any,
+    excuses: Sequence[Excuse] = (),
+    steps: Steps = (),
+    limit: int = LIMIT,
+    known: ComparedItems | None = None,
 ) -> list[Difference]:
     by_place: dict[Steps, list[Excuse]] = {}
     for excuse in excuses:
         by_place.setdefault(excuse.steps, []).append(excuse)
-    return list(itertools.islice(_compare(expected, received, steps, by_place), limit))
+    if known:
+        known.age()
+    return list(itertools.islice(_compare(expected, received, steps, by_place, known), limit))
 
 
 def _same(one: Any, other: Any) -> bool:
-    if one is ABSENT or other is ABSENT:
+    if one is other or one is ABSENT or other is ABSENT:
         return one is other
     return without_credentials(canonical(one)) == without_credentials(canonical(other))
 
 
-def _compare(old: Any, new: Any, steps: Steps, excuses: dict[Steps, list[Excuse]]) -> Iterator[Difference]:
-    if _same(old, new):
+def _compare(
+    old: Any, new: Any, steps: Steps, excuses: dict[Steps, list[Excuse]], known: ComparedItems | None = None
+) -> Iterator[Difference]:
+    are_objects, are_lists = (isinstance(old, type_) and isinstance(new, type_) for type_ in (dict, list))
+    # Above a chat's messages, comparing the whole would spell all of its history.
+    goes_on = known is not None and (are_lists or (are_objects and old.keys() == new.keys()))
+    if not goes_on and _same(old, new):
         return
-    for excuse in excuses.get(steps, ()):
+    for excuse in sorted(excuses.get(steps, ()), key=lambda excuse: -excuse.start):
         if excuse.whole or not isinstance(new, str):
             return
-        new = new.replace(excuse.received, excuse.expected, 1)
-    if isinstance(old, dict) and isinstance(new, dict):
+        if new.startswith(excuse.received, excuse.start):
+            new = new[: excuse.start] + excuse.expected + new[excuse.start + len(excuse.received) :]
+    if are_objects:
         for name in old | new:
-            yield from _compare(old.get(name, ABSENT), new.get(name, ABSENT), (*steps, name), excuses)
-    elif isinstance(old, list) and isinstance(new, list):
-        for index, pair in _aligned(old, new):
-            yield from _compare(*pair, (*steps, index), excuses)
+            yield from _compare(old.get(name, ABSENT), new.get(name, ABSENT), (*steps, name), excuses, known)
+    elif are_lists:
+        for index, (one, other) in _aligned(old, new):
+            if one is not other:
+                yield from _compare_items(one, other, (*steps, index), excuses, known)
     elif isinstance(old, str) and isinstance(new, str):
         if not _same(old, new):
             yield from _compare_text(old, new, steps, excuses)
     else:
         yield Difference(steps, _brief(old), _brief(new), whole=(old, new))
+
+
+def _compare_items(
+    old: Any, new: Any, steps: Steps, excuses: dict[Steps, list[Excuse]], known: ComparedItems | None
+) -> Iterable[Difference]:
+    if known is None or type(old) is not dict:
+        return _compare(old, new, steps, excuses)
+    key = id(old), id(new)
+    compared = known.recent.get(key) or known.older.get(key)
+    if compared is None or compared[0] != steps:
+        compared = steps, old, new, list(itertools.islice(_compare(old, new, steps, excuses), LIMIT))
+    known.recent[key] = compared
+    return compared[3]
 
 
 def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int, tuple[Any, Any]]]:

@@ -6,37 +6,75 @@ import functools
 import hashlib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape.jsontext.canonical import History, canonical
+from retape.jsontext.canonical import canonical
+from retape.jsontext.history import with_list
+from retape.jsontext.values import dig
 from retape.matching.headers import HeaderPolicy
+from retape.matching.history import ParsedChat, ParsedHistory, ParsedItem, Text, TextHasher, list_mark
 from retape.matching.housekeeping import local_answer
-from retape.matching.noise import Masker, Noise, Slots, may_hold_noise
+from retape.matching.noise import Masked, Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import VERSION, Form, normalise
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.matching.standards import standard_for
-from retape.redaction.placeholders import without_credentials
+from retape.redaction.placeholders import Series, own_placeholders
+from retape.store.body import Body
 from retape.store.commands import is_setup
-from retape.store.events import Event, Keys, Origin, Request, Response, Role
+from retape.store.events import Event, Keys, Origin, Request, Response, Role, media_type
 from retape.store.framing import NEW_FORMAT
+from retape.store.history import LONG, Names
 
 if TYPE_CHECKING:
     from retape.dialects.identify import Identity
 
-_BLOCK = 16 << 10
-_LONGEST_HINT = 16
+
+class _Normalised(NamedTuple):
+    form: Form
+    text: Text
+    lists: dict[Names, list[ParsedItem]]
+    """The items of a chat's lists, by the names that lead to each from the body."""
 
 
-class Reading(NamedTuple):
+class Reading:
     """A request's normalised form, the noise in it, and its keys."""
 
-    form: Form
-    slots: Slots
-    keys: Keys
-    other_headers: dict[str, str]
-    """Those that are compared, but are no part of the keys."""
-    text: bytes
-    """The form as canonical JSON."""
+    def __init__(
+        self, normalised: _Normalised, masked: Masked | None, others: dict[str, str], raw: bytes, hasher: TextHasher
+    ) -> None:
+        self.form, self._text, self._lists = normalised
+        self.slots: Slots = masked.slots if masked else {}
+        self.other_headers = others
+        """Those that are compared, but are no part of the keys."""
+        self._masked, self._raw, self._hasher = masked, raw, hasher
+
+    @functools.cached_property
+    def keys(self) -> Keys:
+        normal, masked = self._hasher.digest(self._text), self._masked
+        if masked is None or not masked.slots:
+            return Keys(normal, self._raw, normal, False)
+        binds = not {id(slot.noise) for slot in masked.slots.values()} <= {id(Noise.CLOCK), id(Noise.PRESENT)}
+        return Keys(normal, self._raw, self._hasher.digest(Text(canonical(masked.form), masked.lists)), binds)
+
+    @property
+    def text(self) -> bytes:
+        """The form as canonical JSON, with credentials made alike."""
+        return b"".join(self._text.pieces()[0])
+
+    @functools.cached_property
+    def held(self) -> list[tuple[bytes, Series]]:
+        """The placeholders for the agent's own secrets."""
+        headers = "\n".join(self.other_headers.values()).encode(errors="replace")
+        in_items = [each for items in self._lists.values() for item in items if item.held for each in item.held]
+        return [*own_placeholders(self._text.outline), *in_items, *own_placeholders(headers)]
+
+    def holding_secrets(self) -> Form:
+        """The form with all its headers, and with None for each of a chat's items that holds no placeholder."""
+        form = self.form | {"headers": self.form["headers"] | self.other_headers}
+        for steps, items in self._lists.items():
+            form = with_list(form, ("body", *steps), [item.value if item.held else None for item in items])
+        return form
 
 
 @functools.cache
@@ -83,9 +121,9 @@ class Keyer:
         self.headers = HeaderPolicy(
             standard.counted_headers, match_headers, compares_others=standard.compares_other_headers
         )
-        self._history = History()
-        self._masker = Masker(self._history)
-        self._search_again = functools.lru_cache(512)(self._search)
+        self._history = ParsedHistory(self._search, unpacks=standard.unpacks)
+        self._masker, self._hasher = Masker(), TextHasher()
+        self._latest_chat: tuple[Body | None, ParsedChat | None] = None, None
         self.background_at = functools.lru_cache(256)(self._background_at)
         self._background_by_origin: dict[Origin, list[BackgroundRule]] = {}
         tables = [*(rule.table for rule in self._ignore), *standard.ignore, *(rule.table for rule in self._background)]
@@ -112,15 +150,21 @@ class Keyer:
         return digest.digest()[:16]
 
     def read(self, request: Request, raw: bytes | None = None) -> Reading:
-        form, text, masked, slots = self._masked(request)
-        normal = _digest(text)
-        shape = _digest(canonical(masked)) if slots else normal
-        binds = any(slot.noise not in (Noise.CLOCK, Noise.PRESENT) for slot in slots.values())
-        keys = Keys(normal, self.raw(request) if raw is None else raw, shape, binds)
-        return Reading(form, slots, keys, self.headers.others(request.headers), text)
+        normalised = form, text, lists = self._normalised(request)
+        # No rule looks in the origin, whose port would pass for a year or a time.
+        needles, is_noisy = self._search(text.outline.replace(b'"origin":%b' % canonical(form["origin"]), b"", 1))
+        for items in lists.values():
+            needles = needles.union(*{item.needles for item in items})
+            is_noisy = is_noisy or any([item.is_noisy for item in items])  # noqa: C419 (a list is quicker)
+        rules = [rule for rule in self._rules if rule.needle in needles and self._applies(rule, request)]
+        masked = None
+        if rules or is_noisy:
+            masked = self._masker.mask(form, rules, {id(dig(form["body"], *steps)): lists[steps] for steps in lists})
+        raw = self.raw(request) if raw is None else raw
+        return Reading(normalised, masked, self.headers.others(request.headers), raw, self._hasher)
 
     def slots(self, request: Request) -> Slots:
-        return self._masked(request)[3]
+        return self.read(request, raw=b"").slots
 
     def keys(self, request: Request) -> Keys:
         return self.read(request).keys
@@ -128,7 +172,9 @@ class Keyer:
     def identify(self, request: Request) -> Identity:
         from retape.dialects.identify import identify  # a replay that matches does not need the dialects
 
-        identity = identify(request)
+        # What identifies a chat's request is never in its messages.
+        chat = self._chat(request)
+        identity = identify(replace(request, body=Body.of(chat.outline)) if chat else request)
         assigned = next((rule.kind for rule in self._kinds if rule.scope.covers(request)), None)
         return identity._replace(kind=assigned) if assigned else identity
 
@@ -158,20 +204,29 @@ class Keyer:
         request = Request(method, origin, target)
         return [rule for rule in rules if rule.scope.covers(request)]
 
-    def _masked(self, request: Request) -> tuple[Form, bytes, Form, Slots]:
-        form = normalise(request, self.headers, self._history.parse, unpacks=self.standard.unpacks)
-        text = canonical(form)
-        # Block by block, since the blocks of a chat's history have been searched before.
-        blocks = [text[at : at + _BLOCK + self._overlap] for at in range(0, len(text), _BLOCK)]
-        sightings = [*map(self._search_again, blocks[:-1]), self._search(blocks[-1])]
-        needles = {needle for found, _ in sightings for needle in found}
-        rules = [rule for rule in self._rules if rule.needle in needles and self._applies(rule, request)]
-        if not rules and not any(noisy for _, noisy in sightings):
-            return form, text, form, {}
-        return form, text, *self._masker.mask(form, rules)
+    def _chat(self, request: Request) -> ParsedChat | None:
+        body = request.body
+        if body.size < LONG or body.is_large or media_type(request.headers).startswith("multipart/"):
+            return None
+        if self._latest_chat[0] is not body:
+            self._latest_chat = body, self._history.parse(body.read())
+        return self._latest_chat[1]
 
-    def _search(self, block: bytes) -> tuple[list[bytes], bool]:
-        return [needle for needle in self._needles if needle in block], may_hold_noise(block)
+    def _normalised(self, request: Request) -> _Normalised:
+        unpacks = self.standard.unpacks
+        if chat := self._chat(request):
+            form = outline = normalise(replace(request, body=Body.of(chat.outline)), self.headers, unpacks=unpacks)
+            if form["format"] == "json":
+                for number, (steps, items) in enumerate(chat.lists.items()):
+                    form = with_list(form, ("body", *steps), [item.value for item in items])
+                    outline = with_list(outline, ("body", *steps), list_mark(number))
+                pieces = [[item.piece for item in items] for items in chat.lists.values()]
+                return _Normalised(form, Text(canonical(outline), pieces), chat.lists)
+        form = normalise(request, self.headers, unpacks=unpacks)
+        return _Normalised(form, Text(canonical(form), []), {})
+
+    def _search(self, text: bytes) -> tuple[frozenset[bytes], bool]:
+        return frozenset([needle for needle in self._needles if needle in text]), may_hold_noise(text)
 
     @functools.cached_property
     def _rules(self) -> tuple[IgnoreRule, ...]:
@@ -181,13 +236,5 @@ class Keyer:
     def _needles(self) -> set[bytes]:
         return {rule.needle for rule in self._rules}
 
-    @functools.cached_property
-    def _overlap(self) -> int:
-        return max(_LONGEST_HINT, *map(len, self._needles))
-
     def _applies(self, rule: IgnoreRule, request: Request) -> bool:
         return rule.scope.covers(request) and (rule.kind is None or rule.kind is self.identify(request).kind)
-
-
-def _digest(text: bytes) -> bytes:
-    return hashlib.sha256(without_credentials(text)).digest()

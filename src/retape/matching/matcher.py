@@ -24,7 +24,6 @@ from retape.matching.secrets import (
     interchangeable_tokens,
 )
 from retape.matching.tolerance import Bindings, Comparison, Excuse
-from retape.redaction.placeholders import Series, own_placeholders
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Keys, Request, Response, Role
@@ -64,6 +63,8 @@ class Matcher:
         self._places = Places(cassette.header.places, places or {})
         self._has_reserve = bool(self._places.pairs or keyer.standard.tool_output)
         self._tolerated: set[tuple[object, ...]] = set()
+        self._reported: dict[int, Excuse] = {}
+        self._latest: tuple[Entry, Reading] | None = None
         self._slots: dict[int, Slots] = {}
         self._other_headers: dict[int, dict[str, str]] = {}
         self._rekeyed: dict[int, Keys] = {}
@@ -77,6 +78,11 @@ class Matcher:
 
     def keys(self, entry: Entry) -> Keys:
         return self._rekeyed.get(entry.seq, entry.keys) if self._rekeyed else entry.keys
+
+    def recorded(self, entry: Entry) -> Reading:
+        if self._latest is None or self._latest[0] is not entry:
+            self._latest = entry, self.keyer.read(entry.request(), raw=b"")
+        return self._latest[1]
 
     def find_verbatim(self, raw: bytes) -> Match | None:
         """A request spelled exactly as a redacted one needs neither redacting nor normalising."""
@@ -98,7 +104,7 @@ class Matcher:
 
     def find(self, reading: Reading, is_early: Callable[[Entry], object] = lambda _: False) -> Match | None:
         """`is_early` tells whether an event is out of order if it is asked for now."""
-        nested, held, candidates = None, _held(reading), self._candidates(reading)
+        nested, held, candidates = None, reading.held, self._candidates(reading)
         if held and len(candidates) > 1 and self._secret_distance(candidates[0], reading):
             nearest = sorted(candidates[:_TIES], key=lambda entry: self._secret_distance(entry, reading))
             candidates = [*nearest, *candidates[_TIES:]]
@@ -115,7 +121,7 @@ class Matcher:
                 comparison.excuses += map(_excuse, changed)
             if held:
                 comparison = comparison or Comparison()
-                comparison.secrets = self.compare_secrets(self.keyer.read(entry.request(), raw=b""), reading)
+                comparison.secrets = self.compare_secrets(self.recorded(entry), reading)
                 if comparison.secrets.conflicts:
                     continue
             match = Match(entry, comparison)
@@ -169,19 +175,21 @@ class Matcher:
         return self.bindings.compare(recorded, then, received, self._present())
 
     def compare_secrets(self, recorded: Reading, received: Reading) -> SecretComparison:
-        old, new = (
-            {**side.form, "headers": side.form["headers"] | side.other_headers} for side in (recorded, received)
-        )
+        if not received.held:
+            return SecretComparison()
         ignored = {place[0] for place in received.slots if place[1] is None}
-        return self.secrets.compare(old, new, _held(received), ignored)
+        return self.secrets.compare(recorded.holding_secrets(), received.holding_secrets(), received.held, ignored)
 
     def accept(self, entry: Entry, comparison: Comparison) -> None:
         self.bindings.commit(comparison)
         if comparison.secrets is not None:
             self.secrets.commit(comparison.secrets)
             self.report.tolerated += [Tolerated(entry.seq, each, GUESSED_SECRET) for each in comparison.secrets.changes]
-        for steps, _, expected, received, rule in comparison.excuses:
-            # A chat repeats its history, and with it each difference. It is reported where it first came.
+        # A chat repeats its history, and with it each difference. It is reported where it first came.
+        for excuse in [each for each in comparison.excuses if id(each) not in self._reported]:
+            steps, expected, received, rule = excuse.steps, excuse.expected, excuse.received, excuse.rule
+            if len(comparison.excuses) > 2:
+                self._reported[id(excuse)] = excuse
             if (seen := (steps, repr(expected), repr(received))) not in self._tolerated:
                 self._tolerated.add(seen)
                 self.report.tolerated.append(
@@ -190,16 +198,22 @@ class Matcher:
 
     def diverge(self, divergence: Divergence) -> Divergence:
         """Add a divergence to the report, with its values as the agent sent them."""
-        differences = [
-            replace(each, received=self.bindings.as_sent(each.received)) if isinstance(each.received, str) else each
-            for each in divergence.differences
-        ]
-        self.report.divergences.append(divergence := replace(divergence, differences=differences))
+        if self.bindings.renamed:
+            divergence = replace(divergence, differences=[*map(self._as_sent, divergence.differences)])
+        self.report.divergences.append(divergence)
         return divergence
+
+    def _as_sent(self, difference: Difference) -> Difference:
+        if (
+            not isinstance(received := difference.received, str)
+            or (sent := self.bindings.as_sent(received)) == received
+        ):
+            return difference
+        return replace(difference, received=sent)
 
     def _recorded_slots(self, entry: Entry) -> Slots:
         if entry.seq not in self._slots:
-            self._slots[entry.seq] = self.keyer.slots(entry.request())
+            self._slots[entry.seq] = self.recorded(entry).slots
         return self._slots[entry.seq]
 
     def _candidates(self, reading: Reading) -> list[Entry]:
@@ -217,7 +231,7 @@ class Matcher:
         return sum(not find_moments(str(each.received)) for each in self._changed_headers(entry, reading))
 
     def _secret_distance(self, entry: Entry, reading: Reading) -> int:
-        comparison = self.compare_secrets(self.keyer.read(entry.request(), raw=b""), reading)
+        comparison = self.compare_secrets(self.recorded(entry), reading)
         return len(comparison.changes) + len(comparison.conflicts)
 
     def _changed_headers(self, entry: Entry, reading: Reading) -> list[Difference]:
@@ -237,16 +251,16 @@ class Matcher:
         self._has_reserve = False
         self.keyer = self.keyer.widened([*self._places.rules(), *tool_output_rules(self.keyer.format)])
         left = sorted((entry for entries in self._waiting.values() for entry in entries), key=lambda entry: entry.seq)
-        self._slots.clear()
-        self._rekey(left)
+        self._slots, self._latest = {}, None
+        self._rekey(left, keeps_raw=True)
         self._index(left)
 
-    def _rekey(self, entries: list[Entry]) -> set[int]:
+    def _rekey(self, entries: list[Entry], *, keeps_raw: bool = False) -> set[int]:
         """Derive keys under rules that are not those of the recording. Returns the events that are now background."""
         background = set()
         for entry in entries:
             request = entry.request()
-            self._rekeyed[entry.seq] = self.keyer.keys(request)
+            self._rekeyed[entry.seq] = self.keyer.read(request, self.keys(entry).raw if keeps_raw else None).keys
             if self.keyer.is_optional(request):
                 background.add(entry.seq)
         return background
@@ -259,12 +273,6 @@ class Matcher:
             waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
             waiting.append(entry)
         self._repeating = {self.keys(entry).shape for entry in entries if entry.seq in self.repeats.rules}
-
-
-def _held(reading: Reading) -> list[tuple[bytes, Series]]:
-    """The placeholders for the agent's own secrets."""
-    headers = "\n".join(reading.other_headers.values()).encode(errors="replace")
-    return own_placeholders(reading.text) + own_placeholders(headers)
 
 
 def _is_other_credential(header: Difference) -> bool:

@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from retape.matching.causes import cause_of_absence, cause_of_change, is_login
-from retape.matching.differences import LIMIT, RANKING_LIMIT, differences
+from retape.matching.differences import LIMIT, RANKING_LIMIT, ComparedItems, differences
 from retape.matching.keys import Reading
 from retape.matching.matcher import Matcher
 from retape.matching.report import ABSENT, Cause, Difference, Divergence, Reason
@@ -28,6 +28,7 @@ class Misses:
         self._known: dict[object, Divergence] = {}
         self._requests: list[tuple[Divergence, Request]] = []
         self._explained: set[int] = set()
+        self._compared = ComparedItems()
         self._skipped: dict[int, tuple[Divergence, Entry]] = {}
         """The steps that were passed over, each with its divergence and the event that overtook it."""
         matcher.on_take = self._came_late
@@ -145,19 +146,20 @@ class Misses:
             found = [Difference(("operation",), due[0].operation if due else ABSENT, operation)]
             cause = Cause.LOGIN if is_login(operation) else Cause.REPEATED if repeats else None
             return Divergence(self._next_seq(), kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found, cause)
-        compared = [(self._differences(entry, reading, RANKING_LIMIT), entry) for entry in candidates[:_CANDIDATES]]
+        limit = RANKING_LIMIT if len(candidates) > 1 else LIMIT
+        compared = [(self._differences(entry, reading, limit), entry) for entry in candidates[:_CANDIDATES]]
         found, nearest = min(compared, key=lambda pair: len(pair[0]))
-        if len(found) >= RANKING_LIMIT - 1:  # One of them may have been the format.
+        if limit < LIMIT and len(found) >= limit - 1:  # One of them may have been the format.
             found = self._differences(nearest, reading, LIMIT)
         self._explained.add(nearest.seq)
         self._came_late(nearest)
-        recorded = self._matcher.keyer.read(nearest.request(), raw=b"").form
+        recorded = self._matcher.recorded(nearest).form
         return _at(nearest, Reason.CHANGED, found, cause_of_change(self._matcher, nearest, recorded, found))
 
     def _differences(self, entry: Entry, reading: Reading, limit: int) -> list[Difference]:
-        recorded = self._matcher.keyer.read(entry.request(), raw=b"")
+        recorded = self._matcher.recorded(entry)
         excuses = self._matcher.compare(recorded.slots, entry.start, reading.slots).excuses
-        found = differences(recorded.form, reading.form, excuses, limit=limit)
+        found = differences(recorded.form, reading.form, excuses, limit=limit, known=self._compared)
         found += self._matcher.varied_headers(entry, reading)
         found += self._matcher.compare_secrets(recorded, reading).conflicts
         return [each for each in found if each.steps != ("format",)] or found

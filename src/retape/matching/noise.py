@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from retape.jsontext.canonical import History, canonical
+from retape.jsontext.canonical import canonical
 from retape.jsontext.paths import JsonPath, Position, Step
 from retape.jsontext.values import Fraction, Verbatim, parse_embedded, string
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
+from retape.matching.history import ParsedItem, Piece, list_mark
 from retape.matching.normalise import Form
 from retape.matching.rules import IgnoreRule
 from retape.matching.unpacking import BASE64, text_in_base64
@@ -35,6 +37,8 @@ class Slot(NamedTuple):
 
     value: Any
     noise: Noise | IgnoreRule
+    start: int = 0
+    """Where it stands in its field's text."""
 
 
 type Steps = tuple[Step, ...]
@@ -54,33 +58,53 @@ _RESULT_OPENINGS = ("<returncode>", "<tool_response>", "<tool_result>", "Observa
 _RESULT_HINTS = (b'"role":"tool"', b'"role":"function"', b"result", b"Result", b"_output", b"esponse",
                  *(each.encode() for each in _RESULT_OPENINGS))  # fmt: skip
 _REMEMBER_FROM = 200
-_MEMORY = 16 << 20
+_MEMORY = 4 << 20
 _ENTRY_SIZE = 400
+
+
+class Masked(NamedTuple):
+    form: Form
+    lists: list[list[Piece]]
+    """The masked items of each list that `form` has only a mark for."""
+    slots: Slots
+
+
+@dataclass(slots=True)
+class _MaskedItem:
+    context: object
+    """The rules that applied, and how far their paths had come."""
+    piece: Piece
+    index: int
+    slots: Slots
+    """For the item at that index."""
 
 
 class Masker:
     """Replaces the noise in a request with fixed marks, and collects what stood there."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
-        # Each turn of a chat repeats the last, so long texts, and the messages, are scanned once.
+    def __init__(self) -> None:
+        # A long text comes again in a message whose cache marker has moved.
         self._known: dict[tuple[str, tuple[int, ...]], tuple[str, list[Slot]]] = {}
-        self._known_items: dict[tuple[Steps, bytes, tuple[int, ...]], tuple[Verbatim, Slots]] = {}
         self._known_size = 0
+        self._contexts: dict[object, object] = {}
         self._in_results: _Patterns = ()
         """The rules that join the patterns inside a tool result, in the part that is being masked."""
+        self._lists: Mapping[int, list[ParsedItem]] = {}
+        self._masked_lists: list[list[Piece]] = []
 
-    def mask(self, form: Form, rules: Sequence[IgnoreRule]) -> tuple[Form, Slots]:
+    def mask(self, form: Form, rules: Sequence[IgnoreRule], lists: Mapping[int, list[ParsedItem]]) -> Masked:
+        """`lists` has the items of a chat's lists, by the `id` of each list in `form`."""
         slots: Slots = {}
         whole = next((rule for rule in rules if rule.covers_all), None)
-        masked = dict(form)
+        masked, self._lists, self._masked_lists = dict(form), lists, []
         for part in ("path", "query", "headers", "body"):
             if whole and part in ("query", "body"):
                 slots[(part,), None] = Slot(form[part], whole)
                 masked[part], masked["format"] = _GONE, ""
             else:
                 masked[part] = self.mask_part(form[part], (part,), part, rules, slots)
-        return masked, slots
+        self._lists = {}
+        return Masked(masked, self._masked_lists, slots)
 
     def mask_part(
         self,
@@ -119,9 +143,10 @@ class Masker:
             }
             return {name: member for name, member in members.items() if member is not _GONE} if active else members
         if type(value) is list:
-            walk = self._walk_item if len(steps) == 2 and steps[0] == "body" else self._walk
+            if items := self._lists.get(id(value)):
+                return self._walk_items(items, steps, active, patterns, slots)
             return [
-                walk(item, (*steps, index), active and _descend(active, index), patterns, slots)
+                self._walk(item, (*steps, index), active and _descend(active, index), patterns, slots)
                 for index, item in enumerate(value)
             ]
         if type(value) is str:
@@ -134,26 +159,37 @@ class Masker:
                 return self._mask_text(digits, "number", steps, patterns, slots) or value
         return value
 
-    def _walk_item(self, item: Any, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots) -> Any:
-        """Mask an element of one of the body's own lists, and return its canonical text."""
-        if type(item) is not dict:
-            return self._walk(item, steps, active, patterns, slots)
-        text = self._history.canonical(item)
-        rules = (*patterns, *self._in_results)
-        key = (steps, text, (*map(id, rules), 0, *[id(rule) for rule, _ in active]) if rules or active else ())
-        if (known := self._known_items.get(key)) is None:
-            self._make_room(len(text) * 2 + _ENTRY_SIZE)
-            found: Slots = {}
-            masked = self._walk(item, steps, active, patterns, found)
-            spelled = canonical(masked) if found else text
-            known = self._known_items[key] = Verbatim(spelled.decode(errors="surrogatepass")), found
-        slots.update(known[1])
-        return known[0]
+    def _walk_items(
+        self, items: list[ParsedItem], steps: Steps, active: _Active, patterns: _Patterns, slots: Slots
+    ) -> Verbatim:
+        """Mask those items of a chat's list that have not been masked under the same rules before."""
+        by_index = any(rule.field and rule.field.has_index for rule, _ in active)
+        pieces: list[Piece] = []
+        for index, item in enumerate(items):
+            if by_index or not index:
+                below = _descend(active, index)
+                key = (steps, tuple(below), patterns, self._in_results)
+                context = self._contexts.setdefault(key, key)
+            masked: _MaskedItem | None = item.masked
+            if masked is None or masked.context is not context:
+                found: Slots = {}
+                is_plain = not (item.is_noisy or below or patterns or self._in_results)
+                value = None if is_plain else self._walk(item.value, (*steps, index), below, patterns, found)
+                masked = item.masked = _MaskedItem(
+                    context, Piece(canonical(value)) if found else item.piece, index, found
+                )
+            pieces.append(masked.piece)
+            if masked.slots:
+                if masked.index != index:
+                    masked.index, masked.slots = index, _moved(masked.slots, (*steps, index))
+                slots.update(masked.slots)
+        self._masked_lists.append(pieces)
+        return list_mark(len(self._masked_lists) - 1)
 
     def _make_room(self, size: int) -> None:
         self._known_size += size
         if self._known_size > _MEMORY:
-            self._known, self._known_items, self._known_size = {}, {}, size
+            self._known, self._known_size = {}, size
 
     def _walk_embedded(
         self, text: str, steps: Steps, active: _Active, patterns: _Patterns, slots: Slots
@@ -205,6 +241,10 @@ def is_tool_result(message: dict[str, Any]) -> bool:
     return text.startswith(_RESULT_OPENINGS) if type(text) is str else not _RESULT_MEMBERS.isdisjoint(message)
 
 
+def _moved(slots: Slots, item: Steps) -> Slots:
+    return {((*item, *steps[len(item) :]), number): slot for (steps, number), slot in slots.items()}
+
+
 def _start(path: JsonPath, prefixes: Sequence[Steps]) -> Position:
     reached: Position = frozenset()
     for prefix in prefixes:
@@ -232,7 +272,7 @@ def _split(text: str, patterns: _Patterns) -> tuple[str, list[Slot]]:
     for start, end, rule in _without_overlaps(spans):
         pieces.append(text[place:start])
         clock = Noise.PRESENT if announces_now(pieces[-1]) else Noise.CLOCK
-        slots.append(Slot(text[start:end], rule or clock))
+        slots.append(Slot(text[start:end], rule or clock, start))
         place = end
     return json.dumps([*pieces, text[place:]]) if slots else "", slots
 

@@ -19,7 +19,6 @@ VERSION = 1
 """Goes up whenever a request would get other keys. Replay then derives an old cassette's keys anew."""
 
 type Form = dict[str, Any]
-type Parse = Callable[[str], Any]
 
 _SHOWN_BYTES = 64 << 10
 _ARGUMENTS_OF_TYPE = ("action", "version")
@@ -28,10 +27,10 @@ _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _PARAMETER = re.compile(r'(\w+\*?)=(?:"((?:[^"\\]|\\.)*)"|([^;\s]*))')
 
 
-def normalise(request: Request, counted: Container[str], parse: Parse, *, unpacks: bool = False) -> Form:
+def normalise(request: Request, counted: Container[str], *, unpacks: bool = False) -> Form:
     """`unpacks` is that of the cassette's `Standard`."""
     path, _, query = _unicode(request.target).partition("?")
-    format_, body = _body(request.body, header(request.headers, "content-type") or "", parse, unpacks)
+    format_, body = _body(request.body, header(request.headers, "content-type") or "", unpacks)
     return {
         "method": request.method,
         "origin": str(request.origin),
@@ -91,7 +90,7 @@ def _headers(request: Request, counted: Container[str], unpacks: bool) -> dict[s
     return headers
 
 
-def _body(body: Body, content_type: str, parse: Parse, unpacks: bool) -> tuple[str, Any]:
+def _body(body: Body, content_type: str, unpacks: bool) -> tuple[str, Any]:
     media = content_type.partition(";")[0].strip().lower()
     found = _BOUNDARY.search(content_type) if media.startswith("multipart/") else None
     boundary = f"--{found[1] or found[2]}".encode("latin-1", "replace") if found else None
@@ -108,19 +107,24 @@ def _body(body: Body, content_type: str, parse: Parse, unpacks: bool) -> tuple[s
                 return "multipart", _mime(content_type, data)
     if unpacks and (tree := opened(data, _member)) is not None:
         return "unpacked", tree
-    format_, content = content_of(data, parse)
+    format_, content = content_of(data)
     if unpacks and format_ == "json":
-        content = with_strings_opened(content, _member) if may_hold_container(data) else content
-        return format_, with_required_sorted(content) if type(content) is dict else content
+        return format_, unpacked(content, data)
     if format_ == "text" and media == "application/x-www-form-urlencoded" and content.lstrip()[:1] not in "{[<":
         return "form", with_strings_opened(_fields(content), _member) if unpacks else _fields(content)
     if format_ == "text" and media.endswith(("ndjson", "jsonl", "jsonlines")):
         with contextlib.suppress(ValueError):
-            return "lines", [parse(line) for line in content.split("\n") if line.strip()]
+            return "lines", [parse_exact(line) for line in content.split("\n") if line.strip()]
     return format_, content
 
 
-def content_of(data: bytes, parse: Parse = parse_exact) -> tuple[str, Any]:
+def unpacked(content: Any, data: bytes) -> Any:
+    """The JSON value that `data` spells, with its containers opened and its sets sorted."""
+    content = with_strings_opened(content, _member) if may_hold_container(data) else content
+    return with_required_sorted(content) if type(content) is dict else content
+
+
+def content_of(data: bytes, parse: Callable[[str], Any] = parse_exact) -> tuple[str, Any]:
     """Clients mislabel JSON, so the bytes decide: it is JSON, text, or neither."""
     try:
         text = data.decode()

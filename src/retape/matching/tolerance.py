@@ -12,12 +12,15 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.jsontext.canonical import canonical
+from retape.jsontext.edits import Edit, edited
+from retape.jsontext.history import EditHistory
 from retape.matching.clock import Now, both_now, equally_far, find_moments
 from retape.matching.noise import Noise, Slot, Slots, Steps
 from retape.matching.places import is_distinctive
 from retape.matching.rules import IgnoreRule
 from retape.matching.secrets import SecretComparison
 from retape.matching.standards import Standard
+from retape.redaction.sieve import Sieve
 from retape.store.body import Body
 from retape.store.events import Request
 
@@ -31,6 +34,8 @@ _IN_WORD = re.compile(r"(?<=[\w.])(?<!\\[nrt])")
 _GOES_ON = re.compile(r"\w|\.\d")
 _STALE = "retape-stale-id"
 _LONG = 20_000
+_FEW_SLOTS = 8
+_SETTLED_SLOTS = 100_000
 _SHORTEST_BOUND = 4
 _ABBREVIATIONS = range(7, 13)
 """The lengths to which git shortens a hash."""
@@ -44,6 +49,8 @@ class Excuse(NamedTuple):
     expected: Any
     received: Any
     rule: str
+    start: int = 0
+    """Where `received` stands in its field's text."""
 
 
 @dataclass(slots=True)
@@ -70,12 +77,19 @@ class Bindings:
         self.in_answers: dict[str, str] = {}
         """`renamed`, and the places. In requests a rule finds those, since they may be ordinary words."""
         self._whole_words: set[str] = set()
+        self._moved: set[tuple[str, str]] = set()
         self.renamed: dict[str, str] = {}
         """Old to new, where they differ."""
         self.rpc_ids: dict[Any, Any] = {}
         """Old to new, for the latest request that had each. Sessions reuse them, so they are not one to one."""
         self.bound: set[str] = set()
         self._back: dict[str, str] = {}
+        self._needles: list[list[bytes]] = []
+        """The keys of `_back`, as they came."""
+        self._sieve: Sieve[str] = Sieve()
+        self._history = EditHistory(self._needles)
+        self._settled: dict[int, tuple[Steps, Slot, Slot, Excuse | None]] = {}
+        """By the `id` of a received slot in a chat's history: what it was tolerated against, if that still holds."""
 
     @functools.cached_property
     def rewriter(self) -> Rewriter:
@@ -99,33 +113,53 @@ class Bindings:
 
     def move(self, old: str, new: str) -> None:
         """From now on, answers name the new place."""
+        self._moved.add((old, new))
         if is_distinctive(old):
             self.in_answers[old] = new
             self._whole_words.add(old)
 
     def _rename(self, old: str, new: str) -> None:
         self.renamed[old] = self.in_answers[old] = new
-        self._back[new] = old
+        self._read_back(new, old)
         # The agent cannot know the old value. If it sends it anyway, that is a difference, unless it is by chance.
         if _ID.match(old) or not old.isdecimal():
-            self._back.setdefault(old, f"{_STALE}-{len(self._back)}")
+            if old not in self._back:
+                self._read_back(old, f"{_STALE}-{len(self._back)}")
         else:
             self._whole_words.add(old)
+
+    def _read_back(self, sent: str, recorded: str) -> None:
+        if sent not in self._back:
+            self._sieve.add(sent.encode(), sent)
+        self._back[sent] = recorded
+        self._needles.append([sent.encode()])
 
     def as_recorded(self, request: Request) -> Request:
         """`request` with each bound id as the recording had it."""
         if not self._back:
             return request
-        text = "" if request.body.is_large else request.body.read().decode("latin-1")
-        swaps = _present(self._back, "\n".join([request.target, *(value for _, value in request.headers), text]))
-        if not swaps:
-            return request
-        headers = [(name, _swapped(value, swaps)) for name, value in request.headers]
-        body = Body.of(_swapped(text, swaps).encode("latin-1")) if text else request.body
-        return replace(request, target=_swapped(request.target, swaps), headers=headers, body=body)
+        body = request.body
+        if not body.is_large:
+            edits = self._history.edits(data := body.read(), lambda text, _: self._edits(text))
+            if edits := self._edits(data) if edits is None else edits:
+                body = Body.of(edited(data, edits))
+        headers = [(name, self.text_as_recorded(value)) for name, value in request.headers]
+        return replace(request, target=self.text_as_recorded(request.target), headers=headers, body=body)
 
     def text_as_recorded(self, text: str) -> str:
-        return _swapped(text, _present(self._back, text))
+        edits = self._edits(data := text.encode(errors="surrogatepass"))
+        return edited(data, edits).decode(errors="surrogatepass") if edits else text
+
+    def _edits(self, data: bytes) -> list[Edit]:
+        """Put back each bound id in `data`, the leftmost and longest first."""
+        edits: list[Edit] = []
+        text, place = "", 0
+        for start, sent in sorted(self._sieve.hits(data), key=lambda hit: (hit[0], -len(hit[1]))):
+            if start >= place:
+                text, place = text or data.decode("latin-1"), start + len(sent)
+                if not _splits_number(text, start, place):
+                    edits.append(Edit(start, place, self._back[sent].encode()))
+        return edits
 
     def as_sent(self, text: str) -> str:
         stale = {new: old for old, new in self._back.items() if new.startswith(_STALE)}
@@ -133,22 +167,55 @@ class Bindings:
 
     def compare(self, recorded: Slots, then: Now, received: Slots, now: Now) -> Comparison:
         comparison = Comparison()
-        for place in recorded | received:
-            old, new = recorded.get(place), received.get(place)
-            steps, whole = place[0], place[1] is None
-            noise = (old or received[place]).noise
-            expected, got = old.value if old else None, new.value if new else None
-            if old is None or new is None:
-                tolerated = whole and isinstance(noise, IgnoreRule)
-            else:
-                tolerated = self._tolerates(old, then, new, now, comparison)
-                if tolerated and (expected == got if type(expected) is str else canonical(expected) == canonical(got)):
-                    continue
-            if tolerated:
-                comparison.excuses.append(Excuse(steps, whole, expected, got, _rule_name(noise, expected, got)))
-            else:
-                comparison.holds = False
+        excuses, settled = comparison.excuses, self._settled
+        if len(settled) > _SETTLED_SLOTS:
+            settled.clear()
+        paired = 0
+        for place, old in recorded.items():
+            paired += (new := received.get(place)) is not None
+            known = settled.get(id(new))
+            if known is None or known[1] is not old or known[0] != place[0]:
+                self._compare_slot(place, old, then, new, now, comparison, is_chat=len(received) > _FEW_SLOTS)
+            elif known[3] is not None:
+                excuses.append(known[3])
+        for place in [place for place in received if place not in recorded] if paired < len(received) else ():
+            self._compare_slot(place, None, then, received[place], now, comparison, is_chat=False)
         return comparison
+
+    def _compare_slot(
+        self,
+        place: tuple[Steps, int | None],
+        old: Slot | None,
+        then: Now,
+        new: Slot | None,
+        now: Now,
+        comparison: Comparison,
+        *,
+        is_chat: bool,
+    ) -> None:
+        steps, whole, either = place[0], place[1] is None, old or new
+        assert either is not None
+        noise, expected, got = either.noise, old.value if old else None, new.value if new else None
+        if not (
+            self._tolerates(old, then, new, now, comparison) if old and new else whole and type(noise) is IgnoreRule
+        ):
+            comparison.holds = False
+            return
+        excuse = None
+        if not (old and new and (expected == got if type(expected) is str else canonical(expected) == canonical(got))):
+            excuse = Excuse(steps, whole, expected, got, _rule_name(noise, expected, got), new.start if new else 0)
+            comparison.excuses.append(excuse)
+        if is_chat and old and new and len(steps) > 2 and self._is_final(old, new):
+            self._settled[id(new)] = steps, old, new, excuse
+
+    def _is_final(self, old: Slot, new: Slot) -> bool:
+        """For a pair that is tolerated: whether it always will be, and has nothing left to bind."""
+        rule = old.noise
+        if isinstance(rule, Noise):
+            return rule is not Noise.RPC_ID
+        if rule.pairs is not None:
+            return old.value == new.value or (old.value, new.value) in self._moved
+        return old.value in self.bound if rule.bind and _is_id(old.value, rule) and _is_id(new.value, rule) else True
 
     def _tolerates(self, old: Slot, then: Now, new: Slot, now: Now, comparison: Comparison) -> bool:
         if old.noise is not new.noise:

@@ -8,12 +8,12 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from retape.jsontext.edits import Edit, edited, shifted
 from retape.jsontext.escapes import to_bytes, to_text
-from retape.jsontext.tokens import Token, is_document
+from retape.jsontext.history import EditHistory, Signs
+from retape.jsontext.tokens import is_document
 from retape.redaction import names
 from retape.redaction.defaults import Place
 from retape.redaction.documents import Documents
 from retape.redaction.finder import Finder, is_text
-from retape.redaction.history import LONG, SearchedLists
 from retape.redaction.placeholders import FILLER
 from retape.redaction.policy import RedactRule
 from retape.redaction.vault import Label
@@ -38,7 +38,7 @@ class ContentRedactor:
         self.finder, self.documents = finder, Documents(finder)
         finder.look_inside = self._inside
         self._depth = 0
-        self._lists = SearchedLists(finder.vault)
+        self._history = EditHistory(finder.vault.needles, self.documents.stores_in)
 
     def edits(self, data: bytes, content_type: str = "") -> list[Edit]:
         generation = self.finder.vault.generation
@@ -47,13 +47,16 @@ class ContentRedactor:
         return edits if self.finder.vault.generation == generation else self._search(data, content_type)
 
     def _search(self, data: bytes, content_type: str) -> list[Edit]:
-        may_repeat = self.finder.vault.own and not self._depth and len(data) >= LONG and not self.documents.has_paths
-        if may_repeat and data.startswith(b"{") and is_document(data):
-            return self._lists.edits(data, self._search_document)
-        return self._by_format(data, content_type) if self.finder.suspects(data) else []
+        finder = self.finder
+        if finder.vault.own and not self._depth:
+            by_index = self.documents.has_indexed_paths
+            edits = self._history.edits(data, self._search_document, finder.authorized, by_index=by_index)
+            if edits is not None:
+                return edits
+        return self._by_format(data, content_type) if finder.suspects(data) else []
 
-    def _search_document(self, data: bytes, items: list[Token]) -> list[Edit] | None:
-        return self.documents.edits(data, items=items) if self.finder.suspects(data) else None
+    def _search_document(self, data: bytes, stores: Signs) -> list[Edit]:
+        return self.documents.edits(data, stores=stores) if stores or self.finder.suspects(data) else []
 
     def redacted(self, data: bytes, content_type: str = "") -> bytes:
         return edited(data, self.edits(data, content_type))

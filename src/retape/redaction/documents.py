@@ -29,7 +29,7 @@ _NAMES_A_VALUE = ("name", "Name", "key", "Key", "ParameterKey", "secretKey", "la
 _IS_A_VALUE = ("value", "Value", "ParameterValue", "secretValue")
 _NESTING = 8
 _REMEMBER_FROM = 200
-_MEMORY = 16 << 20
+_MEMORY = 4 << 20
 
 
 class Reach(NamedTuple):
@@ -51,13 +51,21 @@ class Documents:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._roots = tuple((rule, rule.json.root) for rule in finder.rules if rule.json)
-        # Each turn of a chat repeats the last, so the edits of long strings are kept, with the vault's generation.
+        # A long string comes again in a message whose cache marker has moved. So its edits are kept, with the
+        # vault's generation.
         self._known: dict[object, tuple[int, list[Edit]]] = {}
         self._known_size = 0
 
     @property
-    def has_paths(self) -> bool:
-        return bool(self._roots)
+    def has_indexed_paths(self) -> bool:
+        return any(rule.json and rule.json.has_index for rule, _ in self._roots)
+
+    def stores_in(self, data: bytes) -> frozenset[Store]:
+        return stores_in(data) if self._is_modern else frozenset()
+
+    @property
+    def _is_modern(self) -> bool:
+        return self._finder.defaults is not None and self._finder.vault.format > 1
 
     def reach(self, steps: Steps) -> Reach:
         reach = Reach(self._roots)
@@ -71,17 +79,16 @@ class Documents:
         outer: Reach | None = None,
         depth: int = 0,
         skip: Collection[int] = (),
-        items: list[Token] | None = None,
+        stores: frozenset[Store] | None = None,
     ) -> list[Edit]:
         """A path may start at this document's root, or go on into it from `outer`. `skip` are starts of strings.
 
-        `items` gets the objects in the lists that are members of the root.
+        `stores` are those of the whole document, if `data` is only part of it.
         """
         reaches: dict[Steps, Reach] = {
             (): Reach((*outer.open, *self._roots), outer.chosen, outer.store) if outer else self.reach(())
         }
-        is_modern = self._finder.defaults is not None and self._finder.vault.format > 1
-        stores = stores_in(data) if is_modern else []
+        is_modern, stores = self._is_modern, self.stores_in(data) if stores is None else stores
         named: tuple[Steps, str] | None = None
         flag: tuple[Steps, str] | None = None
 
@@ -110,9 +117,6 @@ class Documents:
                     flag = ((*place[:-1], index + 1), argument[2:].decode()) if _FLAG.fullmatch(argument) else None
                 found = self._string(data, token, here, depth)
                 edits += _as_number(data, token, found) if found and self._finder.defaults is None else found
-            elif token.type is Type.CONTAINER:
-                if items is not None and len(token.steps) == 2 and data[token.start] == ord("{"):
-                    items += [token] if isinstance(token.steps[0], str) and isinstance(token.steps[1], int) else []
             elif token.type is Type.BARE:
                 edits += self._bare(data[token.start : token.end], token, here, depth)
             elif token.type is Type.NAME:
@@ -162,8 +166,8 @@ class Documents:
         raw, vault, key = data[token.start : token.end], self._finder.vault, None
         if len(raw) >= _REMEMBER_FROM and not vault.in_answer:
             place = (token.steps[-1:], depth, reach.store, *map(id, reach.chosen), *(at for _, at in reach.open))
-            since, edits = self._known.get(key := (raw, vault.author, place), (-1, []))
-            if since >= 0 and vault.first_hunted(raw, since=since) == len(raw):
+            since, edits = self._known.get(key := (raw, vault.author, self._finder.authorized, place), (-1, []))
+            if since >= 0 and not vault.may_hold_newer(raw, since):
                 self._known[key] = vault.generation, edits
                 return shifted(edits, token.start)
         generation, edits = vault.generation, []

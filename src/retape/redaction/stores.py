@@ -45,10 +45,10 @@ _STORES = (
 SIGNS = tuple(sign.strip(b'"') for store in _STORES for sign in store.signs)
 
 
-def stores_in(document: bytes) -> list[Store]:
-    return [store for store in _STORES if any(sign in document for sign in store.signs)]
+def stores_in(document: bytes) -> frozenset[Store]:
+    return frozenset(store for store in _STORES for sign in store.signs if sign in document)
 
 
-def store_at(stores: list[Store], steps: Steps) -> Store | None:
+def store_at(stores: frozenset[Store], steps: Steps) -> Store | None:
     path = ".".join(step for step in steps if isinstance(step, str))
-    return next((store for store in stores if re.search(rf"(?:{store.path})\Z", path)), None)
+    return next((store for store in _STORES if store in stores and re.search(rf"(?:{store.path})\Z", path)), None)

@@ -89,7 +89,8 @@ class Vault:
         self._personal: dict[tuple[Action, str], bytes] = {}
         self._exposed: set[bytes] = set()
         self._hunted: set[bytes] = set()
-        self._needles: list[list[bytes]] = []
+        self.needles: list[list[bytes]] = []
+        """For each generation, what shows that a text may hold its value."""
         self._counts: Counter[object] = Counter()
 
     @property
@@ -103,12 +104,11 @@ class Vault:
     @property
     def generation(self) -> int:
         """Goes up with each new value to hunt."""
-        return len(self._needles)
+        return len(self.needles)
 
-    def first_hunted(self, data: bytes, *, since: int) -> int:
-        """The first place in `data` that may hold a value which came after that generation, or else its end."""
-        places = (data.find(needle) for needles in self._needles[since:] for needle in needles)
-        return min((place for place in places if place >= 0), default=len(data))
+    def may_hold_newer(self, data: bytes, generation: int) -> bool:
+        """Whether `data` may hold a value which came after that generation."""
+        return any(needle in data for needles in self.needles[generation:] for needle in needles)
 
     def secret(self, value: bytes, label: Label, *, signs_jwt: bool = False) -> bytes:
         """The placeholder for a secret, or the value itself if it is to stay."""
@@ -173,7 +173,7 @@ class Vault:
         if len(new) == len(value) and new != value and re.search(rb"[A-Za-z0-9]{3}", lead):
             anchor = _anchor(lead)
             self.sieve.add(anchor, Spelling(lead + value, lead.index(anchor), new, False, len(lead)))
-            self._needles.append([anchor])
+            self.needles.append([anchor])
 
     def is_exposed(self, value: bytes) -> bool:
         if value not in self.secrets and is_distinctive(value) and self.exposure.holds(value, own=self.own):
@@ -225,7 +225,7 @@ class Vault:
                     needles.append((_anchor(half), None))
         for needle, meaning in needles:
             self.sieve.add(needle, meaning)
-        self._needles.append([needle for needle, _ in needles])
+        self.needles.append([needle for needle, _ in needles])
 
     def _count(self, what: object) -> int:
         self._counts[what] += 1
