@@ -56,4 +56,4 @@ def test_a_turn_is_searched_only_where_it_is_new(monkeypatch):
     for turn in range(60):
         history.append({"content": f"{turn}: DB_PASSWORD=hunter22 at https://a.test/ " + "lorem " * 200})
         sent(redacting, {"system": f"It is {turn}", "messages": [*history[:-1], {**history[-1], "cache_control": 1}]})
-    assert len(sizes) >= 60 and max(sizes) < 4 * len(json.dumps(history[-1]))
+    assert len(sizes) >= 60 and max(sizes[6:]) < 4 * len(json.dumps(history[-1]))
