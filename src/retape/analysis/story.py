@@ -16,6 +16,7 @@ from retape.store.body import WHOLE_LIMIT
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Ending, Event, Kind, Role
+from retape.terminal import progress
 
 # A story holds all of its steps at once, so it keeps only the size of a longer body.
 ARGUMENTS_LIMIT = 1 << 20
@@ -126,7 +127,8 @@ class Story:
 
 def read_story(cassette: Cassette) -> Story:
     reader = _StoryReader(cassette.header.time)
-    return Story(cassette, [reader.step(entry) for entry in cassette.entries])
+    entries = progress(cassette.entries, f"reading {cassette.name}", len(cassette.entries))
+    return Story(cassette, [reader.step(entry) for entry in entries])
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:

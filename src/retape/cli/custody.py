@@ -23,7 +23,7 @@ from retape.store.marks import add_mark, is_held
 from retape.store.metadata import HOLD, INVALIDATE, RELEASE, Mark, invalidation, standing_hold, timestamp
 from retape.store.reader import open_cassette
 from retape.store.retention import Holding, Pruning
-from retape.terminal import one_line, plural, say, warn
+from retape.terminal import erase_progress, one_line, plural, say, warn
 
 _HEADINGS = ("CASSETTE", "RECORDED", "EVENTS", "OUTCOME", "MODELS", "LABELS", "EXPIRES", "NOTES")
 
@@ -204,6 +204,7 @@ def scan_command(tapes: tuple[str, ...], as_json: bool, **flags: object) -> int:
             documents.append({"cassette": location, **finding.to_json()})
             if not as_json:
                 place = finding.part if finding.seq is None else f"step {finding.seq} {finding.part}"
+                erase_progress()
                 click.echo(one_line(f"{location}: {place}: {finding.what}: {finding.hint}"))
     if as_json:
         click.echo(json.dumps({"ok": not documents, "findings": documents}, indent=2))

@@ -15,6 +15,7 @@ from retape.jsontext.values import Object
 from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.events import Event, Headers, Message, MessageType, Response, Sender, header
+from retape.terminal import progress
 from retape.version import VERSION
 
 OPCODES = {MessageType.TEXT: 1, MessageType.BINARY: 2, MessageType.CLOSE: 8}
@@ -24,7 +25,7 @@ def har_text(cassette: Cassette) -> Iterator[str]:
     """In pieces, so that only one event is in memory at a time."""
     log = {"version": "1.2", "creator": {"name": "Retape", "version": VERSION}, "_retape": run_fields(cassette)}
     yield f'{{"log": {json.dumps(log, indent=1)[:-2]},\n "entries": ['
-    for number, event in enumerate(cassette.events()):
+    for number, event in enumerate(progress(cassette.events(), "exporting", len(cassette.entries))):
         yield f"{',' * bool(number)}\n{json.dumps(har_entry(event, cassette.header.time), indent=1)}"
     yield "\n]}}\n"
 

@@ -19,6 +19,7 @@ from retape.interchange.har_writer import har_entry, run_fields
 from retape.jsontext.values import Object
 from retape.store.cassette import Cassette
 from retape.store.events import Ending, Event, Kind
+from retape.terminal import progress
 from retape.version import VERSION
 
 RUN, EVENT = "retape.run", "retape.event"
@@ -50,7 +51,7 @@ def otlp_text(cassette: Cassette) -> Iterator[str]:
     if seal and seal.exit_code:
         run["error.type"] = f"exit {seal.exit_code}"
     yield json.dumps(_span(cassette, "run", None, "invoke_agent", (0.0, end), run))
-    for event in cassette.events():
+    for event in progress(cassette.events(), "exporting", len(cassette.entries)):
         for span in _event_spans(cassette, event):
             yield f", {json.dumps(span)}"
     yield "]}]}]}\n"
