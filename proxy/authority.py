@@ -100,7 +100,8 @@ class Authority:
     @property
     def bundle(self) -> Path:
         """The CA, followed by the roots that the client would have trusted anyway."""
-        roots = next((path for path in (os.environ.get("SSL_CERT_FILE"), *_SYSTEM_ROOTS) if _is_file(path)), None)
+        system = _SYSTEM_ROOTS if os.name == "posix" else ()  # On Windows, any user may make a folder C:\etc.
+        roots = next((path for path in (os.environ.get("SSL_CERT_FILE"), *system) if _is_file(path)), None)
         if roots is None or not (self._public_roots or os.path.getsize(roots) < _PRIVATE_ROOTS_SIZE):
             return self.certificate
         content = self.certificate.read_bytes() + Path(roots).read_bytes()
@@ -161,7 +162,8 @@ def _publish(path: Path, content: bytes) -> None:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
         try:
-            os.link(draft, path)
+            # Neither replaces a file. Windows would not remove the draft once another run had opened its link.
+            (os.rename if os.name == "nt" else os.link)(draft, path)
         except OSError:  # another run was first, or the file system has no hard links
             if not path.exists():
                 draft.replace(path)

@@ -13,7 +13,14 @@ from typing import IO
 from retape.errors import CassetteError, RetapeError
 from retape.store.cassette import missing
 
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
 _LOCK_WAIT = 2.0
+_LOCKED_BYTE = (1 << 31) - 2
+"""Windows lets nobody else read what is locked, so its lock is on the last byte that a 32-bit offset can lock."""
 
 
 def is_remote(location: str) -> bool:
@@ -77,22 +84,35 @@ def locked(path: str, mode: str) -> Iterator[IO[bytes]]:
 
 def try_lock(file: IO[bytes]) -> bool:
     try:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _set_lock(file, held=True)
     except BlockingIOError:
         return False
-    except (ImportError, OSError):
-        pass  # This system, or this file system, has no such locks.
+    except OSError:
+        pass  # This file system has no such locks.
     return True
 
 
 def unlock(file: IO[bytes]) -> None:
     """Closing is not enough: a forked process may share the lock."""
-    with contextlib.suppress(ImportError, OSError):
-        import fcntl
+    if not file.closed:
+        with contextlib.suppress(OSError):
+            _set_lock(file, held=False)
 
-        fcntl.flock(file, fcntl.LOCK_UN)
+
+def _set_lock(file: IO[bytes], *, held: bool) -> None:
+    """Raises BlockingIOError if another process has the lock."""
+    if sys.platform == "win32":
+        descriptor = file.fileno()
+        position = os.lseek(descriptor, 0, os.SEEK_CUR)
+        os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+        except PermissionError:
+            raise BlockingIOError from None
+        finally:
+            os.lseek(descriptor, position, os.SEEK_SET)
+    else:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
 
 
 def private(path: str, flags: int) -> int:
@@ -107,9 +127,9 @@ def _reading(location: str, verb: str = "read") -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise missing(location) from None
-    except IsADirectoryError:
-        raise CassetteError(f"{location} is a folder. Name a cassette in it: retape ls {location}") from None
     except OSError as error:
+        if os.path.isdir(location):
+            raise CassetteError(f"{location} is a folder. Name a cassette in it: retape ls {location}") from None
         raise CassetteError(
             f"cannot {verb} {location}: {error.strerror}. Check the path, its permissions and the free space."
         ) from None

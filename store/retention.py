@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from retape.errors import CassetteError, InputError
+from retape.paths import relative_path
 from retape.store.envelope import read_cover, read_envelope
 from retape.store.files import is_remote, locked, opened, try_lock
 from retape.store.framing import UnsoundError
@@ -203,4 +204,4 @@ def _test_beside(cassette: Path) -> Path | None:
 
 
 def _short(path: str) -> str:
-    return min(path, os.path.relpath(path), key=len)
+    return min(path, relative_path(path), key=len)

@@ -36,6 +36,8 @@ def clean_environment():
 class Command:
     """`retape("show", "run.tape")` gives a CompletedProcess with text output, and never a traceback."""
 
+    program = (RETAPE,)
+
     def __init__(self, folder, environ):
         self.folder, self.environ = folder, environ
 
@@ -43,16 +45,16 @@ class Command:
         options = {"cwd": self.folder, "timeout": 240, "errors": "replace", **options}
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        command = [RETAPE, *map(str, arguments)]
+        command = [*self.program, *map(str, arguments)]
         done = subprocess.run(command, env=self.environ | (env or {}), capture_output=True, text=True, **options)
-        assert "retape/cli/main.py" not in done.stderr and "/cli/main.py" not in done.stderr, done.stderr
+        assert "/cli/main.py" not in done.stderr.replace("\\", "/"), done.stderr
         assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
     def start(self, *arguments, env=None, **options):
         options = {"cwd": self.folder, "stdin": subprocess.DEVNULL, "text": True, **options}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        return subprocess.Popen([RETAPE, *map(str, arguments)], env=self.environ | (env or {}), **options)
+        return subprocess.Popen([*self.program, *map(str, arguments)], env=self.environ | (env or {}), **options)
 
     def write(self, name, text):
         path = self.folder / name

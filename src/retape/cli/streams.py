@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import sys
@@ -20,7 +21,8 @@ class Output(io.FileIO):
                     return written
                 os.set_blocking(self.fileno(), True)  # a child that shares the pipe made it non-blocking
         except OSError as error:
-            self.error = error
+            # Windows reports a pipe whose reader has left as an invalid argument.
+            self.error = BrokenPipeError() if sys.platform == "win32" and error.errno == errno.EINVAL else error
         return memoryview(data).nbytes
 
 
@@ -44,5 +46,7 @@ def _protect(name: str) -> Output | None:
         return None
     output = Output(stream.fileno(), "w", closefd=False)
     by_line = stream.line_buffering or stream.write_through
-    setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(output), stream.encoding, "backslashreplace", None, by_line))
+    # On Windows, Python's default for a pipe or a file is a code page that lacks most characters.
+    encoding = "utf-8" if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ else stream.encoding
+    setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(output), encoding, "backslashreplace", "\n", by_line))
     return output

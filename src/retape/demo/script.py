@@ -28,7 +28,7 @@ def run_demo(folder: Path) -> None:
     (folder / "retape.toml").touch()
     environ = {name: value for name, value in os.environ.items() if not _is_setting(name)}
     environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), environ.get("PATH", os.defpath)])
-    python = "python" if Path(sys.executable).with_name("python").exists() else sys.executable
+    python = "python" if shutil.which("python", path=os.path.dirname(sys.executable)) else sys.executable
 
     def step(title: str, expected: int, *arguments: str, **variables: str) -> None:
         print(f"\n{title}\n$ {shlex.join(['retape', *arguments])}", flush=True)

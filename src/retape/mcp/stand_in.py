@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,10 +25,12 @@ _RUNTIME_OPTIONS = ("NODE_OPTIONS", "NODE_USE_ENV_PROXY", "JAVA_TOOL_OPTIONS")
 
 
 def stand_in(command: Sequence[str], name: str | None = None) -> int:
-    url = run_url()
+    url, name = run_url(), name or server_name(command)
+    if sys.platform == "win32":  # Windows itself finds only .exe files, and `npx` is a .cmd.
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
     if url is None:
         return _exec_server(command)
-    connection = McpConnection(url, name or server_name(command))
+    connection = McpConnection(url, name)
     # Not sys.stdin, whose lock a blocked thread would still hold when Python shuts down.
     messages = read_messages(open(sys.stdin.fileno(), "rb", closefd=False))  # noqa: SIM115
     first, line = next(((message, line) for message, line in messages if message), (None, b""))
@@ -60,7 +63,8 @@ def _record(
 
     def stop(received: int, _: object) -> None:
         recording.client_left()
-        server.send_signal(received)
+        if sys.platform != "win32":  # There the console has sent Ctrl-C to the server too.
+            server.send_signal(received)
 
     def pass_on() -> None:
         for message, text in rest:

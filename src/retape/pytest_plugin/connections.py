@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _socket
 import contextlib
+import errno
 import gc
 import os
 import socket
@@ -83,9 +84,9 @@ class OpenConnections:
                 if isinstance(peer, (str, bytes)):
                     found[sock.fileno(), ("unix", unix_path(peer), 0)] = None
                 elif sock.family in _INTERNET and peer[1] not in self._own_ports:
-                    info = (
-                        sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 128) if sys.platform == "linux" else None
-                    )
+                    info: bytes | None = None
+                    if sys.platform == "linux":
+                        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 128)
                     if info is None or info[0] == _ESTABLISHED:
                         found[sock.fileno(), ("tcp", peer[0], peer[1])] = info and info[_BYTES_ACKNOWLEDGED]
         return found
@@ -98,8 +99,9 @@ def listens(port: int) -> bool:
             if sock.family in _INTERNET and sock.getsockname()[1] == port:
                 try:
                     sock.getpeername()
-                except OSError:
-                    return True
+                except OSError as error:
+                    if error.errno == errno.ENOTCONN:  # On macOS a connection that has ended gives EINVAL.
+                        return True
     return False
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from retape.sandbox.channel import Answer, Channel, fork
 
-_FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+_FAMILIES = (socket.AF_INET, socket.AF_INET6, getattr(socket, "AF_UNIX", None))
 _MOST_ADDRESSES = 32
 """So many fit in one answer."""
 

@@ -26,18 +26,19 @@ class WorkerClient:
         self.handover: socket.socket | None = None
         """On Linux, the way to the process that serves the seccomp listener."""
         with contextlib.ExitStack() as stack:
-            shared = []
+            shared: list[int] = []
             if sys.platform == "linux":
                 self.handover, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                 self.handover.setblocking(True)
                 theirs.setblocking(True)
                 shared = [stack.enter_context(theirs).fileno()]
-            # In a session of its own, it outlives a Ctrl-C for long enough to seal the recording.
+            # In a session or group of its own, it outlives a Ctrl-C for long enough to seal the recording.
             self._process = subprocess.Popen(
                 [*command, mode, str(os.getpid()), str(shared[0] if shared else -1)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 pass_fds=shared,
             )
         self._number = 0

@@ -36,11 +36,8 @@ from retape.sandbox.peers import with_server
 from retape.sandbox.serving import adopt_soon
 from retape.session.session import Session
 
-if sys.platform == "linux":
-    from retape.pytest_plugin.watcher import Pair, loopback_pair
-
-if TYPE_CHECKING:
-    from retape.pytest_plugin.watcher import Watcher
+if TYPE_CHECKING or sys.platform == "linux":
+    from retape.pytest_plugin.watcher import Pair, Watcher, loopback_pair
 
 _DNS_PORT = 53
 _FIRST_WORD = 0.25

@@ -2,7 +2,9 @@
 
 import functools
 import ipaddress
+import os
 import socket
+import sys
 
 # Below the range that servers pick from, so it hides no port of the host's and takes none from the agent.
 PROXY_PORT = 1023
@@ -13,6 +15,7 @@ CATCHER_V4, CATCHER_V6 = "198.18.0.2", "fd72:6574:6170::2"
 NAMESERVER = "198.18.0.53"
 
 _WILDCARDS = ("0.0.0.0", "::")
+_HOSTS = os.path.expandvars(r"%SystemRoot%\System32\drivers\etc\hosts") if sys.platform == "win32" else "/etc/hosts"
 
 
 def is_local(host: str) -> bool:
@@ -38,7 +41,7 @@ def own_addresses() -> list[str]:
 def _hosts_file() -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     try:
-        with open("/etc/hosts", encoding="utf-8", errors="replace") as file:
+        with open(_HOSTS, encoding="utf-8", errors="replace") as file:
             rows = [line.partition("#")[0].lower().split() for line in file]
     except OSError:
         return table

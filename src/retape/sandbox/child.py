@@ -225,7 +225,7 @@ def _publish(port: int) -> list[socket.socket]:
 
 
 def _has_terminal() -> bool:
-    if os.name == "nt":
+    if sys.platform == "win32":
         return True
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))

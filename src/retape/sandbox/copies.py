@@ -47,6 +47,8 @@ class Copy(FolderCover):
             if state and not os.path.lexists(target) and is_within(os.path.realpath(target), os.path.realpath(view)):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 build_rewound(state, target)
+                if os.name == "nt" and state.type is FileType.FILE and (built := read_state(target)):
+                    self.rewound[path] = state._replace(mode=built.mode)  # Windows keeps only "read-only".
 
     def touched(self) -> Iterable[str]:
         for path in {*self._made, *self.rewound, *below(self.view)}:
@@ -74,7 +76,8 @@ class Copy(FolderCover):
                 if copied and entry.is_symlink() and is_within(leads_to, self.root):
                     leads_to = os.path.relpath(leads_to, os.path.dirname(entry.path))
                 os.symlink(leads_to, target, is_folder)
-                self._links[path] = os.fsencode(leads_to)
+                # Windows spells the target its own way. A link that seemed changed would be written over the real file.
+                self._links[path] = os.fsencode(os.readlink(target))
 
     def _count(self, size: int) -> None:
         self._size += size

@@ -8,12 +8,17 @@ import os
 import socket
 import sys
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from retape.sandbox.outside import NOBODY, OTHER, OWN, ConnectionAttempt
 
 if sys.platform == "linux":
     from retape.sandbox.linux import netlink, tree
+
+if TYPE_CHECKING:
+    import psutil
+
+_RETRIES = 20
 
 
 def with_server(attempt: ConnectionAttempt, root: int, caller: int | None = None) -> ConnectionAttempt:
@@ -41,20 +46,57 @@ def from_psutil(attempt: ConnectionAttempt, root: int) -> str:
 
     kind = "unix" if attempt.is_unix else attempt.transport
     with contextlib.suppress(psutil.Error):
-        for process in (top := psutil.Process(root), *top.children(recursive=True)):
-            with contextlib.suppress(psutil.Error, OSError):
-                if any(map(is_bound, process.net_connections(kind))):
-                    return OWN
+        if any(map(is_bound, sockets_of([top := psutil.Process(root), *top.children(recursive=True)], kind))):
+            return OWN
     if attempt.is_unix:
         return OTHER if _is_served(attempt.host) else NOBODY
     try:
-        return OTHER if any(map(is_bound, psutil.net_connections(kind))) else NOBODY
+        return OTHER if any(map(is_bound, _all_sockets(kind))) else NOBODY
     except (psutil.AccessDenied, OSError):  # macOS tells only root.
-        return OTHER
+        return NOBODY if _is_free(attempt) else OTHER
+
+
+def sockets_of(processes: Collection[psutil.Process], kind: Any) -> list[Any]:
+    """As psutil describes them. A process that has ended, or may not be looked at, has none."""
+    import psutil
+
+    found: list[Any] = []
+    if sys.platform == "win32":  # There psutil reads the whole system's table for each process that it is asked about.
+        pids = {process.pid for process in processes}
+        return [each for each in _all_sockets(kind) if each.pid in pids]
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            found += process.net_connections(kind)
+    return found
+
+
+def _all_sockets(kind: Any) -> list[Any]:
+    import psutil
+
+    for _ in range(_RETRIES):
+        # On Windows psutil asks for the table's size and then for the table, and fails if that has grown between.
+        with contextlib.suppress(RuntimeError):
+            return psutil.net_connections(kind)
+    return psutil.net_connections(kind)
+
+
+def _is_free(attempt: ConnectionAttempt) -> bool:
+    """Whether the port can be bound on loopback. Without SO_REUSEADDR, a server on all addresses is in the way too."""
+    kind = socket.SOCK_STREAM if attempt.transport == "tcp" else socket.SOCK_DGRAM
+    for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            with socket.socket(family, kind) as probe:
+                probe.bind((host, attempt.port))
+        except OSError as error:
+            if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):  # The host may have no IPv6.
+                return False
+    return attempt.host in ("localhost", "127.0.0.1", "::1")
 
 
 def _is_served(path: str) -> bool:
     """A datagram socket cannot connect to a stream's, but is told so only if the file is not a stale one."""
+    if sys.platform == "win32":
+        return False
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         return probe.connect_ex(path) in (0, errno.EPROTOTYPE, errno.EPERM, errno.EACCES)
 

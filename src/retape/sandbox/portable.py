@@ -6,9 +6,11 @@ import contextlib
 import os
 import shutil
 import socket
+import sys
 import time
 from typing import TYPE_CHECKING
 
+from retape.sandbox.peers import sockets_of
 from retape.sandbox.process import GRACE, Command
 from retape.sandbox.signals import KEYBOARD
 from retape.sandbox.surroundings import Surroundings
@@ -54,7 +56,7 @@ class PortableProcess:
         with contextlib.suppress(OSError):
             if number not in KEYBOARD:
                 self._child.send_signal(number)
-            elif self._group:
+            elif sys.platform != "win32" and self._group:
                 os.killpg(self._child.pid, number)
 
     def kill(self) -> None:
@@ -107,14 +109,8 @@ class Descendants:
         return list(found)
 
     def listening(self, port: int) -> list[str]:
-        import psutil
-
-        addresses = []
-        for process in self.find():
-            with contextlib.suppress(psutil.Error):
-                listeners = [each for each in process.net_connections("tcp") if each.status == "LISTEN"]
-                addresses += [each.laddr.ip for each in listeners if each.laddr.port == port]
-        return addresses
+        listeners = (each for each in sockets_of(self.find(), "tcp") if each.status == "LISTEN")
+        return [each.laddr.ip for each in listeners if each.laddr.port == port]
 
     def end(self, grace: float) -> None:
         import psutil
@@ -136,7 +132,7 @@ class Descendants:
         members = set(self.find())
         for pid in psutil.pids() if self._leads_group else ():
             with contextlib.suppress(psutil.Error, OSError):
-                if os.getpgid(pid) == self._root:
+                if sys.platform != "win32" and os.getpgid(pid) == self._root:
                     members.add(psutil.Process(pid))
         self._seen = members
 

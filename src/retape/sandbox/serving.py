@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import errno
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -169,7 +170,7 @@ class OwnServers:
             except OSError:
                 await asyncio.sleep(_LOOK_EVERY)
             else:
-                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                _send_at_once(client)
                 self._start(self._join_when_up(client, listening.getsockname()[1]))
 
     async def _join_when_up(self, client: socket.socket, port: int) -> None:
@@ -192,14 +193,21 @@ def connect_to_own(process: Process, loopback: Loopback, port: int) -> socket.so
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             family = socket.AF_INET6 if ":" in address else socket.AF_INET
             server = stack.enter_context(process.new_socket(family))
-            server.setblocking(False)
-            # Waiting for a server whose backlog is full would stall the run, so the first write waits.
+            # Waiting for a server whose backlog is full would stall the run, so on Linux the first write waits.
+            # macOS and Windows fail a write to a socket that is still connecting.
+            server.settimeout(0 if sys.platform == "linux" else _PATIENCE)
             with contextlib.suppress(BlockingIOError):
                 server.connect((_DIAL.get(address, address), port))
-            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server.setblocking(False)
+            _send_at_once(server)
             stack.pop_all()
             return server
     return None
+
+
+def _send_at_once(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError):  # macOS refuses any option once the peer has reset the connection.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 async def _copy(source: socket.socket, sink: socket.socket) -> None:

@@ -15,6 +15,8 @@ KEYBOARD = _named("SIGINT", "SIGQUIT", "SIGBREAK")
 """A terminal sends these to its whole foreground group."""
 STOPPING = KEYBOARD | _named("SIGTERM", "SIGHUP")
 FORWARDED = STOPPING | _named("SIGUSR1", "SIGUSR2")
+SHUTDOWN = _named("SIGTERM", "SIGINT", "SIGBREAK")
+"""These stop a service in good order. On Windows, Ctrl-Break is the one that another program can send it."""
 
 
 class Forwarding:

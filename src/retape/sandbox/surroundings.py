@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
+import stat
 from collections.abc import Sequence
 
 from retape.errors import RetapeError
@@ -35,6 +37,8 @@ class Surroundings:
             command, self._covers = copy_folders(files, command, scratch)
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}"
+            if os.name == "nt":
+                cause += "; it takes symbolic links, which Windows allows in Developer Mode"
             if files.discard:
                 raise RetapeError(
                     f"cannot make the copy to replay on ({cause}). Correct that, or let the writes through with "
@@ -71,4 +75,12 @@ class Surroundings:
 
     def close(self) -> None:
         if self._scratch is not None:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            shutil.rmtree(self._scratch, onexc=_remove_read_only)
+
+
+def _remove_read_only(_: object, path: str, __: BaseException) -> None:
+    """Windows removes no read-only file, such as git's objects. What cannot be removed stays."""
+    with contextlib.suppress(OSError):
+        if os.name == "nt" and not os.path.islink(path):
+            os.chmod(path, stat.S_IWRITE)
+            os.unlink(path)

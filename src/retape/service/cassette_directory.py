@@ -14,6 +14,7 @@ from retape.store.library import is_remote, open_library
 SUFFIX = ".tape"
 _NAME_LIMIT, _PART_LIMIT = 1024, 255
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]|^[A-Za-z]:")
+_NOT_A_FILE_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*]|[. ]/|(^|/)(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *[./]')
 
 
 class CassetteDirectory:
@@ -34,6 +35,8 @@ class CassetteDirectory:
             raise _bad_name(f"it must have at most {_NAME_LIMIT} characters, and {_PART_LIMIT} bytes between slashes")
         if self.remote:
             return open_library(self._root).location(file)
+        if os.name == "nt" and _NOT_A_FILE_ON_WINDOWS.search(file):
+            raise _bad_name('Windows reserves < > : " | ? *, names such as NUL, and a dot or space that ends a folder')
         path = os.path.join(self._root, file)
         if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root)):
             raise _bad_name("a symbolic link leads it out of the folder")

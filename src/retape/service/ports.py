@@ -6,6 +6,7 @@ import ipaddress
 import os
 import re
 import socket
+import sys
 
 from retape.errors import RetapeError, SettingsError
 from retape.sandbox.child import confine
@@ -41,8 +42,9 @@ def bind(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
     except OSError as error:
+        cause = str(error.strerror).partition(" (while attempting")[0]
         raise RetapeError(
-            f"cannot listen on {spell(host, port)}: {os.strerror(error.errno or 0)}. Free that port, or choose another."
+            f"cannot listen on {spell(host, port)}: {cause}. Free that port, or choose another."
         ) from None
 
 
@@ -52,7 +54,8 @@ def spell(host: str, port: int) -> str:
 
 def leave_network() -> bool:
     """Whether Linux let this process into an empty network namespace."""
-    if not os.path.exists(mark := "/proc/self/ns/net"):
+    mark = "/proc/self/ns/net"
+    if sys.platform != "linux" or not os.path.exists(mark):
         return False
     before = os.readlink(mark)
     confine()

@@ -15,6 +15,7 @@ from retape.errors import RetapeError, SettingsError
 from retape.proxy import descriptors
 from retape.proxy.authority import Authority
 from retape.proxy.listener import Listener
+from retape.sandbox.signals import SHUTDOWN
 from retape.sandbox.truststore import publish_file
 from retape.service import ports
 from retape.service.cassette_directory import CassetteDirectory
@@ -104,7 +105,7 @@ class _Service:
     async def run(self, sock: socket.socket, confined: bool) -> Session | None:
         spec, loop, stop = self._spec, asyncio.get_running_loop(), asyncio.Event()
         loop.set_exception_handler(lambda _, context: self._routing.complain(context.get("exception", Exception())))
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in SHUTDOWN:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         single = self._routing.single = await self._runs.begin(spec.single) if spec.single else None
         listener = Listener(self._authority, router=self._routing.route, unrouted=self._routing.complain)

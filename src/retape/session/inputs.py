@@ -16,6 +16,7 @@ from typing import IO, Any
 from urllib.parse import quote
 
 from retape.errors import InputError
+from retape.paths import relative_path
 from retape.redaction.placeholders import without_credentials
 from retape.redaction.policy import Author
 from retape.redaction.redactor import Redactor
@@ -49,7 +50,7 @@ class Inputs:
             for path in _files(pattern):
                 try:
                     with open(path, "rb") as file:
-                        inputs.values[_FILE + os.path.relpath(path, spec.cwd).replace(os.sep, "/")] = _content(file)
+                        inputs.values[_FILE + relative_path(path, spec.cwd)] = _content(file)
                 except OSError as error:
                     raise InputError(
                         f"cannot read the input {path}: {error.strerror}. Check its permissions."

@@ -117,7 +117,10 @@ def find_cases(paths: Sequence[str]) -> list[Case | UnreadableCase]:
             raise InputError(
                 f"{path} is a cassette, not a case. To make one: retape promote {path} CASE.toml -- CMD..."
             )
-    root = os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in given])
+    try:
+        root = os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in given])
+    except ValueError:
+        raise InputError("those cases are on different drives. Run each drive's by itself.") from None
     found: dict[str, Case | UnreadableCase] = {}
     for path in given:
         for file in _toml_files(path) if path.is_dir() else [path]:

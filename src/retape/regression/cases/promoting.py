@@ -13,6 +13,7 @@ from typing import Any
 
 from retape.analysis.story import read_story
 from retape.errors import CommandError, InputError
+from retape.paths import relative_path
 from retape.regression.cases.case import Allowance, Case, MatchMode, read_case
 from retape.regression.cases.drafting import Draft, draw
 from retape.regression.cases.judging import Judged, judge
@@ -117,7 +118,7 @@ def _heading(
     here = os.path.realpath(path.parent)
 
     def relative(place: str) -> str:
-        return Path(os.path.relpath(os.path.realpath(place), here)).as_posix()
+        return relative_path(os.path.realpath(place), here)
 
     optional = {
         "timeout": options.timeout,

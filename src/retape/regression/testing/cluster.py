@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from retape.errors import RetapeError
+from retape.paths import relative_path
 from retape.regression.testing.job import Job, Result, error_result
 from retape.regression.testing.pool import run_jobs, warm_up
 from retape.store.reader import cassette_bytes
@@ -68,7 +69,7 @@ def _results(dask: Any, client: Any, waiting: Iterator[Job]) -> Iterator[Result]
                 except RetapeError as error:
                     yield error_result(job.case, str(error))
                     continue
-                running[client.submit(run_shipped, shipped, os.path.relpath(job.case.folder), pure=False)] = job
+                running[client.submit(run_shipped, shipped, relative_path(job.case.folder), pure=False)] = job
         except Exception as error:  # Dask reports a lost scheduler in many ways.
             problem = (
                 f"the cluster cannot run it: {error or type(error).__name__}. Check the scheduler and its workers."

@@ -25,6 +25,8 @@ from retape.store.events import Request, Response
 
 _GRACE = 60.0
 """A case's process stops its own command when that is late. This is for a process that is itself stuck."""
+_MOST_WAITED_FOR = 61
+"""Windows waits for only so many pipes at once."""
 
 _LOADED_ON_DEMAND = (
     "encodings.idna",
@@ -70,6 +72,8 @@ def run_jobs(
     If the file descriptor `lifeline` becomes readable, whoever wanted the results is gone: EOFError.
     """
     waiting = iter(jobs)
+    if sys.platform == "win32":
+        parallel = min(parallel, _MOST_WAITED_FOR)
     running: dict[Connection, _Running] = {}
     try:
         while True:
