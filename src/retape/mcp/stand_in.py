@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from retape.errors import CommandError
 from retape.mcp.messages import McpConnection, read_messages, server_name
 from retape.mcp.recording import McpRecorder
 from retape.mcp.replaying import McpReplayer
+from retape.paths import as_a_shell_finds
 
 type _Messages = Iterator[tuple[Document | None, bytes]]
 
@@ -25,9 +25,7 @@ _RUNTIME_OPTIONS = ("NODE_OPTIONS", "NODE_USE_ENV_PROXY", "JAVA_TOOL_OPTIONS")
 
 
 def stand_in(command: Sequence[str], name: str | None = None) -> int:
-    url, name = run_url(), name or server_name(command)
-    if sys.platform == "win32":  # Windows itself finds only .exe files, and `npx` is a .cmd.
-        command = [shutil.which(command[0]) or command[0], *command[1:]]
+    url, name, command = run_url(), name or server_name(command), as_a_shell_finds(command)
     if url is None:
         return _exec_server(command)
     connection = McpConnection(url, name)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import socket
 import sys
 import time
 from typing import TYPE_CHECKING
 
+from retape.paths import as_a_shell_finds
 from retape.sandbox.peers import sockets_of
 from retape.sandbox.process import GRACE, Command
 from retape.sandbox.signals import KEYBOARD
@@ -28,15 +28,12 @@ class PortableProcess:
     socket_calls = None
 
     def __init__(self, command: Command) -> None:
-        program, *arguments = command.argv
-        if os.name == "nt":
-            # Windows itself finds only .exe files, and `npx` is a .cmd.
-            program = shutil.which(program, path=command.environment.get("PATH")) or program
+        argv = as_a_shell_finds(command.argv, command.environment.get("PATH"))
         self._group = command.own_group and os.name == "posix"
         self.surroundings = Surroundings(command.files)
         try:
             self.surroundings.scan()
-            self._child = self.surroundings.cover(command).spawn([program, *arguments])
+            self._child = self.surroundings.cover(command).spawn(argv)
         except BaseException:
             self.surroundings.close()
             raise
