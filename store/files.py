@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import subprocess
 import sys
@@ -107,8 +108,8 @@ def _set_lock(file: IO[bytes], *, held: bool) -> None:
         os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
-        except PermissionError:
-            raise BlockingIOError from None
+        except OSError as error:
+            raise error if error.errno == errno.EINVAL else BlockingIOError from None
         finally:
             os.lseek(descriptor, position, os.SEEK_SET)
     else:

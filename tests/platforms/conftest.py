@@ -25,6 +25,7 @@ class WindowsCommand(Command):
     program = ("wine", r"C:\venv\Scripts\retape.exe")
 
     def __call__(self, *arguments, **options):
+        arguments = [f"Z:{each}" if isinstance(each, Path) else each for each in arguments]
         done = super().__call__(*arguments, **{"input": "", "timeout": 120, **options})
         assert "Traceback" not in done.stderr, done.stderr
         return done

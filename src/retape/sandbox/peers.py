@@ -46,7 +46,8 @@ def from_psutil(attempt: ConnectionAttempt, root: int) -> str:
 
     kind = "unix" if attempt.is_unix else attempt.transport
     with contextlib.suppress(psutil.Error):
-        if any(map(is_bound, sockets_of([top := psutil.Process(root), *top.children(recursive=True)], kind))):
+        top = psutil.Process(root)
+        if any(map(is_bound, sockets_of([top, *top.children(recursive=True)], kind))):
             return OWN
     if attempt.is_unix:
         return OTHER if _is_served(attempt.host) else NOBODY
