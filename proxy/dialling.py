@@ -32,6 +32,8 @@ _SOCKS = "socks5"
 _SOCKS_PORT = 1080
 _NEXT_ADDRESS_DELAY = 0.25
 _CERTIFICATE_REQUEST = (22, 13)  # TLS's numbers for a handshake record, and for that message
+_MESSAGE_CALLBACK = vars(ssl.SSLContext.__mro__[1])["_msg_callback"]
+"""The C class's own. `SSLContext` wraps it to make three enums for each record, which slows every read and write."""
 
 _asked: weakref.WeakKeyDictionary[ssl.SSLObject, bool] = weakref.WeakKeyDictionary()
 """The sessions whose host has asked for a client certificate, and whether there was one to give."""
@@ -176,7 +178,7 @@ class Dialler:
             if pem is not None:
                 _present(context, pem)
             # The ssl module has no other way to tell that a host asked, and many hosts then just hang up.
-            context._msg_callback = functools.partial(_note_request, pem is not None)  # type: ignore[attr-defined]
+            _MESSAGE_CALLBACK.__set__(context, functools.partial(_note_request, pem is not None))
             if protocols:
                 context.set_alpn_protocols(protocols)
             self._contexts[protocols, pem] = context

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import re
 import time
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import cast
 
 import h2.config
 import h2.errors
 import h2.events
-import h11
 from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.connection import Client, ConnectionState
 from mitmproxy.options import Options
@@ -25,18 +23,16 @@ from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.http import _events as http_events
 from mitmproxy.proxy.layers.http import _http1
-from mitmproxy.proxy.layers.http._base import HttpConnection, HttpEvent, ReceiveHttp
-from mitmproxy.proxy.layers.http._http2 import Http2Connection
+from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
+from mitmproxy.proxy.layers.http._http2 import Http2Client
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
-from retape.errors import LimitError
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import HEAD_LIMIT, head_too_large, not_http, text_headers
 from retape.proxy.inbox import Signal
 from retape.proxy.protocols.http2 import widen
 from retape.store.events import Headers
 
-_INTERIM = re.compile(rb"HTTP/1\.\d 1(?!01)\d\d")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _LENGTH = re.compile(rb"\r?\ncontent-length:([^\r\n]*)", re.IGNORECASE)
 _OPTIONS = SimpleNamespace(validate_inbound_headers=False, normalize_outbound_headers=False, http2_ping_keepalive=0)
@@ -105,40 +101,6 @@ class LenientParser:
         return b"".join(event.data for event in received if isinstance(event, http_events.RequestData))
 
 
-class Http1Client(_http1.Http1Client):
-    """Adds what mitmproxy's layer lacks: interim responses, trailers, and a limit on the head."""
-
-    trailers: Any = ()
-
-    def read_headers(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
-        while _INTERIM.match(bytes(self.buf)):
-            if self.buf.maybe_extract_lines() is None:
-                break
-        if len(self.buf) > HEAD_LIMIT and not _END_OF_HEAD.search(bytes(self.buf), 0, HEAD_LIMIT):
-            raise LimitError(f"an answer's headers exceed the limit of {HEAD_LIMIT >> 10} KB. Check its origin.")
-        _merge_lengths(self)
-        yield from super().read_headers(event)
-
-    def read_body(self, event: events.Event) -> layer.CommandGenerator[None]:
-        if not isinstance(self.body_reader, _TrailerKeeper):
-            self.body_reader = _TrailerKeeper(self.body_reader, self)  # type: ignore[assignment]
-        yield from super().read_body(event)
-
-
-class _TrailerKeeper:
-    def __init__(self, reader: Any, client: Http1Client) -> None:
-        self._reader, self._client = reader, client
-        self.read_eof = reader.read_eof
-        client.trailers = ()
-
-    def __call__(self, buffer: Any) -> Any:
-        event = self._reader(buffer)
-        if isinstance(event, h11.EndOfMessage) and event.headers:
-            self._client.trailers = event.headers.raw_items()
-            return h11.EndOfMessage()
-        return event
-
-
 class FlowControlled(BufferedH2Connection):
     """mitmproxy grants a 2 GB window and refills it at once. This one lets a slow reader hold a stream back."""
 
@@ -172,25 +134,21 @@ class FlowControlled(BufferedH2Connection):
         return [], [h2.events.StreamReset(stream_id=number, error_code=code) for number in refused]
 
 
-class LayerDriver(ABC):
-    def __init__(self, connection: Connection, make_layer: Callable[[Context], HttpConnection]) -> None:
-        self.connection = connection
-        self.layer = make_layer(new_context())
+class LayerDriver:
+    """Runs mitmproxy's HTTP/2 client on a connection."""
+
+    def __init__(
+        self, connection: Connection, receive: Callable[[HttpEvent], None], broken: Callable[[Exception], None]
+    ) -> None:
+        """`broken` is told if the layer or `receive` raises. The connection is reset afterwards."""
+        self.connection, self.receive, self.broken = connection, receive, broken
+        self.layer = Http2Client(new_context())
         self.layer.conn.state = ConnectionState.OPEN
-        self.h2: FlowControlled | None = None
-        if isinstance(self.layer, Http2Connection):
-            self.h2 = self.layer.h2_conn = FlowControlled(self.layer.h2_conf)
+        self.h2 = self.layer.h2_conn = FlowControlled(self.layer.h2_conf)
         self._commands: deque[commands.Command] = deque()
         self._obeying = False
         self._progress = Signal()
         self.send(events.Start())
-
-    @abstractmethod
-    def receive(self, event: HttpEvent) -> None: ...
-
-    @abstractmethod
-    def broken(self, error: Exception) -> None:
-        """The layer or `receive` raised. The connection is reset afterwards."""
 
     @property
     def is_open(self) -> bool:
@@ -215,15 +173,13 @@ class LayerDriver(ABC):
             self.connection.reset()
 
     def throttle(self, stream_id: int, stop: bool) -> None:
-        if self.h2 is None:
-            self.connection.throttle(stop)
-        elif self.is_open:
+        if self.is_open:
             self.h2.throttle(stream_id, stop)
             self._commands.append(commands.SendData(self.layer.conn, self.h2.data_to_send()))
             self._obey()
 
     async def drain(self, stream_id: int) -> None:
-        while self.h2 is not None and self.is_open and self.h2.stream_buffers.get(stream_id):
+        while self.is_open and self.h2.stream_buffers.get(stream_id):
             await self._progress.wait()
         await self.connection.drain()
 

@@ -12,12 +12,13 @@ from retape.matching.keys import Keyer
 from retape.proxy.connection import Connection, splice
 from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
+from retape.proxy.pooling import UpstreamCall
 from retape.proxy.protocols.calls import Call, CallServer, LiveSide
 from retape.proxy.protocols.foreign import foreign_protocol
 from retape.proxy.protocols.grpc import read_opening
 from retape.proxy.protocols.table import SMTP, SMTP_GREETING, by_opening, first_bytes
 from retape.proxy.route import Address
-from retape.proxy.upstream import Upstream, UpstreamCall
+from retape.proxy.upstream import Upstream
 from retape.session.boundary_calls import BoundaryCall
 from retape.session.session import Session
 from retape.store.body import Body

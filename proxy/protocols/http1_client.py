@@ -1,0 +1,203 @@
+"""Speaking HTTP/1 to a live host. mitmproxy's parser reads an answer's head, and httptools reads its chunks."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+
+import httptools
+from mitmproxy.net.http import validate
+from mitmproxy.net.http.http1 import read
+
+from retape.errors import LimitError
+from retape.proxy.connection import Connection
+from retape.proxy.exchange import HEAD_LIMIT, text_headers, wire_headers
+from retape.proxy.pooling import RequestHead, UpstreamCall, UpstreamConnection
+from retape.store.events import Headers, Response
+
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_CHUNKED = ("Transfer-Encoding", "chunked")
+_CHUNKED_HEAD = b"HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n"
+"""Puts httptools where chunks come next, and makes it reject what follows the last."""
+_FRAMING = ("connection", "content-length", "transfer-encoding")
+_UNTIL_CLOSE, _IN_CHUNKS = -1, -2
+
+
+class Http1Upstream(UpstreamConnection):
+    """One call at a time. `_read` is the state: it takes the bytes that come next."""
+
+    _call: UpstreamCall
+
+    def __init__(self, connection: Connection, pool: list[UpstreamConnection]) -> None:
+        self._read: Callable[[bytes], None] = self._read_nothing
+        self._unsent = self._unread = b""
+        self._left = 0
+        self._reusable = True
+        self._is_head_request = self._sends_chunks = False
+        super().__init__(connection, pool)
+
+    @property
+    def capacity(self) -> int:
+        return int(self._reusable)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._read(data)
+        except Exception as error:
+            self._read, self._reusable = self._read_nothing, False
+            self.broken(error)
+            self.connection.reset()
+
+    def peer_closed(self) -> None:
+        if self._read == self._read_until_close and not self._call.upgraded and not self.connection.was_reset:
+            self._call.inbox.close()
+        self._reusable = False
+        super().peer_closed()
+
+    def send_head(self, number: int, head: RequestHead) -> None:
+        self._call, self._read = self.calls[number], self._read_head
+        self._is_head_request, self._sends_chunks = head.method.upper() == "HEAD", _CHUNKED in head.headers
+        first = f"{head.method} {head.target} HTTP/1.1\r\n".encode("latin-1")
+        self._unsent = b"".join([first, *map(_line, head.headers), b"\r\n"])
+        if not head.body_is_ready:
+            self._write(b"")
+
+    def send_body(self, number: int, data: bytes) -> None:
+        self._write(b"%x\r\n%b\r\n" % (len(data), data) if self._sends_chunks and data else data)
+
+    def end_body(self, number: int) -> None:
+        self._write(b"0\r\n\r\n" if self._sends_chunks else b"")
+
+    def cancel(self, number: int) -> None:
+        self._close()
+
+    def throttle_call(self, number: int, stop: bool) -> None:
+        self.connection.throttle(stop)
+
+    async def drain_call(self, number: int) -> None:
+        await self.connection.drain()
+
+    def _write(self, data: bytes) -> None:
+        data, self._unsent = self._unsent + data, b""
+        if data:
+            self.connection.write(data)
+
+    def _close(self, problem: str = "") -> None:
+        self._read, self._reusable = self._read_nothing, False
+        if problem:
+            self._call.fail(self.explain(problem))
+        self.connection.close()
+
+    def _end(self, rest: bytes) -> None:
+        """The answer is whole. Bytes after it would be taken for the next one's."""
+        self._read = self._read_nothing
+        self._call.inbox.close()
+        if rest.strip(b"\r\n"):
+            self._close()
+
+    def _read_nothing(self, data: bytes) -> None:
+        self._close()
+
+    def _read_head(self, data: bytes) -> None:
+        data, self._unread = self._unread + data, b""
+        while end := _END_OF_HEAD.search(data := data.lstrip(b"\r\n"), 0, HEAD_LIMIT):
+            head, data = data[: end.start()], data[end.end() :]
+            try:
+                response, size, keeps_alive = parse_head(head, is_head_request=self._is_head_request)
+            except ValueError:
+                self._close("Cannot parse HTTP response")
+                return
+            if not 100 <= response.status <= 199 or response.status == 101:
+                self._reusable = keeps_alive
+                self._call.answer(response)
+                self._begin_body(size)
+                self._read(data)
+                return
+        if len(data) > HEAD_LIMIT:
+            raise LimitError(f"an answer's headers exceed the limit of {HEAD_LIMIT >> 10} KB. Check its origin.")
+        self._unread = data
+
+    def _begin_body(self, size: int) -> None:
+        if size == _IN_CHUNKS:
+            self._chunks = _AnswerChunks(self._call.inbox.put)
+            self._parser = httptools.HttpResponseParser(self._chunks)
+            self._parser.set_dangerous_leniencies(
+                lenient_spaces_after_chunk_size=True, lenient_optional_cr_before_lf=True
+            )
+            self._parser.feed_data(_CHUNKED_HEAD)
+            self._read = self._read_chunks
+        else:
+            self._left, self._read = size, self._read_until_close if size == _UNTIL_CLOSE else self._read_sized
+
+    def _read_sized(self, data: bytes) -> None:
+        piece = data[: self._left]
+        self._left -= len(piece)
+        self._call.inbox.put(piece)
+        if not self._left:
+            self._end(data[len(piece) :])
+
+    def _read_chunks(self, data: bytes) -> None:
+        chunks, is_sound = self._chunks, True
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserError:
+            is_sound = False
+        if chunks.complete:
+            assert self._call.response is not None
+            self._call.response.trailers = chunks.trailers
+            self._reusable &= is_sound
+            self._end(b"")
+        elif not is_sound:
+            self._close("HTTP/1 protocol error")
+
+    def _read_until_close(self, data: bytes) -> None:
+        self._call.inbox.put(data)
+
+
+class _AnswerChunks:
+    """httptools' callbacks for a chunked answer."""
+
+    def __init__(self, on_body: Callable[[bytes], None]) -> None:
+        self.on_body = on_body
+        self.trailers: Headers = []
+        self.complete = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.trailers += text_headers([(name, value.strip())])
+
+    def on_headers_complete(self) -> None:
+        self.trailers.clear()
+
+    def on_message_complete(self) -> None:
+        self.complete = True
+
+
+def parse_head(head: bytes, *, is_head_request: bool) -> tuple[Response, int, bool]:
+    """The answer, its body's size, and whether the connection can serve again. Raises ValueError.
+
+    It decides as mitmproxy's `expected_http_body_size` does, whose messages take too long to build.
+    """
+    first, *lines = (line.removesuffix(b"\r") for line in head.split(b"\n"))
+    version, status, reason = read._read_response_line(first)
+    headers = text_headers(read._read_headers(lines).fields)
+    framing: dict[str, list[str]] = {name: [] for name in _FRAMING}
+    for name, value in headers:
+        if (lower := name.lower()) in framing:
+            framing[lower] += [word.strip().lower() for word in value.split(",")]
+    wishes, lengths, codings = framing.values()
+    if status == 101:
+        size = _UNTIL_CLOSE
+    elif is_head_request or 100 <= status <= 199 or status in (204, 304):
+        size = 0
+    elif any(codings):
+        size = _IN_CHUNKS if validate.parse_transfer_encoding(",".join(codings)).endswith("chunked") else _UNTIL_CLOSE
+    else:  # RFC 9110 allows several lengths that agree
+        size = validate.parse_content_length(",".join(set(lengths))) if any(lengths) else _UNTIL_CLOSE
+    keeps_alive = size != _UNTIL_CLOSE and "close" not in wishes and (version == b"HTTP/1.1" or "keep-alive" in wishes)
+    return Response(status, headers, reason=reason.decode("latin-1")), size, keeps_alive
+
+
+@functools.lru_cache(256)
+def _line(header: tuple[str, str]) -> bytes:
+    return b"%b: %b\r\n" % wire_headers([header])[0]
