@@ -17,6 +17,8 @@ from retape.store.events import Headers, without
 
 _CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _LINGER = 2.0
+_SHORT_BODY, _BODY_WAIT = 16 << 10, 0.002
+"""Many clients write a head and its body apart. A request that is handled whole takes fewer wake-ups and writes."""
 _START_OF_HEAD = re.compile(rb"[!-~]+(?:[ \t]|\Z)|\Z")
 _FOLDED = re.compile(rb"\n[ \t]")
 _BARE_END_OF_HEAD = re.compile(rb"\n\r?\n")
@@ -138,12 +140,15 @@ class Http1Server:
         self._chunks: httptools.HttpRequestParser | None = None
         self._advancing = False
         self._released = False
+        self._delayed: asyncio.TimerHandle | None = None
+        """Starts the handler, if the body does not come first."""
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
         self._advance()
 
     def peer_closed(self) -> None:
+        self._start_delayed()
         _peer_closed(self._exchange, self._connection)
 
     def answered(self, exchange: Http1Exchange) -> None:
@@ -177,7 +182,11 @@ class Http1Server:
         exchange = self._exchange
         if exchange is None:
             return bool(self._buffer) and self._read_head()
-        self._read_body(exchange)
+        if self._buffer:
+            self._read_body(exchange)
+            self._start_delayed()
+            if self._released:
+                return False
         if not exchange.ended or self._body_left or self._chunks:
             if len(self._buffer) > HEAD_LIMIT:
                 self._connection.throttle(True)
@@ -201,8 +210,9 @@ class Http1Server:
             elif len(self._buffer) > HEAD_LIMIT:
                 raise head_too_large()
             return False
-        head, reader = self._buffer[:size], _ChunkReader()
-        parser = httptools.HttpRequestParser(reader if b"chunked" in head.lower() else None)
+        head = self._buffer[:size]
+        reader = _ChunkReader() if head.lower().find(b"chunked") >= 0 else None
+        parser = httptools.HttpRequestParser(reader)
         upgrades = False
         try:
             parser.feed_data(head)
@@ -222,7 +232,7 @@ class Http1Server:
         exchange = _open_exchange(self._connection, self._port, method, target, [*map(_header, lines)])
         if "transfer-encoding" not in exchange.fields:
             self._body_left = int(exchange.fields.get("content-length", 0))
-        elif upgrades:
+        elif upgrades or reader is None:
             self._hand_over()
             return False
         else:
@@ -235,8 +245,17 @@ class Http1Server:
         self._read_body(exchange)
         if "expect" in exchange.fields and not exchange.inbox.closed:
             self._connection.write(_CONTINUE)
+        elif 0 < self._body_left <= _SHORT_BODY and not exchange.inbox and not exchange.is_websocket:
+            self._delayed = asyncio.get_running_loop().call_later(_BODY_WAIT, self._start_delayed)
+            return False
         exchange.run(self._port.handle)
         return True
+
+    def _start_delayed(self) -> None:
+        if self._delayed is not None and self._exchange is not None:
+            self._delayed.cancel()
+            self._delayed = None
+            self._exchange.run(self._port.handle)
 
     def _read_body(self, exchange: Http1Exchange) -> None:
         if self._chunks is not None:

@@ -29,7 +29,8 @@ def ends_stream(tail: bytes) -> bool:
         line = tail[tail.rfind(b"\n", 0, -1) + 1 :]
         return (line.startswith(b"{") and _is_terminal(line)) or _ends_aws_stream(tail)
     text = tail.rstrip(b"\r\n")
-    start = max(text.rfind(b"\n\n"), text.rfind(b"\n\r\n"), text.rfind(b"\r\r"))
+    start = text.rfind(b"\n\n")
+    start = max(start, text.rfind(b"\n\r\n", start + 1), text.rfind(b"\r\r", start + 1))
     last = text[start + 1 :].lstrip(b"\r\n")
     if start < 0 and not _LOOKS_LIKE_SSE.match(last):
         # The event began before the tail did. Only a final one repeats the whole answer and its usage.

@@ -76,6 +76,7 @@ class HeaderPolicy:
         self._patterns, self._compares_others = counted, compares_others
         self.named = {name.lower() for name in named}
         self.weight = functools.lru_cache(1024)(self._weight)
+        self._is_compared = functools.lru_cache(1024)(self._compares)
 
     def __contains__(self, name: object) -> bool:
         """Whether the header counts."""
@@ -83,7 +84,7 @@ class HeaderPolicy:
 
     def compared(self, headers: Headers) -> Headers:
         """All but noise."""
-        return [pair for pair in headers if self.weight(pair[0]) is not Weight.NOISE or holds_issued_credential(*pair)]
+        return list(filter(self._is_compared, headers))
 
     def others(self, headers: Headers) -> dict[str, str]:
         """The headers that neither count nor are noise."""
@@ -93,6 +94,9 @@ class HeaderPolicy:
                 name, glue = name.lower(), "; " if name.lower() == "cookie" else ", "
                 found[name] = f"{found[name]}{glue}{value}" if name in found else value
         return found
+
+    def _compares(self, pair: tuple[str, str]) -> bool:
+        return self.weight(pair[0]) is not Weight.NOISE or holds_issued_credential(*pair)
 
     def _weight(self, name: str) -> Weight:
         name = name.lower()

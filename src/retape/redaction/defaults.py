@@ -61,10 +61,11 @@ class Defaults:
         return Label(f"field {name}", certain, _may_be_chosen(hint, name))
 
     def header(self, name: str, value: bytes) -> Label | None:
-        hint = names.header_hint(name)
+        if (hint := names.header_hint(name)) is None:
+            return None
         name, certain = name.lower(), hint is not Hint.MAYBE_PASSWORD
-        is_words = re.fullmatch(rb"[A-Za-z_ .-]*|\d{0,5}", value) and not is_generated(value)
-        if hint is None or (is_words and not certain and not name.endswith(("secret", "pass", "pwd"))):
+        is_words = not certain and re.fullmatch(rb"[A-Za-z_ .-]*|\d{0,5}", value) and not is_generated(value)
+        if is_words and not name.endswith(("secret", "pass", "pwd")):
             return None
         return Label(f"header {name}", certain, hint is Hint.PASSWORD, hunted=not name.endswith("signature"))
 

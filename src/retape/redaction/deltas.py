@@ -13,8 +13,9 @@ from itertools import accumulate
 from retape.jsontext.edits import Edit, after
 from retape.jsontext.escapes import Unescaped
 from retape.jsontext.paths import Steps
-from retape.jsontext.tokens import Type, is_document, is_whole, tokens
+from retape.jsontext.tokens import is_document, is_whole
 from retape.redaction.contents import ContentRedactor
+from retape.redaction.layouts import layouts
 
 TAIL = 1 << 14
 _CONTEXT = 256
@@ -24,8 +25,8 @@ _CONTEXT = 256
 class _Piece:
     event: int
     start: int
-    content: Unescaped | None
-    """None if the event is not JSON, and all of it is the delta."""
+    raw: bytes | None
+    """As JSON spells it. None if the event is not JSON, and all of it is the delta."""
     text: bytes
 
 
@@ -49,7 +50,7 @@ class Deltas:
         # Imported here so that a replay loads the dialects only if it has to edit a stream.
         from retape.dialects.reading import DELTA_FIELDS, INDEX_FIELDS
 
-        self._delta_fields, self._index_fields = DELTA_FIELDS, INDEX_FIELDS
+        self._layouts = layouts(DELTA_FIELDS, INDEX_FIELDS)
         self._contents, self._finder = contents, contents.finder
         self._lanes: dict[object, _Lane] = {}
         self._touched: dict[object, _Lane] = {}
@@ -66,17 +67,10 @@ class Deltas:
             self._waiting.append((payload, None))
             self._extend((), (), _Piece(event, 0, None, payload))
             return
-        leaves = [token for token in tokens(payload) if token.steps and token.type is not Type.CONTAINER]
-        place = tuple(
-            payload[token.start : token.end]
-            for token in leaves
-            if token.steps[-1] in self._index_fields or token.steps == ("type",)
-        )
-        texts = [token for token in leaves if token.type is Type.STRING and token.steps[-1] in self._delta_fields]
-        self._waiting.append((payload, {token.start for token in texts}))
-        for token in texts:
-            content = Unescaped(payload[token.start : token.end])
-            self._extend((token.steps, place), token.steps, _Piece(event, token.start, content, content.text))
+        place, texts = self._layouts.read(payload)
+        self._waiting.append((payload, {start for _, start, _ in texts}))
+        for steps, start, raw in texts:
+            self._extend((steps, place), steps, _Piece(event, start, raw, Unescaped(raw).text if b"\\" in raw else raw))
 
     def release(self) -> list[list[Edit]]:
         """The edits of each payload that was added since the last time."""
@@ -89,13 +83,14 @@ class Deltas:
             if lane.suspect:
                 found = documents.value(lane.text(), lane.steps, documents.reach(lane.steps))
                 _spread(after(found, lane.released), lane.pieces, edits)
-            lane.released += b"".join(piece.text for piece in lane.pieces)
-            lane.pieces, lane.suspect = [], False
             if not lane.is_document:
-                lane.released = bytearray(self._finder.context(lane.tail))
-                lane.tail = bytes(lane.released)
+                lane.tail = self._finder.context(lane.tail)
+                lane.released[:] = lane.tail
             elif lane.open_braces <= 0:
                 del self._lanes[key]
+            else:
+                lane.released += b"".join([piece.text for piece in lane.pieces])
+            lane.pieces, lane.suspect = [], False
         self._waiting, self._touched, self._unsettled = [], {}, set()
         return [sorted(each) for each in edits]
 
@@ -115,7 +110,8 @@ class Deltas:
             lane.open_braces = 0 if whole else max(lane.open_braces, 1)
             goes_on = not whole and (lane.suspect or self._finder.may_go_on(lane.tail))
         else:
-            goes_on = self._finder.may_go_on(lane.tail) or bool(self._contents.documents.reach(steps).chosen)
+            documents = self._contents.documents
+            goes_on = self._finder.may_go_on(lane.tail) or bool(self._finder.rules and documents.reach(steps).chosen)
         (self._unsettled.add if goes_on else self._unsettled.discard)(key)
 
 
@@ -126,5 +122,5 @@ def _spread(found: list[Edit], pieces: list[_Piece], edits: list[list[Edit]]) ->
         while index < len(pieces) and starts[index] < end:
             piece = pieces[index]
             edit = Edit(max(start - starts[index], 0), min(end - starts[index], len(piece.text)), new)
-            edits[piece.event] += piece.content.in_json([edit], piece.start) if piece.content else [edit]
+            edits[piece.event] += [edit] if piece.raw is None else Unescaped(piece.raw).in_json([edit], piece.start)
             index, new = index + 1, b""

@@ -38,27 +38,27 @@ def credential_header(finder: Finder, name: str, value: str) -> str | None:
             return cookie[0][: -len(cookie[4])] + finder.secret(cookie[4], label._replace(hunted=hunted))
 
         return _COOKIE.sub(without_value, wire_bytes(value), count=lower != "cookie").decode("latin-1")
-    label = defaults.header(name, wire_bytes(value))
-    return label and finder.credential(wire_bytes(value), label).decode("latin-1")
+    label = defaults.header(name, data := wire_bytes(value))
+    return label and finder.credential(data, label).decode("latin-1")
 
 
 def redacted_headers(contents: ContentRedactor, headers: Headers) -> Headers:
     finder = contents.finder
     credentials = [credential_header(finder, name, value) for name, value in headers]
     others = "\n".join([pair[1] for pair, new in zip(headers, credentials, strict=True) if new is None])
-    looks = bool(finder.rules) or finder.suspects(wire_bytes(others))
+    if not finder.rules and not finder.suspects(wire_bytes(others)):
+        return [(name, value if new is None else new) for (name, value), new in zip(headers, credentials, strict=True)]
     redacted = []
     for (name, value), new in zip(headers, credentials, strict=True):
-        if looks:
-            rules = [rule for rule in finder.rules if rule.header == name.lower()]
-            data = wire_bytes(value if new is None else new)
-            if rules or not is_document(data):
-                changed = edited(data, finder.text(data, rules) if name.lower() != "host" else ())
-            else:
-                changed = contents.redacted(data)
-            if any(rule.removes_place for rule in rules):
-                continue
-            new = changed.decode("latin-1") if changed != data else new
+        rules = [rule for rule in finder.rules if rule.header == name.lower()]
+        data = wire_bytes(value if new is None else new)
+        if rules or not is_document(data):
+            changed = edited(data, finder.text(data, rules) if name.lower() != "host" else ())
+        else:
+            changed = contents.redacted(data)
+        if any(rule.removes_place for rule in rules):
+            continue
+        new = changed.decode("latin-1") if changed != data else new
         redacted.append((name, value if new is None else new))
     return redacted
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Each stem less its R, which may be escaped; gzip; and the stems in base64, at each of the three alignments.
 _PLAIN_SIGNS = (b"etapeSecret", b"tpC", b"tpE", b"tpG", b"7e7a9e5e")
 _WRAPPED_SIGNS = b"\x1f\x8b\x08 H4sI UmV0YXBl JldGFwZV SZXRhcGV UnRwQ UnRwR J0cE SdHBD SdHBF SdHBH".split()
+_SIGNS = (*_PLAIN_SIGNS, *_WRAPPED_SIGNS)
 
 
 class RunRedaction(Protocol):
@@ -47,7 +48,7 @@ class Restorer:
         if response.body.is_large:
             return response
         headers = "\n".join([value for _, value in response.headers]).encode(errors="replace")
-        if holds := _may_hold_own(headers) or _may_hold_own(response.body.read()):
+        if holds := _may_hold_own(b"%b\n%b" % (headers, response.body.read())):
             self._bind_headers(recorded().headers, self._redactor.headers(sent.headers, Author.AGENT))
         rewriter = self._current() if holds or self._has_markers else None
         return rewriter.response(response) if rewriter else response
@@ -82,7 +83,7 @@ class Restorer:
 
 def _may_hold_own(data: bytes) -> bool:
     """Quick, since every answer of a replay is asked."""
-    return any(sign in data for sign in (*_PLAIN_SIGNS, *_WRAPPED_SIGNS))
+    return max(map(data.find, _SIGNS)) >= 0
 
 
 @functools.lru_cache(4096)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _PLAIN_WORD = re.compile(rb"\W*\w[^A-Z]{0,18}")
 _SURE = 4
+_WORD, _REMEMBERED = 32, 4096
 
 
 class Sieve[T]:
@@ -36,7 +37,10 @@ class Sieve[T]:
                     yield start, meaning
 
     def catches(self, data: bytes) -> bool:
-        return any(automaton.find_matches_as_indexes(data) for _, automaton in self._built())
+        for _, automaton in self._built() if self._new else self._levels:  # noqa: SIM110 (`any` takes twice as long)
+            if automaton.find_matches_as_indexes(data):
+                return True
+        return False
 
     def _built(self) -> list[tuple[list[bytes], BytesAhoCorasick]]:
         if self._new:
@@ -58,9 +62,12 @@ class Beginnings:
         self._sorted: list[bytes] = []
         self._starts: set[bytes] = set()
         self._longest = 0
+        self._known: dict[bytes, bool] = {}
+        """The answers for short tails, since a model's words repeat."""
         self.spaced = False
 
     def add(self, text: bytes) -> None:
+        self._known.clear()
         insort(self._sorted, text)
         self._starts |= {text[:1], text[:2]}
         self._longest = max(self._longest, len(text))
@@ -68,6 +75,15 @@ class Beginnings:
 
     def may_follow(self, tail: bytes) -> bool:
         tail = tail[-self._longest - 1 :] if self.spaced else last_word(tail[-self._longest - 1 :])
+        if len(tail) > _WORD:
+            return self._may_follow(tail)
+        if (known := self._known.get(tail)) is None:
+            if len(self._known) == _REMEMBERED:
+                self._known.clear()
+            known = self._known[tail] = self._may_follow(tail)
+        return known
+
+    def _may_follow(self, tail: bytes) -> bool:
         # Every other word ends in the first letter of something. Inside a plain word, more must agree.
         least = _SURE if _PLAIN_WORD.fullmatch(last_word(tail)) else 1
         for start in range(len(tail)):

@@ -34,8 +34,7 @@ def supervise(child: Child, session: Session, *, always_replace: bool = False) -
     """Serve `child` until it has ended, then finish `session`. A forced recording needs exit code 0 to replace."""
     import asyncio  # A replayed command starts while this loads.
 
-    session.watch(child.idle, child.isolation)
-    session.stop_agent = child.kill
+    session.watch(child.idle, child.kill, child.isolation)
     if child.weaker:
         session.warn(child.weaker)
     for warning in child.surroundings.arranged.warnings:

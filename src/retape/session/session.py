@@ -52,17 +52,20 @@ class Session(ABC):
         """The environment variables that the agent gets in place of secrets."""
         self.error: RetapeError | None = None
         self.over = False
-        self.stop_agent: Callable[[], None] = lambda: None
-        """Kills the agent, if the front end has started it."""
+        self._kill: Callable[[], None] = lambda: None
         self.boundary_calls = BoundaryCalls()
         self._idle: Callable[[float], bool | None] = lambda _: None
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._exchanges: dict[asyncio.Task[Any], Exchange] = {}
         self._last_seen = time.monotonic()
 
-    def watch(self, idle: Callable[[float], bool | None], isolation: str) -> None:
+    def watch(self, idle: Callable[[float], bool | None], kill: Callable[[], None], isolation: str) -> None:
         """Take note of an agent whose processes Retape can see."""
-        self._idle, self.report.isolation = idle, isolation
+        self._idle, self._kill, self.report.isolation = idle, kill, isolation
+
+    def stop_agent(self) -> None:
+        """Kill the agent, if the front end has started it."""
+        self._kill()
 
     def note_signal(self) -> None:
         """Retape has been told to stop. What the agent does from here on says nothing of whether it has changed."""

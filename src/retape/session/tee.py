@@ -211,7 +211,7 @@ class _EventTap:
                         pending.save_chunks()  # a piece that expands this much must not pile up in memory
                     if content:
                         pending.add(content)
-                        self._tail = (self._tail + content[-_TAIL:])[-_TAIL:] if self._streamed else b""
+                        self._tail = _extended(self._tail, content) if self._streamed else b""
         except ValueError as error:
             raise Failure(Ending.CUT, f"the answer's content coding is corrupt: {error}") from None
 
@@ -253,3 +253,10 @@ class _EventTap:
                 event.within, event.role = around.seq, Role.KEPT if alone else Role.OPTIONAL
                 break
         self._pending.close(ending, detail, trailers, end)
+
+
+def _extended(tail: bytes, content: bytes) -> bytes:
+    """The end of a stream after `content`. Of the text events before a new one, only the blank line matters."""
+    if tail.endswith(b"\n\n") and content[0] not in b"\r\n" and b"\0" not in tail:
+        tail = b"\n\n"
+    return (tail + content[-_TAIL:])[-_TAIL:]
