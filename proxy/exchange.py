@@ -33,6 +33,9 @@ HOP_BY_HOP = (
     "transfer-encoding", "upgrade",
 )  # fmt: skip
 
+FRAMING = frozenset((*HOP_BY_HOP, "content-length"))
+"""The headers of an answer that are not passed on as they came."""
+
 STREAM_RESET = "the origin reset the stream: "
 """How the detail of a failure begins if the name of an HTTP/2 error code follows."""
 

@@ -90,11 +90,12 @@ def read_stream(port: int, count: int) -> None:
     connection = connect(port, ssl.create_default_context())
     connection.request("POST", "/v1/chat/completions", b'{"model": "gpt-5", "messages": [], "stream": true}')
     response = connection.getresponse()
+    response.readline()
     pause()
     lines = [(time.monotonic(), line) for line in response if line.strip()]
     pause()
-    if len(lines) != count:
-        sys.exit(f"the stream had {len(lines)} tokens")
+    if len(lines) != count - 1:
+        sys.exit(f"the stream had {len(lines) + 1} tokens")
     print(statistics.median(now - json.loads(line.removeprefix(b"data: "))["sent"] for now, line in lines))
 
 

@@ -17,6 +17,7 @@ from retape.proxy.pooling import RequestHead, UpstreamCall, UpstreamConnection
 from retape.store.events import Headers, Response
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
+_PLAIN_HEADER = re.compile(r"\n([\w-]++): ?+([!-~][ -~]*+(?<! ))(?=\r\n|\Z)")
 _CHUNKED = ("Transfer-Encoding", "chunked")
 _CHUNKED_HEAD = b"HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n"
 """Puts httptools where chunks come next, and makes it reject what follows the last."""
@@ -178,9 +179,10 @@ def parse_head(head: bytes, *, is_head_request: bool) -> tuple[Response, int, bo
 
     It decides as mitmproxy's `expected_http_body_size` does, whose messages take too long to build.
     """
-    first, *lines = (line.removesuffix(b"\r") for line in head.split(b"\n"))
+    first, *lines = (head := head.removesuffix(b"\r")).replace(b"\r\n", b"\n").split(b"\n")
     version, status, reason = read._read_response_line(first)
-    headers = text_headers(read._read_headers(lines).fields)
+    plain = _PLAIN_HEADER.findall(head.decode("latin-1"))
+    headers = plain if len(plain) == len(lines) else text_headers(read._read_headers(lines).fields)
     framing: dict[str, list[str]] = {name: [] for name in _FRAMING}
     for name, value in headers:
         if (lower := name.lower()) in framing:

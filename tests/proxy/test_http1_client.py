@@ -35,7 +35,7 @@ def test_a_head_frames_its_body_as_it_does_in_mitmproxy():
     firsts = [b"HTTP/1.1 200 OK", b"HTTP/1.0 200", b"HTTP/1.1 204 ", b"HTTP/1.1 304 Not Modified", b"HTTP/x 200 OK"]
     lengths = [b"Content-Length: 5", b"content-length:0", b"Content-Length: -1", b"Content-Length:", b"A: b\r\n c"]
     codings = [b"Transfer-Encoding: " + name for name in (b"Chunked", b"gzip, chunked", b"gzip", b"odd")] + [b"B:"]
-    wishes = [b"Connection: close", b"Connection: a, keep-alive", b"C: d", b"no colon"]
+    wishes = [b"Connection: close", b"Connection: a, keep-alive", b"C: d", b"D : \xe9\t", b"E:  f ", b"no colon"]
     for *lines, method in itertools.product(firsts, lengths, codings, wishes, ("GET", "HEAD")):
         head = (b"\r\n" if method == "GET" else b"\n").join(lines)
         try:

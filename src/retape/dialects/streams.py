@@ -15,9 +15,7 @@ _TERMINAL_TYPES = (
     "stream-end", "transcript.text.done", "speech.audio.done", "image_generation.completed",
     "interaction.completed",
 )  # fmt: skip
-_MAY_BE_TERMINAL = re.compile(
-    rb'\[DONE\]|"finishReason"|"done": ?true|"jsonrpc"|' + "|".join(map(re.escape, _TERMINAL_TYPES)).encode()
-)
+_TERMINAL_SIGNS = (b"[DONE]", b'"finishReason"', b'"done":', b'"jsonrpc"', *map(str.encode, _TERMINAL_TYPES))
 _AWS_LAST_FRAME = re.compile(rb":event-type\x07\x00\x08metadata|:message-type\x07\x00\x09exception", re.DOTALL)
 
 
@@ -35,7 +33,7 @@ def ends_stream(tail: bytes) -> bool:
     if start < 0 and not _LOOKS_LIKE_SSE.match(last):
         # The event began before the tail did. Only a final one repeats the whole answer and its usage.
         return b'"usage"' in last[-4096:] or b'"usageMetadata"' in last[-4096:]
-    if not _MAY_BE_TERMINAL.search(last):
+    if max(map(last.find, _TERMINAL_SIGNS)) < 0:
         return False
     return any(name in _TERMINAL_TYPES or data == "[DONE]" or _is_terminal(data) for name, data in server_events(last))
 

@@ -60,6 +60,10 @@ class Splicer:
         released = []
         while self._chunks and (end := self._released + len(self._chunks[0].data)) <= up_to:
             chunk, start = self._chunks.popleft(), self._released
+            if not self._edits and self._skip_to <= start and chunk.data:
+                released.append(chunk)
+                self._released = end
+                continue
             local = [Edit(0, self._skip_to - start, b"")] if self._skip_to > start else []
             while self._edits and self._edits[0].start < end:
                 self._skip_to = self._edits[0].end

@@ -21,6 +21,7 @@ _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _DATA = re.compile(rb"(?:\A|[\r\n])(?:\xef\xbb\xbf)?data: ?")
 _WRAPPED = re.compile(rb'"bytes": ?"([A-Za-z0-9+/=]+)"')
 _SMALL = 1 << 16
+_NEAR = 1 << 10
 _AWS_FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
@@ -123,7 +124,12 @@ def _aws_headers(data: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _event_end(data: bytes | bytearray, start: int, searched: int) -> int | None:
-    found = _BLANK_LINE.search(data, max(start, searched - 4))
+    start = max(start, searched - 4)
+    # A pattern is slow to find where a line ends.
+    feed = data.find(b"\n", start, start + _NEAR)
+    if feed >= 0 and data.find(b"\r", start, feed) < 0:
+        start = feed
+    found = _BLANK_LINE.search(data, start)
     return found.end() if found else None
 
 

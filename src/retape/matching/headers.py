@@ -59,6 +59,8 @@ _NOISE = (
     "(?:x-|x-ms-)?(?:client-)?request-id", "(?:x-)?correlation-id",
 )  # fmt: skip
 
+_PLAIN_START = re.compile(r"^[a-z\d-]*(?![?*{])")
+"""A pattern must have no `|` outside its brackets."""
 _NOT_CONTENT = re.compile("cookie|(?:x-)?origin|referer|x-requested-with|access-control-.+")
 """Servers name these in `Vary` for the sake of caches and CORS, whatever the answer holds."""
 
@@ -102,9 +104,14 @@ class HeaderPolicy:
         name = name.lower()
         if name in COUNTED_HEADERS or name in self.named:
             return Weight.COUNTS
-        if not self._compares_others or re.fullmatch("|".join(_NOISE), name):
+        if not self._compares_others or _fits(name, _NOISE):
             return Weight.NOISE
-        return Weight.COUNTS if re.fullmatch("|".join(self._patterns), name) else Weight.COMPARED
+        return Weight.COUNTS if _fits(name, self._patterns) else Weight.COMPARED
+
+
+def _fits(name: str, patterns: Sequence[str]) -> bool:
+    """Only a pattern whose plain beginning the name shares is compiled. Together they would slow every start."""
+    return any(name.startswith(_PLAIN_START.findall(each)[0]) and re.fullmatch(each, name) for each in patterns)
 
 
 def holds_issued_credential(name: str, value: str) -> bool:

@@ -17,6 +17,7 @@ from retape.store.body import WHOLE_LIMIT, Body, Chunk
 from retape.store.events import Headers, Message, MessageType, Sender, header
 
 _EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_UNFINISHED_SIGNS = {sign[:size] for sign in (*_EVENT_FIELDS, GZIP) for size in range(len(sign))}
 _ENDS_TURN = re.compile(rb'"response\.(?:done|completed)"|"turnComplete"|"jsonrpc"')
 _LONGEST_CLOSE = 125
 _SMALL = 1 << 20
@@ -59,12 +60,12 @@ class Scrubber:
         self.changed |= bool(edits)
         del self._unread[:count]
         self._done += count
-        return self._splicer.release(shifted(edits, self._done - count), self._done)
+        return self._splicer.release(edits and shifted(edits, self._done - count), self._done)
 
     def _choose(self, ended: bool) -> tuple[int, list[Edit]]:
         """Hosts mislabel their streams, so the first bytes have a say as well as the media type."""
         start, media = bytes(self._unread[:256]), self._type.lower()
-        if not ended and any(sign.startswith(start) and sign != start for sign in (*_EVENT_FIELDS, GZIP)):
+        if not ended and start in _UNFINISHED_SIGNS:
             return 0, []
         opening = start.lstrip()[:1]
         if self._author is Author.AGENT:
@@ -152,7 +153,8 @@ class _Frames:
         waiting, self._waiting = self._waiting, []
         edits: list[Edit] = []
         for (start, frame), found in zip(waiting, self._deltas.release(), strict=True):
-            edits += shifted(self._contents.finder.text(frame.head) + frame.outward(found), start)
+            if (in_head := self._contents.finder.text(frame.head)) or found:
+                edits += shifted(in_head + frame.outward(found), start)
         return edits
 
 

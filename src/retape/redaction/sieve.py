@@ -37,7 +37,7 @@ class Sieve[T]:
                     yield start, meaning
 
     def catches(self, data: bytes) -> bool:
-        for _, automaton in self._built() if self._new else self._levels:  # noqa: SIM110 (`any` takes twice as long)
+        for _, automaton in self._built() if self._new else self._levels:
             if automaton.find_matches_as_indexes(data):
                 return True
         return False

@@ -11,7 +11,7 @@ from functools import partial
 from retape.matching.keys import Keyer
 from retape.proxy.connection import Connection, splice
 from retape.proxy.dialling import Dialler, Failure
-from retape.proxy.exchange import HOP_BY_HOP, Exchange
+from retape.proxy.exchange import FRAMING, Exchange
 from retape.proxy.pooling import UpstreamCall
 from retape.proxy.protocols.calls import Call, CallServer, LiveSide
 from retape.proxy.protocols.foreign import foreign_protocol
@@ -22,7 +22,7 @@ from retape.proxy.upstream import Upstream
 from retape.session.boundary_calls import BoundaryCall
 from retape.session.session import Session
 from retape.store.body import Body
-from retape.store.events import Origin, Source, header, without
+from retape.store.events import Origin, Source, header
 from retape.store.framing import NEW_FORMAT
 
 _FORGOTTEN = 0.02
@@ -64,24 +64,29 @@ class Live:
                     )
                 await _relay_for(exchange.server, self._upstream.dialler).answer(exchange)
                 return
-            with contextlib.ExitStack() as stack:
-                await self._relay(exchange, stack)
+            if exchange.is_grpc and exchange.body is None:
+                exchange.body = Body.of(await read_opening(exchange))
+            call = await self._dial(exchange)
+            senders: list[asyncio.Task[None]] = []
+            try:
+                await self._relay(exchange, call, senders)
+            finally:
+                for sender in senders:
+                    sender.cancel()
+                call.close()
         except Failure as failure:
             if not exchange.started and not exchange.is_grpc:
                 await _upload(exchange, None)  # the event needs the whole request
             await exchange.finish([], [], failure.ending, str(failure))
 
-    async def _relay(self, exchange: Exchange, stack: contextlib.ExitStack) -> None:
-        if exchange.is_grpc and exchange.body is None:
-            exchange.body = Body.of(await read_opening(exchange))
-        call = await self._dial(exchange)
-        stack.callback(call.close)
+    async def _relay(self, exchange: Exchange, call: UpstreamCall, senders: list[asyncio.Task[None]]) -> None:
+        """Tasks that go on sending the client's side are added to `senders`."""
         if exchange.is_grpc:
-            stack.callback(asyncio.create_task(_pass_messages(exchange, call)).cancel)
+            senders.append(asyncio.create_task(_pass_messages(exchange, call)))
         elif exchange.inbox.closed or exchange.protocol != "h2" or "content-length" in exchange.fields:
             await _upload(exchange, call)
         else:
-            stack.callback((uploading := asyncio.create_task(_upload(exchange, call))).cancel)
+            senders.append(uploading := asyncio.create_task(_upload(exchange, call)))
             while not (await asyncio.wait([uploading], timeout=_DUPLEX))[0]:
                 if call.response is not None and not call.inbox.closed:
                     self._session.warn(f"a two-way stream to {exchange.origin} is not gRPC, so it cannot be replayed.")
@@ -89,10 +94,10 @@ class Live:
         head = await call.head()
         chunked = header(head.headers, "transfer-encoding") is not None
         declared = "" if chunked else (header(head.headers, "content-length") or "").partition(",")[0]
-        headers = without(head.headers, *HOP_BY_HOP, "content-length")
+        headers = [pair for pair in head.headers if pair[0].lower() not in FRAMING]
         exchange.begin(head.status, head.reason, headers, int(declared) if declared.isdecimal() else None)
         if call.upgraded:
-            stack.callback(asyncio.create_task(_pass_messages(exchange, call)).cancel)
+            senders.append(asyncio.create_task(_pass_messages(exchange, call)))
         # A gRPC status among the headers is only valid if nothing follows them.
         if not call.inbox and (not call.inbox.closed or (exchange.is_grpc and head.trailers)):
             await exchange.deliver([])

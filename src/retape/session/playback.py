@@ -8,14 +8,13 @@ from collections.abc import Callable
 
 from retape.dialects.streams import ends_stream
 from retape.proxy.codings import Encoder, accepts, encoder
-from retape.proxy.exchange import HOP_BY_HOP, Exchange
+from retape.proxy.exchange import FRAMING, Exchange
 from retape.session.scheduler import Scheduler
 from retape.session.waiting import decided
 from retape.store.body import Body
 from retape.store.entry import Entry
 from retape.store.events import Ending, Headers, Response, header
 
-_FRAMING = frozenset((*HOP_BY_HOP, "content-length"))
 _CHECKSUMS = ("content-digest", "content-md5", "digest", "repr-digest", "x-amz-checksum-", "x-amz-crc32", "x-goog-hash")
 _CODED_WHOLE = 1 << 20
 _HANG_UP_GRACE = 5.0
@@ -120,7 +119,7 @@ def split_framing(recorded: Headers) -> tuple[Headers, int | None]:
     """The headers to pass on, and the length that was declared."""
     headers, declared = [], None
     for pair in recorded:
-        if (name := pair[0].lower()) not in _FRAMING:
+        if (name := pair[0].lower()) not in FRAMING:
             headers.append(pair)
         elif name == "content-length" and pair[1].isdecimal():
             declared = int(pair[1])

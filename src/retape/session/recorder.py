@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 
 from retape.matching.keys import Keyer
+from retape.proxy.exchange import phrase
 from retape.redaction.heads import for_changed_body
 from retape.redaction.redactor import Redactor, answerer
+from retape.redaction.scrubber import MessageRedactor
 from retape.store.body import Body, Chunk
 from retape.store.events import Ending, Event, Headers, Message, Request, Response, Role
 from retape.store.writer import CassetteWriter
@@ -58,7 +59,7 @@ class PendingEvent:
         self._recorder, self._protocol = recorder, protocol
         self._begun = False
         self._held: list[Chunk] = []
-        self._messages = recorder.redactor.conversation()
+        self._messages: MessageRedactor | None = None
 
     @property
     def in_company(self) -> bool:
@@ -76,14 +77,16 @@ class PendingEvent:
     def answer(self, head: Response) -> None:
         assert self.event is not None
         redactor = self._recorder.redactor
-        headers, reason = redactor.headers(head.headers), redactor.text(head.reason)
-        self.event.response = replace(head, headers=headers, reason=reason, trailers=[])
+        headers = redactor.headers(head.headers)
+        reason = head.reason if head.reason == phrase(head.status) else redactor.text(head.reason)
+        self.event.response = Response(head.status, headers, head.body, reason, [], head.coding, head.at)
         self._body = redactor.body(head.headers, answerer(self.event))
 
     def add(self, data: bytes) -> None:
         self._held += self._body.feed(Chunk(data, self.elapsed()))
 
     def add_messages(self, messages: Iterable[Message]) -> None:
+        self._messages = self._messages or self._recorder.redactor.conversation()
         for message in messages:
             self._write_messages(self._messages.feed(message))
 
@@ -109,7 +112,8 @@ class PendingEvent:
         self.closed = True
         event.end, event.ending = end or recorder.now(), ending
         event.detail = detail and recorder.redactor.text(detail)
-        self._write_messages(self._messages.finish())
+        if self._messages is not None:
+            self._write_messages(self._messages.finish())
         if event.response is not None:
             self._held += self._body.finish()
             if self._body.altered and recorder.writer.header.format > 1:

@@ -32,6 +32,8 @@ _SLOW_CALL = 0.1
 _LOOK_AT_WORK = 0.01
 _VAIN_HOLDS = 3
 """After so many holds in a row that ran their full time, the agent is taken to be one whose timers never stop."""
+_CROWD = 32
+"""With more calls open than this, one look that finds no local work serves them all. A look reads every thread."""
 _BLIND_PAUSE = (0.003, 0.05)
 _IDLE_PATIENCE = (0.004, 0.5)
 """How long to wait for an agent to go idle. It shrinks for an agent that never does, and grows back."""
@@ -111,6 +113,8 @@ class Scheduler:
         self.order_wait, self._pace, self._strict = order_wait, pace, strict
         self._now, self._idle, self._wake = surroundings.now, surroundings.idle, surroundings.wake
         self._has_work, self._vain_holds = surroundings.has_work, 0
+        self._cleared: set[int] = set()
+        """The open calls that need no look for local work."""
         self._asked = set() if asked is None else asked
         self._ended: set[int] = set()
         self._unasked_by_end = _Frontier(steps, attrgetter("end"), self._asked)
@@ -151,6 +155,10 @@ class Scheduler:
     def missing_before(self, entry: Entry) -> Entry | None:
         """A step that must be asked for before `entry`, and has not been."""
         return self._unasked_by_end.before(entry.start) if self._strict and entry.role is Role.STEP else None
+
+    def has_landed_since(self, start: float) -> bool:
+        """If not, and no other call is under way, `space` would not wait."""
+        return self._landed_moment > start
 
     def is_due(self, entry: Entry, moment: float, *, in_stream: bool = False) -> bool:
         """Whether `release` would not wait."""
@@ -231,7 +239,12 @@ class Scheduler:
         self._idle_patience = min(self._idle_patience * 2, _IDLE_PATIENCE[1])
 
     def _may_overtake(self, entry: Entry, moment: float) -> bool:
-        if self._has_work is None or self._vain_holds >= _VAIN_HOLDS or moment < entry.end:
+        if (
+            self._has_work is None
+            or self._vain_holds >= _VAIN_HOLDS
+            or moment < entry.end
+            or entry.seq in self._cleared
+        ):
             return False
         return (
             entry.end - entry.start >= _SLOW_CALL and entry.kind is not Kind.MODEL and entry.ending is Ending.COMPLETE
@@ -248,6 +261,8 @@ class Scheduler:
                 return
             yield Wait(min(self._now() + _LOOK_AT_WORK, deadline))
         self._vain_holds = 0
+        if len(self._asked) - len(self._ended) > _CROWD:
+            self._cleared = self._asked - self._ended
 
     def _rests(self) -> bool | None:
         """Look twice, since one thread may wake another between the looks at the two."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from retape.dialects.streams import ends_stream
 from retape.proxy.codings import Decoder, begins_as, decoder
@@ -78,7 +79,7 @@ class _EventTap:
         elif exchange.is_grpc:
             self._from_client = GrpcFraming(Sender.CLIENT, exchange.fields.get("grpc-encoding"))
         self._skips_opening = exchange.is_grpc
-        exchange.inbox.watch(lambda data: self._guarded(self._receive, data))
+        exchange.inbox.watch(partial(self._guarded, self._receive))
 
     # The request
 
@@ -239,7 +240,8 @@ class _EventTap:
         if self._exchange.entry is not None:
             # An instant answer would make calls that the agent starts together look like a sequence.
             await decided(self._scheduler.settle())
-        await decided(self._scheduler.space(pending.start, in_company=pending.in_company))
+        if pending.in_company or self._scheduler.has_landed_since(pending.start):
+            await decided(self._scheduler.space(pending.start, in_company=pending.in_company))
         self._scheduler.landed(moment := pending.start + pending.elapsed())
         return moment
 
