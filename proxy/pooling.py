@@ -81,7 +81,7 @@ class UpstreamConnection(ABC):
 
     is_http2 = declined_http2 = False
 
-    def __init__(self, connection: Connection, pool: list[UpstreamConnection]) -> None:
+    def __init__(self, connection: Connection, pool: Pool) -> None:
         self.connection = connection
         self.calls: dict[int, UpstreamCall] = {}
         self._used = 0
@@ -90,14 +90,18 @@ class UpstreamConnection(ABC):
         self._loop = asyncio.get_running_loop()
         self._idle_since = self._loop.time()
         self._expiry = self._loop.call_later(_IDLE_SECONDS, self._expire)
-        pool.append(self)
+        pool.setdefault(None, []).append(self)
         connection.attach(self)
 
-    def serves(self, client: Connection | None) -> bool:
-        return self._client in (None, client) and len(self.calls) < self.capacity and self._is_usable
+    @property
+    def has_room(self) -> bool:
+        return len(self.calls) < self.capacity and self._is_usable
 
     def call(self, client: Connection, head: RequestHead) -> UpstreamCall:
         if self._client is None:
+            if not self.connection.inbox.closed:
+                self._leave_pool()
+                self._pool.setdefault(client, []).append(self)
             self._client = client
             client.when_lost.append(self._retire)
         self._used += 1
@@ -133,7 +137,7 @@ class UpstreamConnection(ABC):
 
     def peer_closed(self) -> None:
         self._expiry.cancel()
-        self._pool.remove(self)
+        self._leave_pool()
         if self._client is not None and self._retire in self._client.when_lost:
             self._client.when_lost.remove(self._retire)  # A load balancer's connection may outlive a great many.
         self.broken(self.explain(""))
@@ -174,6 +178,11 @@ class UpstreamConnection(ABC):
         client_left = self._client is not None and self._client.lost
         return self.capacity > 0 and not self.connection.transport.is_closing() and not client_left
 
+    def _leave_pool(self) -> None:
+        self._pool[self._client].remove(self)
+        if not self._pool[self._client]:
+            del self._pool[self._client]
+
     def _expire(self) -> None:
         """One timer serves all calls, since setting one for each is slow."""
         left = _IDLE_SECONDS if self.calls else self._idle_since + _IDLE_SECONDS - self._loop.time()
@@ -185,3 +194,7 @@ class UpstreamConnection(ABC):
     def _retire(self, client: Connection | None = None) -> None:
         if not self.calls:
             self.connection.close()
+
+
+type Pool = dict[Connection | None, list[UpstreamConnection]]
+"""The open connections to one host, by the agent's connection that each serves, if it has served one."""

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 from typing import NamedTuple
 
 from retape.proxy.connection import Connection
 from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import HOP_BY_HOP, Exchange
-from retape.proxy.pooling import RequestHead, UpstreamCall, UpstreamConnection
+from retape.proxy.pooling import Pool, RequestHead, UpstreamCall, UpstreamConnection
 from retape.proxy.protocols.http1_client import Http1Upstream
 from retape.proxy.protocols.http2_client import Http2Upstream
 from retape.proxy.route import Address, NextProxy
@@ -35,7 +34,7 @@ class Upstream:
 
     def __init__(self, dialler: Dialler) -> None:
         self.dialler = dialler
-        self._pools: dict[tuple[Origin, Address, Origin | None, bool], list[UpstreamConnection]] = {}
+        self._pools: dict[tuple[Origin, Address, Origin | None, bool], Pool] = {}
 
     async def speaks_http2(self, origin: Origin, address: Address) -> bool:
         way = _Way(origin, address, self.dialler.proxy_for(origin.scheme, address))
@@ -62,20 +61,22 @@ class Upstream:
         return pooled.call(exchange.connection, head)
 
     def close(self) -> None:
-        for pooled in itertools.chain.from_iterable(self._pools.values()):
+        for pooled in [each for pool in self._pools.values() for own in pool.values() for each in own]:
             pooled.connection.close()
 
     async def _connection(self, client: Connection | None, way: _Way, *, http2: bool) -> UpstreamConnection:
         origin, address, proxy = way
         key = (origin, address, proxy.origin if proxy else None)
         for version in (True, False) if http2 and origin.scheme == "https" else (http2,):
-            for pooled in self._pools.get((*key, version), ()):
+            pool = self._pools.get((*key, version), {})
+            for pooled in pool.get(client, []) + pool.get(None, []):
                 # An HTTP/1 connection serves an HTTP/2 client only if the origin had the choice.
-                if pooled.serves(client) and (version == http2 or pooled.declined_http2):
+                if pooled.has_room and (version == http2 or pooled.declined_http2):
                     return pooled
         connection = await self.dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",), proxy)
         chosen = connection.protocol == "h2" if origin.scheme == "https" else http2
-        pooled = (Http2Upstream if chosen else Http1Upstream)(connection, self._pools.setdefault((*key, chosen), []))
+        speaker: type[UpstreamConnection] = Http2Upstream if chosen else Http1Upstream
+        pooled = speaker(connection, self._pools.setdefault((*key, chosen), {}))
         pooled.declined_http2 = http2
         return pooled
 

@@ -2,11 +2,12 @@
 
 Usage: burst.py PORT tasks|threads COUNT AT-ONCE
 
-It pauses as client.py does: once its connections are open, and after the last answer. Handshakes would hide the
-cost of keeping so many calls in order.
+It pauses as client.py does: after the first wave, and after the last. Opening the connections would hide the cost
+of keeping so many calls in order.
 """
 
 import asyncio
+import http.client
 import resource
 import ssl
 import sys
@@ -26,15 +27,16 @@ def on_threads(port: int, work: list[Call], at_once: int) -> None:
         connection.connect()
     together = threading.Barrier(at_once)
 
-    def send(number: int) -> None:
-        for call in work[number::at_once]:
-            together.wait()
-            check(call, post(connections[number], call))
+    def send(connection: http.client.HTTPConnection, call: Call) -> None:
+        together.wait()
+        check(call, post(connection, call))
 
-    pause()
     with ThreadPoolExecutor(at_once) as pool:
-        list(pool.map(send, range(at_once)))
-    pause()
+        for start in range(0, len(work), at_once):
+            list(pool.map(send, connections, work[start:]))
+            if not start:
+                pause()
+        pause()
 
 
 async def on_tasks(port: int, work: list[Call], at_once: int) -> None:
@@ -54,9 +56,10 @@ async def on_tasks(port: int, work: list[Call], at_once: int) -> None:
         check(call, await streams[0].readexactly(int(head.partition(b"content-length: ")[2].split()[0])))
 
     tunnels = [await open_tunnel() for _ in range(at_once)]
-    pause()
     for start in range(0, len(work), at_once):
         await asyncio.gather(*map(send, tunnels, work[start:]))
+        if not start:
+            pause()
     pause()
 
 

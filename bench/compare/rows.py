@@ -44,9 +44,9 @@ def table(scale: int) -> dict[str, Row]:
     def bursts(kind: str) -> dict[str, Row]:
         title = f"replay CPU per request, among {few} at once on {kind}, ms"
         return {
-            f"few-{kind}": Row(title, replay(Work(kind, crowd, few)), tools=own),
+            f"few-{kind}": Row(title, replay(Work(kind, few + crowd, few)), tools=own),
             kind: Row(
-                f"the same, among {crowd}", replay(Work(kind, crowd, crowd)), 1.3, f"few-{kind}", Retape, tools=own
+                f"the same, among {crowd}", replay(Work(kind, 2 * crowd, crowd)), 1.3, f"few-{kind}", Retape, tools=own
             ),
         }
 

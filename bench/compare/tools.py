@@ -78,7 +78,7 @@ class Retape(Tool):
 
     def replay(self, work: Work, recorded: Work | None = None) -> Cost:
         command = self._replaying(recorded or work, self.stage.client(work))
-        return self.stage.cost(command, work.count, exit_code=DIVERGED if recorded else 0)
+        return self.stage.cost(command, work.count - work.at_once + 1, exit_code=DIVERGED if recorded else 0)
 
     def first_answer(self, work: Work) -> None:
         self.stage.check_curl(self._replaying(work, self.stage.curl()))

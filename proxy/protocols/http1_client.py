@@ -13,7 +13,7 @@ from mitmproxy.net.http.http1 import read
 from retape.errors import LimitError
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import HEAD_LIMIT, text_headers, wire_headers
-from retape.proxy.pooling import RequestHead, UpstreamCall, UpstreamConnection
+from retape.proxy.pooling import Pool, RequestHead, UpstreamCall, UpstreamConnection
 from retape.store.events import Headers, Response
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
@@ -30,7 +30,7 @@ class Http1Upstream(UpstreamConnection):
 
     _call: UpstreamCall
 
-    def __init__(self, connection: Connection, pool: list[UpstreamConnection]) -> None:
+    def __init__(self, connection: Connection, pool: Pool) -> None:
         self._read: Callable[[bytes], None] = self._read_nothing
         self._unsent = self._unread = b""
         self._left = 0

@@ -9,14 +9,14 @@ from mitmproxy.proxy.layers.http._base import HttpEvent
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import text_headers, wire_headers
 from retape.proxy.layers import LayerDriver
-from retape.proxy.pooling import RequestHead, UpstreamConnection
+from retape.proxy.pooling import Pool, RequestHead, UpstreamConnection
 from retape.store.events import Response
 
 
 class Http2Upstream(UpstreamConnection):
     is_http2 = True
 
-    def __init__(self, connection: Connection, pool: list[UpstreamConnection]) -> None:
+    def __init__(self, connection: Connection, pool: Pool) -> None:
         self.calls = {}  # The layer writes as it starts, which may fail.
         self._driver = LayerDriver(connection, self._receive, self.broken)
         self._layer = self._driver.layer

@@ -21,7 +21,7 @@ def opened():
     connection = Connection()
     connection.transport = transport = Mock()
     transport.is_closing = lambda: transport.close.called or transport.abort.called
-    return Http1Upstream(connection, [])
+    return Http1Upstream(connection, {})
 
 
 def as_mitmproxy_reads(head, method):
@@ -60,7 +60,7 @@ def test_an_answer_may_be_cut_into_reads_anywhere_on_one_connection(answer, trai
     async def run():
         upstream, client = opened(), Connection()
         for cut in range(1, len(answer)):
-            assert upstream.serves(client)
+            assert upstream.has_room
             call = upstream.call(client, GET)
             upstream.connection.data_received(answer[:cut])
             upstream.connection.data_received(answer[cut:])
@@ -77,11 +77,11 @@ def test_an_answer_may_be_cut_into_reads_anywhere_on_one_connection(answer, trai
 def test_bytes_after_an_answer_never_become_the_next_answer(answer):
     async def run():
         upstream = opened()
-        call = upstream.call(client := Connection(), GET)
+        call = upstream.call(Connection(), GET)
         upstream.connection.data_received(answer + b"HTTP/1.1 200 OK\r\n")
         assert (await call.inbox.read(), call.failure) == (b"hi", None)
         call.close()
-        assert not upstream.serves(client)
+        assert not upstream.has_room
 
     asyncio.run(run())
 

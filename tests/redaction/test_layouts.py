@@ -37,7 +37,8 @@ def test_a_known_layout_gives_what_a_walk_does_even_of_damaged_events():
             text = text[:at] + chance.choice(['"', ":", "}", "]", "\\", ",", "}[", ""]) + chance.choice([text[at:], ""])
         for _ in range(5):
             payload = filled(chance, text)
-            assert (read := layouts.read(payload)) == layouts.walk(payload), payload
+            read = layouts.read(payload)
+            assert read == layouts.walk(payload), payload
             found += len(read[1])
     assert found > 300
 

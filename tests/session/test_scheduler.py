@@ -126,6 +126,15 @@ def test_a_tools_answer_outlasts_local_work_but_not_its_recorded_time(local, ans
     assert outcomes == [(1, ANSWERED, pytest.approx(answered, abs=0.06))]
 
 
+@pytest.mark.parametrize(("calls", "expected"), [(10, 20), (100, 2)])
+def test_one_look_for_local_work_serves_a_crowd_of_calls(calls, expected):
+    looks, recorded = [], [event(seq, seq / 1000, 5 + seq / 1000) for seq in range(1, calls + 1)]
+    arrivals = {each.seq: (calls - each.seq) / 10_000 for each in recorded}
+    outcomes = simulate(recorded, arrivals, has_work=looks.append)
+    assert [seq for seq, *_ in outcomes] == list(range(1, calls + 1))
+    assert len(looks) == expected
+
+
 def test_an_agent_whose_timers_never_stop_is_held_for_three_calls_only():
     recorded = [event(seq, seq * 3, seq * 3 + 2) for seq in range(1, 9)]
     outcomes = simulate(recorded, {each.seq: each.start for each in recorded}, has_work=lambda now: True)

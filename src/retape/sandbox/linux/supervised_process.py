@@ -84,6 +84,7 @@ class SupervisedProcess:
         launch = Launch(command, certificate if isolated else None, watch)
         fork = (spare and spare.take(launch)) or Fork(lambda: launch)
         self._supervisor, self._control, self._supply = fork.pid, fork.control, fork.supply
+        self._activity = tree.Activity(fork.pid)
         try:
             # Opened now, because replay is about to leave the host's network.
             with contextlib.suppress(OSError):
@@ -120,7 +121,7 @@ class SupervisedProcess:
         self.signal(signal.SIGKILL)
 
     def idle(self, timers: float) -> bool:
-        return tree.is_idle(self._supervisor, timers)
+        return self._activity.is_idle(timers)
 
     def listening(self, port: int) -> list[str]:
         if self.network:

@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 from retape.sandbox.linux.timers import timeout_of
 
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_MANY_THREADS = 48
+_THREAD_COST, _PAUSE = 50e-6, 500e-6
+"""In seconds: about how long one thread takes to read, and the wait between looks at the whole machine."""
 
 
 def descendants(root: int) -> list[int]:
@@ -20,13 +24,40 @@ def descendants(root: int) -> list[int]:
     return found[1:]
 
 
-def is_idle(root: int, timers: float = 0.0) -> bool:
-    """Whether no thread below `root` is running, waiting for a core, or waiting for the disk.
+class Activity:
+    """Tells whether the processes below `root` are at work."""
 
-    With `timers`, a thread that sleeps for at most so many seconds is at work too.
-    """
-    tasks = (task for pid in descendants(root) for task in _tasks(pid))
-    return not any(_status(task)[:1] in ([b"R"], [b"D"]) or (timers and timeout_of(task) <= timers) for task in tasks)
+    def __init__(self, root: int) -> None:
+        self._root, self._threads = root, 0
+
+    def is_idle(self, timers: float = 0.0) -> bool:
+        """Whether no thread is running, waiting for a core, or waiting for the disk.
+
+        With `timers`, a thread that sleeps for at most so many seconds is at work too.
+        """
+        # Reading each of many threads for each of their answers takes quadratic time. If nothing on the machine
+        # is at work, they are not; that is worth waiting for as long as reading them would take.
+        if self._threads > _MANY_THREADS and not timers and _machine_rests(within=self._threads * _THREAD_COST):
+            return True
+        tasks = [task for pid in descendants(self._root) for task in _tasks(pid)]
+        self._threads = len(tasks)
+        return not any(
+            _status(task)[:1] in ([b"R"], [b"D"]) or (timers and timeout_of(task) <= timers) for task in tasks
+        )
+
+
+def _machine_rests(within: float) -> bool:
+    """Whether the caller is, or soon becomes, the only thread that the kernel counts as running or blocked."""
+    with contextlib.suppress(OSError):
+        if os.stat("/proc/stat").st_dev != os.stat("/proc/self").st_dev:
+            return False  # a container's imitation
+        deadline = time.monotonic() + within
+        while b"\nprocs_running 1\nprocs_blocked 0\n" not in _read("/proc/stat"):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_PAUSE)
+        return True
+    return False
 
 
 def open_files(root: int) -> Iterator[str]:
