@@ -114,10 +114,16 @@ class Attribution:
     @contextlib.contextmanager
     def call(self, exchange: Exchange) -> Iterator[None]:
         """Capture an outbound call while the block serves it. No fault here reaches the block."""
-        with contextlib.ExitStack() as stack:
-            with self._contained(None):
-                stack.enter_context(self._capturing(exchange))
+        finish = None
+        try:
+            finish = self._capture(exchange)
+        except Exception as error:
+            self._lose(None, error)
+        try:
             yield
+        finally:
+            if finish is not None:
+                finish()
 
     def take_claim(self, exchange: Exchange) -> bool:
         """Answer `exchange` if it says which request a database connection works for."""
@@ -141,8 +147,8 @@ class Attribution:
         for request in list(self._by_key.values()):
             self._close(request)
 
-    @contextlib.contextmanager
-    def _capturing(self, exchange: Exchange) -> Iterator[None]:
+    def _capture(self, exchange: Exchange) -> Callable[[], None]:
+        """Returns what to call when the exchange is over."""
         opening = None
         if exchange.origin.scheme in COMMAND_SCHEMES:
             context, opening = self.databases.context(exchange), self.databases.opening(exchange)
@@ -168,9 +174,8 @@ class Attribution:
         tap = CaptureTap(exchange, call, reserve)
         call.needs += self._statements.used_by(call)
         timer = asyncio.get_running_loop().call_later(_REVIEW_AFTER, self._review, outbound)
-        try:
-            yield
-        finally:
+
+        def finish() -> None:
             timer.cancel()
             self._review(outbound)
             with self._contained([owner] if owner else []):
@@ -186,6 +191,8 @@ class Attribution:
             if owner is not None:
                 owner.calls.remove(outbound)
                 self._ended(owner)
+
+        return finish
 
     def _review(self, outbound: _OutboundCall) -> None:
         """Take a call from its request if it may be that of a worker, which has that context and serves others."""
@@ -313,17 +320,20 @@ class Attribution:
         self._archive.submit(run)
 
     @contextlib.contextmanager
-    def _contained(self, requests: list[_InboundRequest] | None) -> Iterator[None]:
-        """Turn a fault in the block into the loss of these requests' cassettes. None stands for all that are open."""
+    def _contained(self, requests: list[_InboundRequest]) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            message = f"internal error: {type(error).__name__}. This is a bug in Retape."
-            self._monitor.warn("internal_error", message)
-            for request in self._by_key.values() if requests is None else requests:
-                if request.wanted:
-                    self._archive.drop(request.run, Drop.FAULT, message)
-                    self._forget(request)
+            self._lose(requests, error)
+
+    def _lose(self, requests: list[_InboundRequest] | None, error: Exception) -> None:
+        """Turn a fault into the loss of these requests' cassettes. None stands for all that are open."""
+        message = f"internal error: {type(error).__name__}. This is a bug in Retape."
+        self._monitor.warn("internal_error", message)
+        for request in self._by_key.values() if requests is None else requests:
+            if request.wanted:
+                self._archive.drop(request.run, Drop.FAULT, message)
+                self._forget(request)
 
 
 def _outlives(outbound: _OutboundCall, inbound: CapturedCall) -> bool:

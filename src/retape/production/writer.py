@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
+import itertools
 import json
 import os
 import pickle
@@ -29,6 +31,8 @@ from retape.store.inbound import FAILURE, INCOMPLETE
 _LONGEST_LABEL = 200
 _NICENESS = 10
 """The traffic comes first, but on a machine that is always busy failures must still be written."""
+_ENVIRON = dict(os.environ)
+"""Each cassette reads all of it several times, and `os.environ` decodes at every reading."""
 _PARTIAL = f".{os.urandom(8).hex()}.part"
 """One name for all that this process writes: Python 3.12 never frees a name that pathlib has parsed."""
 
@@ -36,7 +40,7 @@ _PARTIAL = f".{os.urandom(8).hex()}.part"
 async def write_cassette_of(run: CapturedRun, path: str, spec: PerRequestSpec, settings: Settings) -> None:
     """The cassette appears at `path` whole, or not at all."""
     labelled = replace(settings, labels=settings.labels | _labels(run, spec, settings))
-    described = SessionSpec(labelled, tell=keep_quiet)
+    described = SessionSpec(labelled, _ENVIRON, tell=keep_quiet)
     partial = os.path.join(os.path.dirname(path), _PARTIAL)
     try:
         session = WritingSession(described, partial, header=replace(new_header(described), time=run.time))
@@ -59,7 +63,7 @@ async def write_cassette_of(run: CapturedRun, path: str, spec: PerRequestSpec, s
 
 
 def _labels(run: CapturedRun, spec: PerRequestSpec, settings: Settings) -> dict[str, str]:
-    inbound, redactor = run.inbound, settings.redactor(os.environ)
+    inbound, redactor = run.inbound, settings.redactor(_ENVIRON)
     # A rule may find a value by its place in the body, and the path or a header may hold that value too.
     body = Body(inbound.sent) if settings.redact else Body()
     request = redactor.request(Request(inbound.method, inbound.origin, inbound.target, inbound.headers, body))
@@ -79,7 +83,10 @@ def _labels(run: CapturedRun, spec: PerRequestSpec, settings: Settings) -> dict[
 
 async def _serve() -> None:
     spec, settings = pickle.load(sys.stdin.buffer)
-    while True:
+    for number in itertools.count():
+        if number == 1:  # By now the modules are loaded, and a full collection would mostly walk those.
+            gc.collect()
+            gc.freeze()
         run, path = pickle.load(sys.stdin.buffer)
         outcome: dict[str, object]
         try:
