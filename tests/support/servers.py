@@ -20,9 +20,16 @@ KEY = "sk-test-0123456789abcdefghij"
 USER = re.compile(r"user-\d+-\d+")
 
 
+_given_ports = set()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
+    """Never one that it has given before, which the kernel may do while nothing listens there yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            if (port := spare.getsockname()[1]) not in _given_ports:
+                _given_ports.add(port)
+                return port
 
 
 def example(name, port):

@@ -32,6 +32,9 @@ _HEALTHY_BACKLOG = MEMORY_LIMIT // 4
 
 _WRITE_PATIENCE = 60.0
 _LAST_WRITES = 30.0
+_NICENESS = 5
+"""The traffic comes first, but on a machine that is always busy failures must still be written."""
+_HELP_AFTER = 1.0
 
 
 class Archive:
@@ -39,12 +42,13 @@ class Archive:
         self._spec, self._monitor = spec, monitor
         self._outbox = Outbox(spec.location, monitor) if is_remote(spec.location) else None
         self._folder = str(self._outbox.folder) if self._outbox else spec.location
-        self._writer = _WriterProcess((spec, settings))
+        self._setup = spec, settings
+        self._writer = _WriterProcess(self._setup, _NICENESS)
         self._memory = self._backlog = 0
         self._waiting: asyncio.PriorityQueue[tuple[bool, int, CapturedRun]] = asyncio.PriorityQueue()
         """Failures first."""
         self._numbers = itertools.count()
-        self._task = asyncio.create_task(self._write_all())
+        self._task = asyncio.create_task(self._write_all(self._writer))
         monitor.gauges["captured_bytes"] = ("Memory held for cassettes not yet written.", lambda: self._memory)
 
     def reserve(self, run: CapturedRun, size: int) -> bool:
@@ -79,42 +83,48 @@ class Archive:
 
     async def close(self) -> None:
         """Write and upload what waits, as far as time allows."""
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._waiting.join(), _LAST_WRITES)
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        written, tasks = asyncio.create_task(self._waiting.join()), [self._task]
+        # No traffic is left to yield to, and only root could raise the first writer's priority again.
+        second = _WriterProcess(self._setup, 0)
+        if not (await asyncio.wait([written], timeout=_HELP_AFTER))[0]:
+            tasks.append(asyncio.create_task(self._write_all(second)))
+            await asyncio.wait([written], timeout=_LAST_WRITES - _HELP_AFTER)
+        for task in (written, *tasks):
+            task.cancel()
+        await asyncio.wait(tasks)
+        await second.stop()
         while not self._waiting.empty():
             self.drop(self._waiting.get_nowait()[2], Drop.SHUTDOWN, "Retape stopped before it was written.")
         await self._writer.stop()
         if self._outbox is not None:
             await self._outbox.close()
 
-    async def _write_all(self) -> None:
+    async def _write_all(self, writer: _WriterProcess) -> None:
         with contextlib.suppress(OSError):  # The first cassette will try again, and report it.
-            await self._writer.start()
+            await writer.start()
         while True:
             run = (await self._waiting.get())[2]
             try:
-                await self._write(run)
+                await self._write(run, writer)
             except asyncio.CancelledError:
                 self._monitor.dropped(run, Drop.SHUTDOWN, "Retape stopped before it was written.")
                 raise
             except Exception as error:
                 self._monitor.dropped(run, Drop.FAULT, f"the process that writes it failed: {type(error).__name__}.")
-                await self._writer.stop()
+                await writer.stop()
             finally:
                 self._backlog -= run.size
                 self.release(run)
                 self._waiting.task_done()
                 del run
 
-    async def _write(self, run: CapturedRun) -> None:
+    async def _write(self, run: CapturedRun, writer: _WriterProcess) -> None:
         monitor, outbox = self._monitor, self._outbox
         if outbox is not None and not outbox.has_room(failure=run.failure is not None):
             monitor.dropped(run, Drop.OUTBOX, f"the outbox is full, as {self._spec.location} is slow or failing.")
             return
         path = os.path.join(self._folder, file_name(run))
-        outcome = await asyncio.wait_for(self._writer.write((run, path)), _WRITE_PATIENCE)
+        outcome = await asyncio.wait_for(writer.write((run, path)), _WRITE_PATIENCE)
         if "dropped" in outcome:
             monitor.dropped(run, Drop(outcome["dropped"]), outcome["message"])
             return
@@ -148,15 +158,15 @@ def file_name(run: CapturedRun) -> str:
 class _WriterProcess:
     """Runs `production.writer`, and starts it anew after it has failed."""
 
-    def __init__(self, setup: tuple[PerRequestSpec, Settings]) -> None:
-        self._setup = setup
+    def __init__(self, setup: tuple[PerRequestSpec, Settings], niceness: int) -> None:
+        self._setup, self._niceness = setup, niceness
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> asyncio.subprocess.Process:
         if self._process is None or self._process.returncode is not None:
             # Its own process group keeps a terminal's Ctrl-C from it, and -P the server's modules.
             self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "retape.production.writer"),
+                *(sys.executable, "-P", "-m", "retape.production.writer", str(self._niceness)),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 process_group=0,

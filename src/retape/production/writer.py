@@ -1,6 +1,7 @@
 """The process that turns captured runs into cassettes.
 
 Its stdin brings pickles from Retape: the settings, then each run with its path. It answers each with a line of JSON.
+Its argument is how much to lower its priority.
 """
 
 from __future__ import annotations
@@ -29,8 +30,6 @@ from retape.store.events import Request
 from retape.store.inbound import FAILURE, INCOMPLETE
 
 _LONGEST_LABEL = 200
-_NICENESS = 10
-"""The traffic comes first, but on a machine that is always busy failures must still be written."""
 _ENVIRON = dict(os.environ)
 """Each cassette reads all of it several times, and `os.environ` decodes at every reading."""
 _PARTIAL = f".{os.urandom(8).hex()}.part"
@@ -107,6 +106,6 @@ if __name__ == "__main__":
     # A service manager may signal all of Retape's processes. This one ends when its stdin does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if sys.platform != "win32":
-        os.nice(_NICENESS)
+        os.nice(int(sys.argv[1]))
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
         asyncio.run(_serve())
