@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import gc
+import atexit
 import importlib
+import os
 import sys
 from typing import NoReturn
 
@@ -67,6 +68,8 @@ def retape() -> None:
 
 def main() -> NoReturn:
     stdout = protect_streams()
+    exit_codes: list[int] = []
+    atexit.register(_leave, exit_codes)  # The first to be registered is the last to run.
     code = _run()
     sys.stdout.flush()
     error = stdout.error if stdout else None
@@ -76,8 +79,16 @@ def main() -> NoReturn:
     elif error is not None:
         say(f"cannot write to standard output: {error.strerror}. Send it somewhere else.")
         code = code or FAILED
-    gc.freeze()  # or Python would walk every object of a large cassette on its way out
+    exit_codes.append(code or 0)
     sys.exit(code)
+
+
+def _leave(exit_codes: list[int]) -> None:
+    """End the process once its threads and exit handlers have, without freeing every module and event first."""
+    if exit_codes:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_codes[0])
 
 
 def _run() -> int | None:

@@ -59,8 +59,8 @@ _NOISE = (
     "(?:x-|x-ms-)?(?:client-)?request-id", "(?:x-)?correlation-id",
 )  # fmt: skip
 
-_PLAIN_START = re.compile(r"^[a-z\d-]*(?![?*{])")
-"""A pattern must have no `|` outside its brackets."""
+_PLAIN = "abcdefghijklmnopqrstuvwxyz0123456789-"
+"""What stands for itself in those patterns. They have no backslash, and no `|` outside brackets."""
 _NOT_CONTENT = re.compile("cookie|(?:x-)?origin|referer|x-requested-with|access-control-.+")
 """Servers name these in `Vary` for the sake of caches and CORS, whatever the answer holds."""
 
@@ -110,8 +110,12 @@ class HeaderPolicy:
 
 
 def _fits(name: str, patterns: Sequence[str]) -> bool:
-    """Only a pattern whose plain beginning the name shares is compiled. Together they would slow every start."""
-    return any(name.startswith(_PLAIN_START.findall(each)[0]) and re.fullmatch(each, name) for each in patterns)
+    """Only a pattern whose plain beginning and end the name shares is compiled. All would slow every start."""
+    for pattern in patterns:
+        start, end = pattern[: len(pattern) - len(pattern.lstrip(_PLAIN))], pattern[len(pattern.rstrip(_PLAIN)) :]
+        if name.startswith(start[:-1]) and name.endswith(end) and re.fullmatch(pattern, name):
+            return True
+    return False
 
 
 def holds_issued_credential(name: str, value: str) -> bool:

@@ -15,6 +15,7 @@ from retape.tables import Table
 
 SCOPE_KEYS = ("host", "path", "method")
 TOOL_RESULT = "tool_result"
+_PLAIN_END = re.compile(r"[^]*?]*\Z")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +36,12 @@ class Scope:
         return cls(host and host.lower(), path, method and method.upper())
 
     def covers_origin(self, origin: Origin) -> bool:
-        return (
-            self.host is None
-            or fnmatchcase(origin.host, self.host)
-            or fnmatchcase(f"{origin.host}:{origin.port}", self.host)
-        )
+        if self.host is None:
+            return True
+        spellings = origin.host, f"{origin.host}:{origin.port}"
+        # Most built-in globs are ruled out by their plain end, which spares each start compiling them.
+        end = _PLAIN_END.findall(self.host)[0]
+        return any(each.endswith(end) and fnmatchcase(each, self.host) for each in spellings)
 
     def covers(self, request: Request) -> bool:
         return (

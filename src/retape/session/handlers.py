@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from retape.matching.keys import Keyer
 from retape.matching.report import Report
@@ -12,8 +11,7 @@ from retape.proxy.exchange import Exchange
 from retape.store.events import Source
 
 
-@dataclass(frozen=True, slots=True)
-class Unanswered:
+class Unanswered(NamedTuple):
     """A handler has no answer. Another may still try, so nothing has been reported yet."""
 
     report: Callable[[], str]
@@ -32,8 +30,7 @@ class Handler(Protocol):
         """
 
 
-@dataclass(frozen=True, slots=True)
-class Switch:
+class Switch(NamedTuple):
     """Gives a request to `chosen` if it passes `test`, and else to `otherwise`."""
 
     test: Callable[[Exchange], Awaitable[bool]]
@@ -44,8 +41,7 @@ class Switch:
         return await (self.chosen if await self.test(exchange) else self.otherwise).handle(exchange)
 
 
-@dataclass(frozen=True, slots=True)
-class Fallback:
+class Fallback(NamedTuple):
     """Gives a request to `first`, and to `second` if that has no answer."""
 
     first: Handler
@@ -55,8 +51,7 @@ class Fallback:
         return await self.first.handle(exchange) and await self.second.handle(exchange)
 
 
-@dataclass(frozen=True, slots=True)
-class SkipBackground:
+class SkipBackground(NamedTuple):
     """Keeps telemetry and other background traffic from `handler`. It is answered here, or goes to `forward`."""
 
     keyer: Keyer

@@ -20,6 +20,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 from retape.store.entry import Entry
 from retape.store.events import Ending, Kind, Role
@@ -55,8 +56,7 @@ class Wait:
 type Decision[T] = Generator[Wait, None, T]
 
 
-@dataclass(frozen=True, slots=True)
-class SchedulerHost:
+class SchedulerHost(NamedTuple):
     """All that a scheduler knows of the world."""
 
     now: Callable[[], float]
