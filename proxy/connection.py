@@ -70,7 +70,7 @@ class Connection(asyncio.Protocol):
         self._opened = opened
         self._receiver: Receiver | None = None
         self._tls: list[_Tls] = []  # outermost first: two, through a corporate proxy that itself speaks TLS
-        self._congested = self._got_fin = self._probed = False
+        self._congested = self._got_fin = self._probed = self._resets = False
         self._changed = Signal()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -105,6 +105,11 @@ class Connection(asyncio.Protocol):
         self._receiver = None
         while self.when_lost:
             self.when_lost.pop()(self)
+        if sys.platform == "win32" and (sock := getattr(self.transport, "_sock", None)):
+            # Or asyncio would shut it down, which fails if the peer has reset it, and turns our own reset into a close.
+            with sock, contextlib.suppress(OSError):
+                if not self._resets:
+                    sock.shutdown(socket.SHUT_RDWR)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -222,6 +227,7 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(delays[0], self._look_for_reset, delays[1:])
 
     def reset(self) -> None:
+        self._resets = True
         with contextlib.suppress(OSError):
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_NOT)
         self.transport.abort()

@@ -4,33 +4,42 @@ It prints a Markdown table. It needs Linux; proxay needs npm, and WireMock needs
 """
 
 import argparse
+import itertools
+import math
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from peers import Cassetter, Limit, Proxay, Vcrpy, WireMock
 from rows import Row, table
-from stage import Stage
+from stage import Stage, ToolError
 from tools import Mitmdump, Retape, Tool
 
 TOOLS = {tool.key: tool for tool in (Retape, Mitmdump, Vcrpy, Cassetter, Proxay, WireMock, Limit)}
 
 type Figures = dict[tuple[str, str], float]
-"""The median for each row and tool that has one."""
+"""The median for each row and tool that has one. It is NaN if the tool failed."""
 
 
 def measure(rows: dict[str, Row], tools: list[Tool], rounds: int | None) -> Figures:
     """Tools and rows take turns, so that a slow minute of the machine falls on all of them."""
     samples: dict[tuple[str, str], list[float]] = {}
+    began = time.monotonic()
     for number in range(rounds or max(row.rounds for row in rows.values())):
-        for key, row in rows.items():
-            for tool in tools:
-                takes_part = row.tools is None or isinstance(tool, row.tools)
-                if takes_part and number < (rounds or row.rounds_for(tool)) and (value := row.figure(tool)) is not None:
-                    samples.setdefault((key, tool.key), []).append(value)
-                    print(f"{tool.name}, {row.title}: {spelled(value)}", file=sys.stderr)
-    return {place: statistics.median(values) for place, values in samples.items()}
+        for (key, row), tool in itertools.product(rows.items(), tools):
+            if number >= (rounds or row.rounds_for(tool)) or not isinstance(tool, row.tools):
+                continue
+            try:
+                value = row.figure(tool)
+            except ToolError as error:
+                print(f"{tool.name}, {key}: {error}", file=sys.stderr)
+                value = math.nan
+            if value is not None:
+                samples.setdefault((key, tool.key), []).append(value)
+                print(f"{time.monotonic() - began:4.0f} s  {tool.name}, {key}: {spelled(value)}", file=sys.stderr)
+    return {place: math.nan if math.isnan(sum(all_)) else statistics.median(all_) for place, all_ in samples.items()}
 
 
 def spelled(value: float | None) -> str:
@@ -71,7 +80,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         stage = Stage(Path(folder), given.quick)
         tools = [TOOLS[key](stage) for key in [key for key in TOOLS if key in given.names] or TOOLS]
-        print_table(rows, tools, measure(rows, tools, given.rounds or (1 if given.quick else None)))
+        figures = measure(rows, tools, given.rounds or (1 if given.quick else None))
+    print_table(rows, tools, figures)
+    if any(map(math.isnan, figures.values())):
+        sys.exit("A tool failed, where the table has nan. Its errors are above.")
 
 
 main()

@@ -3,7 +3,7 @@
 Usage: origin.py PORT PEM ANSWERS WORK AT-ONCE
 
 With AT-ONCE above 1, it waits for so many calls and answers them in a random order. With WORK `stream`, the
-answers are the events of one stream.
+answers are the events of one stream, sent AT-ONCE at a time.
 """
 
 import asyncio
@@ -18,6 +18,8 @@ HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 TOKEN_GAP = 0.002
 """Long enough for each token to cross a proxy alone, as a real model's do."""
+CLOCK_GAP = 0.3
+"""After the first token, for the benchmark to read its clocks."""
 
 
 def number(head: bytes, name: bytes) -> int:
@@ -46,8 +48,9 @@ class Origin:
     async def stream(self, transport: asyncio.Transport) -> None:
         """Each event gets the time at which it is sent."""
         transport.write(STREAM_HEAD)
-        for token in self.answers:
-            await asyncio.sleep(TOKEN_GAP)
+        for number, token in enumerate(self.answers):
+            if number == 1 or not number % self.at_once:
+                await asyncio.sleep(TOKEN_GAP if number > 1 else CLOCK_GAP)
             event = b'data: %b,"sent":%f}\n\n' % (token[:-1], time.monotonic())
             transport.write(b"%x\r\n%b\r\n" % (len(event), event))
         transport.write(b"0\r\n\r\n")

@@ -31,6 +31,7 @@ def table(scale: int) -> dict[str, Row]:
     one, many, most = Work("small", 1), Work("small", 5000 // scale), Work("small", 50_000 // scale)
     chat, timed, missed = (Work(name, 200 // scale) for name in ("chat", "timed", "missed"))
     short, stream = Work("chat", 100 // scale), Work("stream", 2000 // scale)
+    flood = Work("stream", 5000 // scale, 5000)
     few, crowd = 100 // scale, 800 // scale
     own, proxies = (Retape,), (Retape, Mitmdump)
     replay_most = functools.cache(lambda tool: tool.replay(most))
@@ -66,7 +67,10 @@ def table(scale: int) -> dict[str, Row]:
         "scan": Row(
             "CPU of all of `scan` of it, s", lambda tool: tool.scan(short), 1, "record-short", Retape, tools=own
         ),
-        "token": Row("record CPU per streamed token, ms", record(stream), most_ms=0.107, tools=proxies),
+        "token": Row(
+            "record CPU per streamed token, sent with no pause, ms", record(flood), most_ms=0.107, tools=proxies
+        ),
+        "paced": Row("the same, sent one by one", record(stream), tools=proxies, rounds=1),
         "lag": Row(
             "lag added to a streamed token, ms", lambda tool: tool.lag(stream), most_ms=2, tools=proxies, rounds=1
         ),

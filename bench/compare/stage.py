@@ -45,6 +45,10 @@ class Cost(NamedTuple):
     """What the client printed after that."""
 
 
+class ToolError(Exception):
+    pass
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as sock:
         return int(sock.getsockname()[1])
@@ -146,4 +150,4 @@ class Stage:
 
     def check(self, holds: bool) -> None:
         if not holds:
-            sys.exit(f"A tool failed, or gave a wrong answer:\n{(self.folder / 'log').read_text()[-2000:]}")
+            raise ToolError(f"it failed, or gave a wrong answer:\n{(self.folder / 'log').read_text()[-2000:]}")

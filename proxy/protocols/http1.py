@@ -20,7 +20,6 @@ _LINGER = 2.0
 _SHORT_BODY, _BODY_WAIT = 16 << 10, 0.002
 """Many clients write a head and its body apart. A request that is handled whole takes fewer wake-ups and writes."""
 _START_OF_HEAD = re.compile(rb"[!-~]+(?:[ \t]|\Z)|\Z")
-_FOLDED = re.compile(rb"\n[ \t]")
 _BARE_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
@@ -197,7 +196,7 @@ class Http1Server:
         if not exchange.keep_alive:
             self._released = True
             self._connection.close()
-        return True
+        return bool(self._buffer)
 
     def _read_head(self) -> bool:
         self._buffer = self._buffer.lstrip(b"\r\n")  # old clients end a body with a spare line break
@@ -223,7 +222,7 @@ class Http1Server:
             return False
         # httptools has vouched for the head. Cutting it up here is quicker than a callback for each header.
         first, *lines = head[:-4].decode("latin-1").split("\r\n")
-        if len(words := first.split(" ")) != 3 or _FOLDED.search(head):
+        if len(words := first.split(" ")) != 3 or (lines and min(lines) < "!"):  # a folded line begins with a blank
             self._hand_over()
             return False
         method, target, version = words

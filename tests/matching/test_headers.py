@@ -1,5 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from retape.matching.headers import _NOISE, ARGUMENT_HEADERS, _fits
 from retape.store.events import Request
 from support.replays import Replay
 
@@ -57,3 +60,12 @@ def test_the_other_headers_choose_among_equal_requests(nonce):
 def test_a_header_that_holds_the_time_does_not_choose():
     replay = Replay(call(x_sent="1798183051"), call(x_sent="1798183052"))
     assert [replay.ask(call(x_sent="1798183052")), replay.ask(call(x_sent="1798183053"))] == [1, 2]
+
+
+@pytest.mark.parametrize("patterns", [ARGUMENT_HEADERS, _NOISE])
+@given(data=st.data())
+@settings(max_examples=5, derandomize=True, deadline=None)
+def test_a_name_fits_a_list_of_patterns_whenever_it_fits_one(patterns, data):
+    for pattern in patterns:
+        assert _fits(data.draw(st.from_regex(pattern, fullmatch=True)), patterns)
+    assert not _fits("x-colour", patterns)

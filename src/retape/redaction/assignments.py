@@ -76,7 +76,9 @@ _AWAITS_VALUE = re.compile(
 
 def open_lines(tail: bytes) -> bytes:
     """The last line of some text, with those before it if they end in a name whose value may be on this one."""
-    awaiting = _AWAITS_VALUE.search(tail, max(tail.rfind(b"\n") - _LOOK_BACK * 2, 0))
+    if (last_break := tail.rfind(b"\n")) < 0:
+        return tail
+    awaiting = _AWAITS_VALUE.search(tail, max(last_break - _LOOK_BACK * 2, 0))
     return tail[tail.rfind(b"\n", 0, awaiting.start() if awaiting else len(tail)) + 1 :]
 
 

@@ -92,15 +92,18 @@ class Finder:
         if tail.rfind(b"-----BEGIN") > tail.rfind(b"-----END"):
             return True
         # A name or a command gives its meaning to what follows on its line.
-        if self._reads_lines and _triggers(self.defaults)[0].catches(open_lines(tail[-_LINE:])):
+        triggers, beginnings = _triggers(self.defaults)
+        if self._reads_lines and triggers.catches(open_lines(tail[-_LINE:])):
             return True
         word = last_word(tail)
+        if not word and not self.vault.beginnings.spaced and not beginnings.spaced:
+            return False
         if self._catches(word) or _OPEN_ESCAPE.search(word[-6:]):
             return True
         # A secret with spaces in it may have escapes in an earlier word.
         escaped = max(len(word), _LINE) if self.vault.beginnings.spaced else len(word)
         bare = tail[: max(len(tail) - escaped, 0)] + Bare(tail[max(len(tail) - escaped, 0) :]).text
-        return self.vault.beginnings.may_follow(bare) or _triggers(self.defaults)[1].may_follow(bare)
+        return self.vault.beginnings.may_follow(bare) or beginnings.may_follow(bare)
 
     def context(self, tail: bytes) -> bytes:
         """How much of text that is done with may bear on what follows it."""

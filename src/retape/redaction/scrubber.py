@@ -18,6 +18,7 @@ from retape.store.events import Headers, Message, MessageType, Sender, header
 
 _EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _UNFINISHED_SIGNS = {sign[:size] for sign in (*_EVENT_FIELDS, GZIP) for size in range(len(sign))}
+_PLAIN_HEADS = (b"", b"data: ")
 _ENDS_TURN = re.compile(rb'"response\.(?:done|completed)"|"turnComplete"|"jsonrpc"')
 _LONGEST_CLOSE = 125
 _SMALL = 1 << 20
@@ -153,7 +154,8 @@ class _Frames:
         waiting, self._waiting = self._waiting, []
         edits: list[Edit] = []
         for (start, frame), found in zip(waiting, self._deltas.release(), strict=True):
-            if (in_head := self._contents.finder.text(frame.head)) or found:
+            in_head = [] if frame.head in _PLAIN_HEADS else self._contents.finder.text(frame.head)
+            if in_head or found:
                 edits += shifted(in_head + frame.outward(found), start)
         return edits
 

@@ -16,6 +16,7 @@ from retape.store.events import Response
 
 _LARGEST = 256 << 10
 _TOKEN = re.compile(rb'(?i)(?:"|<)(?:\w*_?token|jwt|secret_?access_?key|client_?secret)(?:"\s*:\s*["{]|>)')
+_TOKEN_WORDS = (b"token", b"jwt", b"secret")
 _FIELD = re.compile(
     rb'(?i)((?:"|<)(?:\w*expir(?:es?|y|ation)(?:_?(?:at|on|time|date))?|exp|ext_expires_on)(?:"\s*:\s*"?|>))'
     rb"(?:(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)|(\d{10})(?=\d{3}\b|\b)|(\d\.\d{6,12})E9)"
@@ -25,7 +26,8 @@ _COOKIE_DATE = re.compile(r"(?i)(;\s*expires=)([^;]+)")
 
 
 def has_token(response: Response) -> bool:
-    return response.body.size <= _LARGEST and _TOKEN.search(response.body.read()) is not None
+    data = response.body.read() if response.body.size <= _LARGEST else b""
+    return max(map(data.lower().find, _TOKEN_WORDS)) >= 0 and _TOKEN.search(data) is not None
 
 
 def with_expiries_shifted(response: Response, recorded: float, now: float) -> Response:
@@ -40,7 +42,8 @@ def with_expiries_shifted(response: Response, recorded: float, now: float) -> Re
         for chunk in body.chunks():
             chunks.append(Chunk(data[start : (start := start + len(chunk.data))], chunk.at))
         body = Body(chunks)
-    return replace(response, headers=headers, body=body)
+    is_same = body is response.body and headers == response.headers
+    return response if is_same else replace(response, headers=headers, body=body)
 
 
 class _Shift:

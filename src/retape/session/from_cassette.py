@@ -22,7 +22,6 @@ from retape.proxy.protocols.grpc import PATIENCE, read_opening
 from retape.proxy.protocols.table import SMTP_GREETING
 from retape.proxy.route import Address
 from retape.session.boundary_calls import JSON
-from retape.session.expiries import with_expiries_shifted
 from retape.session.handlers import Unanswered
 from retape.session.playback import Playback, split_framing
 from retape.session.replay_plan import ReplayPlan
@@ -139,7 +138,8 @@ class FromCassette:
                 self.scheduler.relax()
 
     def _missing_before(self, entry: Entry) -> Entry | None:
-        return None if is_unordered(entry) else self.scheduler.missing_before(entry)
+        missing = self.scheduler.missing_before(entry)
+        return None if missing is None or is_unordered(entry) else missing
 
     def _unanswered(self, diverge: Callable[[], Divergence]) -> Unanswered:
         def report() -> str:
@@ -152,7 +152,11 @@ class FromCassette:
         playback, response = Playback(exchange, match.entry, self.scheduler), match.entry.response()
         bindings = self.matcher.bindings
         # When a driver sets a connection up depends on its pool, so that has no place in the order or in time.
-        is_untimed = (is_setup(request) or is_unordered(match.entry)) and match.entry.ending is Ending.COMPLETE
+        is_untimed = (
+            request.origin.scheme in COMMAND_SCHEMES
+            and (is_setup(request) or is_unordered(match.entry))
+            and match.entry.ending is Ending.COMPLETE
+        )
         if not is_untimed:
             self._clock.reach(match.entry.start + (response.at if response and not self._pace else 0))
         if response is None:
@@ -162,6 +166,8 @@ class FromCassette:
         if bindings.in_answers or bindings.rpc_ids:
             response = rebound(response, bindings, match.comparison.rpc_ids if match.comparison else {})
         if self._clock.shifts_expiries:
+            from retape.session.expiries import with_expiries_shifted
+
             response = with_expiries_shifted(response, self._began + match.entry.start, self._clock.now())
         if self._translator:
             response = self._translator.as_asked(request, match.entry, response)
