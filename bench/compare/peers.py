@@ -16,7 +16,7 @@ from stage import BIN, HERE, Command, Cost, Stage, Work, free_port
 from tools import Tool
 from work import calls
 
-SMALL_SAMPLE, CHAT_SAMPLE = 50, 10
+SMALL_SAMPLE, CHAT_SAMPLE = 25, 5
 """vcrpy, proxay and WireMock scan the cassette for each request, so they get this many, evenly spread."""
 
 WARM_UP = 10

@@ -18,7 +18,7 @@ class Row(NamedTuple):
     base_tool: type[Tool] = Mitmdump
     most_ms: float | None = None
     """A target that is no ratio."""
-    tools: tuple[type[Tool], ...] | None = None
+    tools: tuple[type[Tool], ...] = (Tool,)
     rounds: int = 3
     by_default: bool = True
 
@@ -43,16 +43,15 @@ def table(scale: int) -> dict[str, Row]:
         return lambda tool: tool.replay(work, recorded).cpu
 
     def bursts(kind: str) -> dict[str, Row]:
-        title = f"replay CPU per request, among {few} at once on {kind}, ms"
+        row = functools.partial(Row, tools=own, rounds=1)
+        among_few, among_crowd = (replay(Work(kind, size + crowd, size)) for size in (few, crowd))
         return {
-            f"few-{kind}": Row(title, replay(Work(kind, few + crowd, few)), tools=own),
-            kind: Row(
-                f"the same, among {crowd}", replay(Work(kind, 2 * crowd, crowd)), 1.3, f"few-{kind}", Retape, tools=own
-            ),
+            f"few-{kind}": row(f"replay CPU per request, among {few} at once on {kind}, ms", among_few),
+            kind: row(f"the same, among {crowd}", among_crowd, 1.3, f"few-{kind}", Retape),
         }
 
     return {
-        "record": Row("record CPU per small request, ms", record(many), 0.3),
+        "record": Row("record CPU per small request, ms", record(Work("small", 2000 // scale)), 0.3),
         "replay": Row(f"replay CPU per small request, {many.count:,} recorded, ms", replay(many), 0.08),
         "start": Row("start to first answer, 1 recorded, s", lambda tool: tool.start_up(one), 0.3, rounds=9),
         "start-many": Row(f"the same, {many.count:,} recorded, s", lambda tool: tool.start_up(many), 0.1),

@@ -110,7 +110,7 @@ class Mitmdump(Tool):
         return cost
 
     def replay(self, work: Work, recorded: Work | None = None) -> Cost:
-        every = math.ceil(work.count / 5000)
+        every = math.ceil(work.count / 2000)  # it finds each by a hash, so a sample costs the same
         with self._replaying(work) as (process, variables):
             return self.stage.cost(self.stage.client(work, every), work.count // every, process.pid, variables)
 
