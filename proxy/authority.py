@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -128,6 +127,8 @@ class Authority:
     def untrusted_context(self, host: str, protocol: str | None) -> ssl.SSLContext:
         """A certificate from a CA that nobody knows, which only a client that verifies nothing accepts."""
         if (host, protocol) not in self._untrusted:
+            import tempfile  # which a replay's start would wait for
+
             with tempfile.TemporaryDirectory() as folder:
                 (stranger := Authority(Path(folder, "ca")))._prepare()
                 self._untrusted[host, protocol] = stranger.server_context(host, protocol)

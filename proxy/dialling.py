@@ -23,7 +23,7 @@ from retape.proxy import descriptors
 from retape.proxy.authority import is_trust_variable
 from retape.proxy.connection import Connection, adopt
 from retape.proxy.exchange import HEAD_LIMIT
-from retape.proxy.route import Address, NextProxy
+from retape.proxy.route import Address, NextProxy, is_loopback
 from retape.store.events import DEFAULT_PORTS, Ending, Origin
 
 _SOCKS = "socks5"
@@ -249,10 +249,7 @@ def _present(context: ssl.SSLContext, pem: str) -> None:
 
 def _stays_on_this_machine(connection: Connection) -> bool:
     here, there = (connection.transport.get_extra_info(side) for side in ("sockname", "peername"))
-    if there is None or there[0] == here[0]:
-        return True
-    address = ipaddress.ip_address(there[0])
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return there is None or there[0] == here[0] or is_loopback(there[0])
 
 
 def _read_proxy(environ: Mapping[str, str], variable: str) -> NextProxy | None:

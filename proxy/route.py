@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import ipaddress
 import re
 from typing import NamedTuple
 
@@ -44,6 +45,15 @@ def parse_origin(scheme: str, authority: str) -> Origin:
         raise ValueError("it names no valid host")
     host = ascii_host((found[1] or found[2]).encode("latin-1").decode())
     return Origin(scheme, host, int(found[3]) if found[3] else DEFAULT_PORTS[scheme])
+
+
+def is_loopback(host: str) -> bool:
+    """Asks no resolver: a web page can make a name of its own resolve to 127.0.0.1."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def is_for_a_proxy(method: str, target: str) -> bool:

@@ -10,7 +10,7 @@ HEAVY = {
     "mitmproxy", "psutil", "pydantic", "rapidfuzz", "rich", "tomlkit", "wsproto", "yaml",
 }  # fmt: skip
 ONLY_ON_DEMAND = ("retape.analysis", "retape.dialects.reading", "retape.redaction.finder", "retape.regression")
-MOST_MODULES = 340
+MOST_OWN_MODULES = 175
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems need psutil to watch the command")
@@ -22,4 +22,4 @@ def test_a_replay_that_matches_loads_nothing_heavy(retape, tls_origin, origin_au
     assert "retape.session.from_cassette" in loaded
     assert not HEAVY & {name.partition(".")[0] for name in loaded}
     assert not [name for name in loaded if name.startswith(ONLY_ON_DEMAND)]
-    assert len(loaded) <= MOST_MODULES or sys.version_info >= (3, 13), "import the new ones where they are first needed"
+    assert len([name for name in loaded if name.startswith("retape")]) <= MOST_OWN_MODULES

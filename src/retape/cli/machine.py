@@ -17,7 +17,7 @@ from retape.demo.script import run_demo
 from retape.doctor.checks import Status, run_checks
 from retape.errors import InputError, RetapeError
 from retape.proxy.authority import Authority
-from retape.service.ports import is_loopback
+from retape.proxy.route import is_loopback
 from retape.service.variables import service_variables
 from retape.settings.loading import load_settings
 from retape.terminal import one_line, warn

@@ -7,7 +7,7 @@ import hmac
 from http import HTTPStatus
 
 from retape.proxy.exchange import Exchange
-from retape.service.ports import is_loopback
+from retape.proxy.route import is_loopback
 from retape.service.refusal import Refusal
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ipaddress
 import os
 import re
 import socket
 import sys
 
 from retape.errors import RetapeError, SettingsError
+from retape.proxy.route import is_loopback as is_loopback
 from retape.sandbox.child import confine
 
 _ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([^\s:\[\]/]+)):)?([0-9]{1,5})")
@@ -26,15 +26,6 @@ def read_address(text: str, flag: str = "--listen") -> tuple[str, int]:
     except (OSError, UnicodeError):
         raise SettingsError(f"{flag} names {host}, which has no address. Give one of this machine's.") from None
     return str(addresses[0][4][0]), int(found[3])
-
-
-def is_loopback(host: str) -> bool:
-    """Asks no resolver: a web page can make a name of its own resolve to 127.0.0.1."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").lower() == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def bind(host: str, port: int) -> socket.socket:
