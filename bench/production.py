@@ -83,11 +83,11 @@ def users(name: str, sizes: argparse.Namespace) -> bool:
             and "incomplete" not in each.header.labels
             for each in cassettes
         )
+        print(f"{name}: {sizes.users} users, {answered:,} of {len(responses):,} requests answered")
+        print(f"  {own:,} of {len(cassettes):,} cassettes are complete, and hold only their own user's text")
         chosen = random.sample(cassettes, min(sizes.replays, len(cassettes)))
         replayed = sum(retape.replay(command, tape=each.name, expect=None).returncode == 0 for each in chosen)
         changed = retape.replay(command, tape=chosen[0].name, env={"SIGNATURE": "A robot"}, expect=None).returncode
-    print(f"{name}: {sizes.users} users, {answered:,} of {len(responses):,} requests answered")
-    print(f"  {own:,} of {len(cassettes):,} cassettes are complete, and hold only their own user's text")
     print(f"  {replayed} of {len(chosen)} replay alone; a changed reply exits {changed}")
     return answered == own == len(cassettes) == len(responses) and replayed == len(chosen) and changed == 123
 

@@ -22,6 +22,7 @@ from retape.proxy.dialling import Dialler, Failure
 from retape.proxy.exchange import Exchange
 from retape.proxy.listener import Listener
 from retape.proxy.session import ProxySession
+from retape.sandbox.signals import SHUTDOWN
 from retape.sandbox.truststore import publish_file
 from retape.service import ports
 from retape.service.bodies import send_json, send_refusal
@@ -74,7 +75,7 @@ async def _record(
             raise
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in SHUTDOWN:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     server, direct = (server_host, spec.published.server_port), Dialler(None, {}, {spec.published.port})
     dialler = Dialler(settings.upstream_ca, os.environ, {proxy.getsockname()[1]})

@@ -22,6 +22,7 @@ from retape.proxy.listener import Listener
 from retape.proxy.session import ProxySession
 from retape.runner.restoration import seeded
 from retape.sandbox.child import Child, IsolationError, launch
+from retape.sandbox.signals import SHUTDOWN
 from retape.sandbox.spec import NetworkSpec, SandboxSpec
 from retape.service import ports
 from retape.session.spec import SessionSpec
@@ -116,7 +117,7 @@ async def _record(
             recording.session.warn(child.weaker)
         return await running
     finally:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in SHUTDOWN:
             signal.signal(number, signal.SIG_IGN)  # What is left takes a bounded time, and saves the last cassettes.
         stopper.cancel()
         await recording.gateway.drain(_LAST_RESPONSES)

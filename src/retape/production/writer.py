@@ -22,6 +22,7 @@ from retape.production.capture import CapturedRun
 from retape.production.events import write_run
 from retape.production.monitor import Drop
 from retape.production.spec import PerRequestSpec
+from retape.sandbox.signals import SHUTDOWN
 from retape.session.record import WritingSession, new_header
 from retape.session.spec import Outcome, SessionSpec, keep_quiet
 from retape.settings.schema import Settings
@@ -104,7 +105,8 @@ async def _serve() -> None:
 
 if __name__ == "__main__":
     # A service manager may signal all of Retape's processes. This one ends when its stdin does.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in SHUTDOWN:
+        signal.signal(number, signal.SIG_IGN)
     if sys.platform != "win32":
         os.nice(int(sys.argv[1]))
     with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
