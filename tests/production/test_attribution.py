@@ -167,6 +167,16 @@ def test_a_call_after_the_response_needs_more_than_the_context_among_other_reque
     assert story(steps)[1] == expected[: 2 - alone]
 
 
+def test_once_a_worker_has_shown_itself_only_its_calls_with_the_request_s_own_text_stay(story):
+    async def steps(server):
+        async with server.request(1, sent=said(ANN)) as ann, server.request(2, sent=b'{"user": 42}'):
+            await server.call("/own", ann, sent=said(ANN))
+            await server.call("/users/42", ann)
+        await server.call("/users/43", ann)
+
+    assert story(steps)[1] == [(["/own"], True), ([], True)]
+
+
 def test_a_worker_whose_request_is_closed_or_has_no_cassette_marks_those_it_may_serve(story):
     async def steps(server):
         async with server.request(1) as first:

@@ -23,7 +23,7 @@ from retape.proxy.exchange import Exchange
 from retape.session.boundary_calls import BoundaryCall
 from retape.session.inbound import ATTRIBUTION_FIX, LINGER, SHARED_WORKER_FIX
 from retape.store.commands import COMMAND_SCHEMES
-from retape.store.events import Ending, without
+from retape.store.events import Ending, Origin, without
 
 _KEEP = "/retape.keep"
 """The boundary by which an agent marks its run."""
@@ -52,6 +52,8 @@ class _InboundRequest:
     """No other request has been open during this one."""
     calls: set[_OutboundCall] = field(default_factory=set)
     """Those that are under way."""
+    shared: set[Origin] = field(default_factory=set)
+    """The hosts that a shared worker may have called with this request's context."""
 
 
 @dataclass(slots=True, eq=False)
@@ -213,12 +215,14 @@ class Attribution:
                 return
             if self._phrases.others_in(text, call, owner.run):
                 problem = _FOREIGN
-            elif _outlives(outbound, owner.run.inbound) and not self._phrases.has_own(text, owner.run):
+            elif _outlives(outbound, owner.run.inbound) and not self._phrases.has_own(call, owner.run):
                 problem = _STRAY
             else:
                 return
             if owner.wanted:
                 owner.run.calls.remove(call)
+            if not call.is_setup:
+                owner.shared.add(call.origin)
             self._doubt(outbound, problem, self._by_key.values())
 
     def _doubt(self, outbound: _OutboundCall, problem: str, suspects: Iterable[_InboundRequest]) -> None:
@@ -299,6 +303,11 @@ class Attribution:
             request.timer.cancel()
         for outbound in request.calls:
             self._review(outbound)
+        if request.shared:  # The worker's other calls may have had no text to give them away.
+            with self._contained([request]):
+                run.calls = [
+                    call for call in run.calls if call.origin not in request.shared or self._phrases.has_own(call, run)
+                ]
         self._phrases.remove(run)
         del self._by_key[run.key]
         self._by_trace[run.trace_id].remove(request)

@@ -79,9 +79,10 @@ class Phrases:
                     found |= runs
         return found
 
-    def has_own(self, text: bytes, run: CapturedRun) -> bool:
-        """Whether `text` holds something new from this request or its response, which no other request brought."""
+    def has_own(self, call: CapturedCall, run: CapturedRun) -> bool:
+        """Whether a call sent something new from this request or its response, which no other request brought."""
         self._read_arrivals()
+        text = _sent(call)
         response = _phrases(_values(b"".join(chunk.data for chunk in run.inbound.received), form=False))
         return any(
             phrase in text
