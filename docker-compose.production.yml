@@ -39,7 +39,8 @@ services:
       context: .
       dockerfile: examples/servers/Dockerfile
       args: [BASE_IMAGE]
-    command: [python, -m, uvicorn, "with_fastapi:app", --host, 0.0.0.0, --port, "8001"]
+    command: [python, -m, uvicorn, "with_fastapi:app", --host, 0.0.0.0, --port, "8001",
+              --timeout-keep-alive, "65"]
     depends_on:
       retape:
         condition: service_healthy

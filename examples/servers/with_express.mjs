@@ -42,4 +42,5 @@ app.post("/chat", async (request, response) => {
   response.end(`data: ${JSON.stringify({ from: SIGNATURE })}\n\n`);
 });
 
-app.listen(PORT);
+// As behind any proxy, the server must not be the first to close an idle connection.
+app.listen(PORT).keepAliveTimeout = 65_000;

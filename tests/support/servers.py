@@ -36,7 +36,7 @@ def example(name, port):
     """The command of an example server."""
     if name == "express":
         return ["env", f"PORT={port}", "node", str(FOLDER / "with_express.mjs")]
-    options = ["--app-dir", str(FOLDER), "--port", str(port), "--log-level", "warning"]
+    options = ["--app-dir", str(FOLDER), "--port", str(port), "--log-level", "warning", "--timeout-keep-alive", "65"]
     return [PYTHON, "-m", "uvicorn", "with_fastapi:app", *options]
 
 

@@ -9,6 +9,7 @@ import json
 import os
 import pickle
 import random
+import subprocess
 import sys
 import time
 from typing import Any
@@ -170,6 +171,7 @@ class _WriterProcess:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 process_group=0,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             assert self._process.stdin is not None
             self._process.stdin.write(pickle.dumps(self._setup))
