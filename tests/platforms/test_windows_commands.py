@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from support import steps
+from support.command import wait_for
 from support.origin import RESET, Reply, sse
 
 pytestmark = pytest.mark.slow
@@ -275,10 +276,10 @@ def test_a_server_is_recorded_per_request_and_one_request_replays(windows, tls_o
             assert recording.stdout.readline() == "listening\n"
             answer = httpx.get(f"http://127.0.0.1:{published}/order", trust_env=False, timeout=60)
             assert answer.json()["target"] == "/order"
+            [tape] = wait_for(lambda: list(windows.folder.glob("tapes/*.tape")), 120)
         finally:
             os.killpg(recording.pid, signal.SIGINT)
             log = recording.communicate(timeout=60)[1]
     assert "Traceback" not in log, log
-    [tape] = (windows.folder / "tapes").glob("*.tape")
     assert windows.replay(server, tape=f"tapes/{tape.name}").report["matched"] == 2
     assert len(tls_origin.requests) == 1

@@ -48,7 +48,8 @@ OLDER_CHAIN_ENGINE = """
 """
 
 
-def test_marked_tests_record_and_replay_and_a_changed_prompt_fails(windows, tls_origin):
+def test_marked_tests_record_and_replay_and_a_changed_prompt_fails(windows, start_origin):
+    tls_origin = start_origin(tls=True, host="localhost")  # Wine matches no IP address with a certificate.
     windows.environ["URL"] = tls_origin.url
     windows.write("test_agent.py", SUITE)
     windows.write("conftest.py", OLDER_CHAIN_ENGINE)
