@@ -1,11 +1,14 @@
 """How quick it is to read a run of 5,000 events, in the terminal and as a page, and to identify a request.
 
-It also makes and opens the page of one chat of 1,000 turns.
+It also takes the CPU time and peak memory of `show`, `diff` and the page on a coding agent's chats, of up to 1,000 turns.
+In those a cache marker moves every turn, and the system prompt holds the time.
 
 Usage: python bench/reading.py    (needs Chromium: scripts/install-browser)
 """
 
+import itertools
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -14,19 +17,22 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from compare import chat as coding_chat
 from playwright.sync_api import sync_playwright
 
 from retape.dialects.identify import identify
 from retape.store.body import Body
-from retape.store.events import Event, Keys, Request, Response
+from retape.store.events import Event, Keys, Kind, Request, Response
 from retape.store.metadata import Header, Seal
 from retape.store.writer import write_cassette
 
 RETAPE = str(Path(sys.executable).with_name("retape"))
 EVENTS = 5000
-TURNS = 1000
+CHATS = {"short": (250, 1), "long": (1000, 1), "interleaved": (1000, 4)}
+"""The turns in all, and how many conversations share them."""
 JSON = [("content-type", "application/json")]
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
@@ -49,18 +55,41 @@ def event(seq: int, changed: int) -> Event:
     return Event(seq, kind, operation, request, response, Keys(key, key, key, False), seq, seq + 0.5, model=model)
 
 
-def long_chat() -> Iterator[Event]:
-    """Each turn sends the whole history again, and adds 700 characters to it."""
-    said = []
-    for seq in range(1, TURNS + 1):
-        said.append({"role": "user", "content": f"What became of order {seq}? " * 8})
-        body = json.dumps({"model": "gpt-4o", "messages": said}).encode()
-        request = Request.at("POST", "https://api.openai.com/v1/chat/completions", JSON, body)
-        said.append({"role": "assistant", "content": f"- Order **{seq}** was paid, packed and sent on time.\n" * 10})
-        response = Response(200, JSON, Body.of(json.dumps({"choices": [{"message": said[-1]}]}).encode()))
-        kind, operation, model = identify(request)
-        key = seq.to_bytes(32)
-        yield Event(seq, kind, operation, request, response, Keys(key, key, key, False), seq, seq + 0.5, model=model)
+def write_chat(path: str, turns: int, conversations: int) -> int:
+    """Return how many bytes its requests come to."""
+    chats = [coding_chat.turns(turns // conversations, dated=True, seed=seed) for seed in range(conversations)]
+    sizes = []
+
+    def events() -> Iterator[Event]:
+        for seq, (asked, answer) in enumerate(itertools.chain.from_iterable(zip(*chats, strict=True)), 1):
+            request = Request.at("POST", f"https://gateway.test{coding_chat.PATH}", JSON, asked)
+            response, key = Response(200, JSON, Body.of(answer)), seq.to_bytes(32)
+            sizes.append(len(asked))
+            yield Event(seq, Kind.MODEL, "anthropic.messages", request, response, Keys(key, key, key, False), seq, seq)
+
+    write_cassette(path, Header(), events(), Seal())
+    return sum(sizes)
+
+
+def measure_command(folder: str, arguments: str, size: int) -> None:
+    child = subprocess.Popen([RETAPE, *arguments.split()], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, used = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    assert child.returncode == 0
+    seconds = used.ru_utime + used.ru_stime
+    figures = f"{seconds:.1f} s of CPU, {seconds / size * 1e9:.1f} ns a byte, {used.ru_maxrss * 1024 / 1e6:.0f} MB"
+    print(f"retape {arguments}: {figures}")
+
+
+def measure_chats(folder: str) -> None:
+    for name, (turns, conversations) in CHATS.items():
+        # A child's peak memory starts from its parent's, so the cassettes are made in another process.
+        with ProcessPoolExecutor(1) as pool:
+            size, _ = (pool.submit(write_chat, f"{folder}/{name}{n}.tape", turns, conversations).result() for n in "12")
+        print(f"{turns:,} turns in {conversations} conversation(s), with {size / 1e6:,.0f} MB of requests:")
+        measure_command(folder, f"show {name}1.tape", size)
+        measure_command(folder, f"diff {name}1.tape {name}2.tape", 2 * size)
+        measure_command(folder, f"show {name}1.tape --html {name}.html", size)
 
 
 def median_ms(act: Callable[[], object]) -> float:
@@ -105,15 +134,14 @@ def main() -> None:
         for name, changed in (("a", -1), ("b", 2501)):
             events = (event(seq, changed) for seq in range(1, EVENTS + 1))
             write_cassette(f"{folder}/{name}.tape", Header(), events, Seal())
+        measure_chats(folder)
+        print("the page of the long chat:")
+        time_page(Path(folder, "long.html"), 1000, "screenshot", 1)
         print(f"{EVENTS:,} events, half of them model calls:")
         time_command(folder, "show a.tape", "5,000 steps")
         time_command(folder, "diff a.tape b.tape", "decisions differ in 1 place")
         time_command(folder, "show a.tape --html a.html", "")
         time_page(Path(folder, "a.html"), EVENTS, "shop.test/A-1234/", 2468)
-        print(f"a chat of {TURNS:,} turns:")
-        write_cassette(f"{folder}/chat.tape", Header(), long_chat(), Seal())
-        time_command(folder, "show chat.tape --html chat.html", "")
-        time_page(Path(folder, "chat.html"), TURNS, "**777**", 777)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class Decision:
     @property
     def time(self) -> float:
         """Seconds from the start of the run until it was made."""
-        at_start = self.step.entry.kind is not Kind.MODEL and "messages" not in self.content
+        at_start = self.step.kind is not Kind.MODEL and "messages" not in self.content
         return self.step.entry.start if at_start else self.step.entry.end
 
     @property
@@ -112,7 +112,7 @@ class RunNoise:
     def mask(self, step: Step, content: Object) -> Masked:
         rules, masked = self._rules_for(step), Masked({}, {})
         # On a model's step such a rule is about the prompt, and not about what the model decided.
-        whole = next((rule for rule in rules if rule.covers_all and step.entry.kind is not Kind.MODEL), None)
+        whole = next((rule for rule in rules if rule.covers_all and step.kind is not Kind.MODEL), None)
         mask, slots = self._masker.mask_part, masked.slots
         for name, value in comparable(content).items():
             if whole and name not in ("operation", "headers"):
@@ -173,7 +173,7 @@ def decisions_of(run: RunNoise) -> list[Decision]:
     for step in run.story.steps:
         if step.entry.role is Role.KEPT:
             continue
-        if step.entry.kind is Kind.MODEL:
+        if step.kind is Kind.MODEL:
             decisions += (
                 Decision(
                     Act.CALL, use.call.name, {"arguments": use.call.arguments}, step, use.result and use.result.content
@@ -205,7 +205,7 @@ def _request(run: RunNoise, step: Step, cause: int | None) -> Decision:
                 content = content | {"body": plain(form["body"])}
     if run.standard.compares_other_headers and (headers := _argument_headers(run, step.entry, request)):
         content = content | {"headers": headers}
-    if step.entry.kind is not Kind.RETRIEVAL:
+    if step.kind is not Kind.RETRIEVAL:
         return Decision(Act.REQUEST, name, content, step, [step.status or step.entry.ending.value, step.result], cause)
     found = step.result if step.retrieved is None else step.retrieved
     return Decision(Act.RETRIEVAL, name, content | {"retrieved": found}, step, None, cause)

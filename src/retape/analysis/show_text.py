@@ -65,7 +65,7 @@ def _print_steps(story: Story, screen: Screen, brief: bool) -> None:
     screen.line(*columns(_COLUMNS, {}), ("decision", "dim"), fit=True)
     narrator = Narrator(story)
     for step, cells in zip(story.steps, rows, strict=True):
-        styles = {"kind": _KIND_STYLES.get(step.entry.kind, "dim"), "operation": "bold"}
+        styles = {"kind": _KIND_STYLES.get(step.kind, "dim"), "operation": "bold"}
         styles["status"] = "red" if step.failed else "dim"
         if room and cell_len(cells[2]) > widths["operation"]:
             cells = (*cells[:2], one_line(narrative.short_operation(step)), *cells[3:])
@@ -84,7 +84,7 @@ def _cells(step: Step) -> tuple[str, ...]:
     entry = step.entry
     time, cost = figures.duration(entry.end - entry.start), figures.dollars(step.cost)
     operation = one_line(narrative.operation(step))
-    return str(step.seq), entry.kind.value, operation, narrative.status(step), time, figures.tokens(step.usage), cost
+    return str(step.seq), step.kind.value, operation, narrative.status(step), time, figures.tokens(step.usage), cost
 
 
 def _cell(name: str, text: str, width: int, *, cut: bool) -> str:
@@ -110,7 +110,7 @@ def print_step(story: Story, screen: Screen, *, history: bool) -> None:
     else:
         for earlier in before:
             narrator.tell(earlier)
-    screen.line((f"step {step.seq}: {event.kind} {narrative.operation(step)}", "bold"))
+    screen.line((f"step {step.seq}: {step.kind} {narrative.operation(step)}", "bold"))
     screen.fields(
         [*narrative.measures(step), *_setup(step), ("protocol", event.protocol), ("hash", event.request_hash)]
     )
@@ -199,7 +199,7 @@ def print_stable(story: Story, screen: Screen) -> None:
         screen.line()
         source = "".join(f" [{tag}]" for tag in narrative.tags(step) if not tag.startswith("within"))
         operation = f"{noise.operation(step)} {entry.model or ''}".strip()
-        screen.line(f"{entry.kind} {operation}: {narrative.status(step)}{source}")
+        screen.line(f"{step.kind} {operation}: {narrative.status(step)}{source}")
         for passage in told:
             if passage.label != "thinking":
                 _print_passage(passage, 2, screen)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from retape.analysis.chat_history import ChatHistory
 from retape.analysis.costs import cost_of
 from retape.dialects.plain import arguments_of, result_of
-from retape.dialects.reading import read_turns
+from retape.dialects.reading import TurnReader
 from retape.dialects.retrieval import retrieved
-from retape.dialects.turn import ChatMessage, Part, Prompt, Reply, Text, ToolCall, ToolResult, Turn, Usage, text_of
+from retape.dialects.turn import ChatMessage, Part, Prompt, Reply, ToolCall, ToolResult, Turn, Usage
 from retape.jsontext.values import Object
 from retape.store.body import WHOLE_LIMIT
 from retape.store.cassette import Cassette
@@ -41,8 +43,11 @@ class Step:
     """Each prompt holds only the messages that are new."""
     earlier: int = 0
     """How many messages were left out of the prompt, because earlier steps show them."""
+    removed: list[ChatMessage] = field(default_factory=list)
+    """The messages that the turn before was sent, and this one was not."""
     uses: list[ToolUse] = field(default_factory=list)
-    cost: float | None = None
+    costs: list[float | None] = field(default_factory=list)
+    """Of each turn, in US dollars."""
     arguments: Object = field(default_factory=dict)
     """For a step without turns: see `dialects.plain.arguments_of`."""
     result: Any = None
@@ -55,6 +60,15 @@ class Step:
         return self.entry.seq
 
     @property
+    def cost(self) -> float | None:
+        return _total_cost(self.costs)
+
+    @property
+    def kind(self) -> Kind:
+        """The recorded kind, unless the messages of a WebSocket show it to be a model's."""
+        return Kind.MODEL if self.turns else self.entry.kind
+
+    @property
     def failed(self) -> bool:
         if self.status is None or self.status >= 400 or any(turn.reply.error for turn in self.turns):
             return True
@@ -64,11 +78,26 @@ class Step:
     def usage(self) -> Usage | None:
         return total_usage(turn.reply.usage for turn in self.turns)
 
+    def by_turn(self) -> list[Step]:
+        """A WebSocket's conversation as a step for each turn. Only the last can have ended badly."""
+        steps = []
+        for turn, cost in zip(self.turns, self.costs, strict=True):
+            entry = copy.copy(self.entry)
+            if turn.span:
+                entry.start, entry.end = (self.entry.start + seconds for seconds in turn.span)
+            if turn is not self.turns[-1]:
+                entry.ending = Ending.COMPLETE
+            uses = [ToolUse(self.seq, call) for call in turn.reply.calls]
+            steps.append(Step(entry, self.status, [turn], uses=uses, costs=[cost]))
+        return steps
+
 
 @dataclass(slots=True)
 class Story:
     cassette: Cassette
     steps: list[Step]
+    reader: TurnReader = field(default_factory=TurnReader, repr=False)
+    """It remembers the messages that it has parsed, so reading a whole prompt again is cheap."""
 
     @property
     def turns(self) -> list[Turn]:
@@ -113,7 +142,7 @@ class Story:
     def answer(self) -> tuple[int, Any] | None:
         """The step and the words with which a model ended the run. None if it ended on a tool call."""
         for step in reversed(self.steps):
-            if step.entry.kind is not Kind.MODEL or step.entry.role is Role.KEPT or step.failed:
+            if step.kind is not Kind.MODEL or step.entry.role is Role.KEPT or step.failed:
                 continue
             if not step.turns:
                 return step.seq, step.result
@@ -125,10 +154,12 @@ class Story:
         return None
 
 
-def read_story(cassette: Cassette) -> Story:
-    reader = _StoryReader(cassette.header.time)
+def read_story(cassette: Cassette, turns: TurnReader | None = None) -> Story:
+    """Runs that are read with the same `turns` share the messages that they have in common."""
+    turns = turns or TurnReader()
+    reader = _StoryReader(cassette.header.time, turns)
     entries = progress(cassette.entries, f"reading {cassette.name}", len(cassette.entries))
-    return Story(cassette, [reader.step(entry) for entry in entries])
+    return Story(cassette, [reader.step(entry) for entry in entries], turns)
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
@@ -147,8 +178,8 @@ def _total_cost(costs: Iterable[float | None]) -> float | None:
 class _StoryReader:
     """Builds the steps of a story from a run's entries, which must come in order."""
 
-    def __init__(self, began: float) -> None:
-        self._began = began
+    def __init__(self, began: float, turns: TurnReader) -> None:
+        self._began, self._turns = began, turns
         self._history = ChatHistory()
         self._waiting: list[ToolUse] = []
         self._last = Prompt()
@@ -156,17 +187,18 @@ class _StoryReader:
 
     def step(self, entry: Entry) -> Step:
         event = entry.event()
-        step = Step(entry, event.response.status if event.response else None, read_turns(event))
+        turns = self._turns.read(event, self._turns.split(event))
+        step = Step(entry, event.response.status if event.response else None, turns)
         for turn in step.turns:
             self._add_turn(turn, step)
-        step.cost = _total_cost(cost_of(turn, self._began + entry.start) for turn in step.turns)
+        step.costs = [cost_of(turn, self._began + entry.start) for turn in step.turns]
         if not step.turns:
             _read_plain(event, step)
         return step
 
     def _add_turn(self, turn: Turn, step: Step) -> None:
         prompt, reply = turn.prompt, turn.reply
-        rewritten, new = self._history.add(turn)
+        rewritten, new, step.removed = self._history.add(turn)
         step.earlier = len(prompt.messages) - len(rewritten) - len(new)
         prompt.messages = rewritten + new
         self._share(prompt)
@@ -210,49 +242,3 @@ def _read_plain(event: Event, step: Step) -> None:
     step.has_size_only = event.response is not None and event.response.body.size > _RESULT_LIMIT
     if event.kind is Kind.RETRIEVAL and not step.failed:
         step.retrieved = retrieved(result_of(event, WHOLE_LIMIT))
-
-
-class ChatHistory:
-    """Finds which messages of a request repeat earlier ones. It holds only hashes, so a long chat costs no memory."""
-
-    def __init__(self) -> None:
-        self._beginnings: set[int] = set()
-        self._messages: set[int] = set()
-        self._replies: set[int] = set()
-
-    def add(self, turn: Turn) -> tuple[list[ChatMessage], list[ChatMessage]]:
-        """Remember the turn. Return the messages that were put into its history, such as a summary, and those after."""
-        messages = turn.prompt.messages
-        told = beginning = 0
-        unseen = []
-        for count, message in enumerate(messages, 1):
-            said = hash((message.role, *_said(message.parts)))
-            beginning = hash((beginning, said))
-            # An agent that trims or rewrites its history still hands the last reply back.
-            if beginning in self._beginnings or self._is_echo(message):
-                told = count
-            elif said not in self._messages:
-                unseen.append(count - 1)
-            self._beginnings.add(beginning)
-            self._messages.add(said)
-        self._replies.update(_marks(turn.reply.parts))
-        if turn.prompt.continues:
-            told = 0
-        elif told == len(messages):
-            # A retry adds no messages, so show its last user message.
-            told = max((at for at, message in enumerate(messages[:-1], 1) if message.role == "assistant"), default=0)
-        return [messages[at] for at in unseen if at < told], messages[told:]
-
-    def _is_echo(self, message: ChatMessage) -> bool:
-        return message.role == "assistant" and any(mark in self._replies for mark in _marks(message.parts))
-
-
-def _said(parts: list[Part]) -> Iterator[str]:
-    return (part.text if isinstance(part, Text) else repr(part) for part in parts)
-
-
-def _marks(parts: list[Part]) -> Iterator[int]:
-    """What survives of a reply when an agent sends it back: frameworks give calls ids of their own."""
-    if text := text_of(parts).strip():
-        yield hash(text)
-    yield from (hash(part.name) for part in parts if isinstance(part, ToolCall))

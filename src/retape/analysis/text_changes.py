@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
 _TOKEN = re.compile(r"\w+|\s|.", re.DOTALL)
 _MOST_TOKENS = 100_000
@@ -22,11 +22,16 @@ class Stretch(NamedTuple):
 
 def stretches(old: str, new: str) -> list[Stretch]:
     """Joined up, they give both texts whole. Only the last may have no change."""
+    # The lines that both begin and end with need no comparing by words.
+    head = old[: old.rfind("\n", 0, Prefix.similarity(old, new)) + 1]
+    old, new = old[len(head) :], new[len(head) :]
+    tail = "".join(old[len(old) - Postfix.similarity(old, new) :].partition("\n")[1:])
+    old, new = old.removesuffix(tail), new.removesuffix(tail)
     ours, theirs = _TOKEN.findall(old), _TOKEN.findall(new)
     if max(len(ours), len(theirs)) > _MOST_TOKENS:
         ours, theirs = old.splitlines(keepends=True), new.splitlines(keepends=True)
     found: list[tuple[str, list[str], list[str]]] = []
-    same = ""
+    same = head
     for tag, start, end, other_start, other_end in Levenshtein.opcodes(ours, theirs).as_list():
         was, now = "".join(ours[start:end]), "".join(theirs[other_start:other_end])
         if tag == "equal":
@@ -39,5 +44,6 @@ def stretches(old: str, new: str) -> list[Stretch]:
         else:
             found.append((same, [was], [now]))
         same = ""
+    same += tail
     changed = [Stretch(before, "".join(gone), "".join(come)) for before, gone, come in found]
     return [*changed, Stretch(same, "", "")] if same else changed

@@ -16,6 +16,7 @@ from retape.analysis.page import files, pages
 from retape.analysis.screen import Screen
 from retape.analysis.story import read_story
 from retape.cli import options
+from retape.dialects.reading import TurnReader
 from retape.errors import InputError
 from retape.settings.loading import load_settings
 from retape.store.access import check_plaintext
@@ -144,7 +145,8 @@ def diff_command(
       retape diff before.tape after.tape --html diff.html
     """
     settings = load_settings({"identity": identity})
-    ours, theirs = (read_story(open_cassette(tape, settings.access)) for tape in (a, b))
+    turns = TurnReader()
+    ours, theirs = (read_story(open_cassette(tape, settings.access), turns) for tape in (a, b))
     diff = diff_stories(
         ours,
         theirs,

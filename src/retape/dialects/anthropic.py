@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from retape.dialects.dialect import Content, Dialect, json_content, sampling, sse_content
+from retape.dialects.shared_items import once
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -29,15 +30,18 @@ STOP_REASONS = {"stop": "end_turn", "tool_call": "tool_use", "length": "max_toke
 
 
 def read_prompt(body: Object) -> Prompt:
-    messages = [
-        ChatMessage(string(message, "role") or "user", _parts(message.get("content")))
-        for message in objects(body, "messages")
-    ]
+    messages = [_message(message) for message in objects(body, "messages")]
     tools = [_tool(tool) for tool in objects(body, "tools")]
     tools += [Tool(f"mcp {string(server, 'name')}", remote=True) for server in objects(body, "mcp_servers")]
     return Prompt.of(result_content(_parts(body.get("system"))), messages, tools, sampling(body))
 
 
+@once
+def _message(message: Object) -> ChatMessage:
+    return ChatMessage(string(message, "role") or "user", _parts(message.get("content")))
+
+
+@once
 def _tool(tool: Object) -> Tool:
     type_ = string(tool, "type") or "custom"
     remote = not type_.startswith(_AGENT_RUNS)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from retape.dialects import anthropic, cohere, openai_chat, tasks
 from retape.dialects.dialect import Content, Dialect, json_content, minified, sampling
+from retape.dialects.shared_items import once
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -29,13 +30,15 @@ _STOP_REASONS = anthropic.STOP_REASONS | {"content_filter": "content_filtered"}
 
 def read_prompt(body: Object) -> Prompt:
     body = obj(body, "input", "converse") or body
-    messages = [
-        ChatMessage(string(message, "role") or "user", _parts(objects(message, "content")))
-        for message in objects(body, "messages")
-    ]
+    messages = [_message(message) for message in objects(body, "messages")]
     tools = [_tool(tool) for tool in objects(body, "toolConfig", "tools") if "cachePoint" not in tool]
     holders = (obj(body, key) for key in ("inferenceConfig", "additionalModelRequestFields", "toolConfig"))
     return Prompt.of(result_content(_parts(objects(body, "system"))), messages, tools, sampling(body, *holders))
+
+
+@once
+def _message(message: Object) -> ChatMessage:
+    return ChatMessage(string(message, "role") or "user", _parts(objects(message, "content")))
 
 
 def _tool(tool: Object) -> Tool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from retape.dialects.dialect import Content, Dialect, json_content, sampling, snake_keys, sse_content
+from retape.dialects.shared_items import once
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -38,10 +39,12 @@ def read_prompt(body: Object) -> Prompt:
 
 
 def read_contents(contents: Any) -> list[ChatMessage]:
-    return [
-        ChatMessage(_ROLES.get(role := string(content, "role"), role), read_parts(content))
-        for content in objects(contents)
-    ]
+    return [_message(content) for content in objects(contents)]
+
+
+@once
+def _message(content: Object) -> ChatMessage:
+    return ChatMessage(_ROLES.get(role := string(content, "role"), role), read_parts(content))
 
 
 def _tools(group: Object) -> list[Tool]:

@@ -2,20 +2,23 @@
 
 from retape.dialects import openai_chat
 from retape.dialects.dialect import Content, Dialect, json_content, minified, sampling
-from retape.dialects.turn import Prompt, Reply, Usage
+from retape.dialects.shared_items import once
+from retape.dialects.turn import ChatMessage, Prompt, Reply, Usage
 from retape.jsontext.values import Object, array, count, obj, objects, string
 from retape.store.events import Request
 
 
 def read_prompt(body: Object) -> Prompt:
     said = objects(body, "messages") or [{"content": body.get("prompt"), "images": body.get("images")}]
-    messages = [openai_chat.read_message(_with_image_blocks(message)) for message in said]
+    messages = [_read_message(message) for message in said]
     tools = [openai_chat.read_tool(tool) for tool in objects(body, "tools")]
     return Prompt.of(string(body, "system"), messages, tools, sampling(body, obj(body, "options")))
 
 
-def _with_image_blocks(message: Object) -> Object:
-    return message | {"images": [{"type": "image", "data": data} for data in array(message, "images")]}
+@once
+def _read_message(message: Object) -> ChatMessage:
+    images = [{"type": "image", "data": data} for data in array(message, "images")]
+    return openai_chat.read_message(message | {"images": images})
 
 
 def _message(body: Object) -> Object:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from retape.dialects.dialect import Content, Dialect, json_content, sampling, sse_content
+from retape.dialects.shared_items import once
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -43,6 +44,7 @@ def read_prompt(body: Object) -> Prompt:
     return Prompt.of("", messages, tools, sampling(body))
 
 
+@once
 def read_tool(tool: Object) -> Tool:
     type_ = string(tool, "type") or "function"
     if type_ not in ("function", "custom"):
@@ -51,6 +53,7 @@ def read_tool(tool: Object) -> Tool:
     return Tool(string(inner, "name"), string(inner, "description"), inner.get("parameters"))
 
 
+@once
 def read_message(message: Object) -> ChatMessage:
     role = string(message, "role")
     role = _ROLES.get(role, role) or "user"

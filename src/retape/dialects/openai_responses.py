@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from retape.dialects.dialect import Content, Dialect, json_content, sampling, sse_content
 from retape.dialects.openai_chat import CREATED, content_parts, read_usage, write_usage
+from retape.dialects.shared_items import once
 from retape.dialects.turn import (
     Attachment,
     ChatMessage,
@@ -73,12 +74,22 @@ def read_items(items: list[Object]) -> list[ChatMessage]:
     """Neighbouring items of the assistant are one message, as they were one reply."""
     messages: list[ChatMessage] = []
     for item in items:
-        role, parts = _role(item), _parts(item)
-        if role == "assistant" and messages and messages[-1].role == role:
-            messages[-1].parts.extend(parts)
-        elif parts:
-            messages.append(ChatMessage(role, parts))
+        message = _message(item)
+        if message.role == "assistant" and messages and messages[-1].role == message.role:
+            messages[-1] = _appended(item, messages[-1])
+        elif message.parts:
+            messages.append(message)
     return messages
+
+
+@once
+def _message(item: Object) -> ChatMessage:
+    return ChatMessage(_role(item), _parts(item))
+
+
+@once
+def _appended(item: Object, before: ChatMessage) -> ChatMessage:
+    return ChatMessage(before.role, before.parts + _message(item).parts)
 
 
 def _role(item: Object) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from retape.dialects import (
@@ -18,12 +19,15 @@ from retape.dialects import (
     tasks,
 )
 from retape.dialects.dialect import Dialect
-from retape.dialects.endpoints import Endpoint, provider_at
+from retape.dialects.endpoints import Endpoint, endpoints_at, provider_at
 from retape.dialects.identify import model_asked, model_endpoint
+from retape.dialects.shared_items import SharedItem, parse_shared
 from retape.dialects.streams import stream_objects
 from retape.dialects.turn import Prompt, Reply, Turn, Usage
 from retape.jsontext.values import Object, compact, dig, obj, objects, parse, parse_body, string
+from retape.store.body import Body
 from retape.store.events import Event, Kind, Message, Request, Response, header, media_type
+from retape.store.history import History, Split
 
 DIALECTS = {
     "anthropic": anthropic.MESSAGES,
@@ -46,19 +50,53 @@ WRITERS = {operation: writer for dialect in DIALECTS.values() for operation, wri
 
 
 def read_turns(event: Event) -> list[Turn]:
-    """One turn for a call of a model, several for a realtime conversation, none for anything else."""
-    endpoint = model_endpoint(event.request) if event.kind is Kind.MODEL else None
-    if endpoint is None:
-        return []
-    if endpoint.socket and event.messages:
-        return _conversation(endpoint, event.request, event.messages)
-    return [_turn(endpoint, event.request, event.response)]
+    """One turn for a call of a model, several for a conversation on a WebSocket, none for anything else."""
+    return _turns(event, event.request, None)
 
 
 def read_turn(request: Request, response: Response | None = None) -> Turn | None:
     """None if the request is not to a model endpoint."""
     endpoint = model_endpoint(request)
-    return endpoint and _turn(endpoint, request, response)
+    return endpoint and _turn(endpoint, request, response, None)
+
+
+class TurnReader:
+    """Reads as `read_turns` does, but parses a message only in the first request that has it.
+
+    Its turns share those messages, so do not change them.
+    """
+
+    def __init__(self) -> None:
+        self._history = History[SharedItem]()
+
+    def split(self, event: Event) -> Split[SharedItem] | None:
+        """The request cut into its messages. None unless it is a long one to a model."""
+        body = event.request.body
+        return self._history.split(body.read()) if event.kind is Kind.MODEL and not body.is_large else None
+
+    def read(self, event: Event, split: Split[SharedItem] | None) -> list[Turn]:
+        if split is None or (asked := parse_shared(split)) is None:
+            return read_turns(event)
+        # The endpoint and the model can be told without the messages.
+        return _turns(event, replace(event.request, body=Body.of(split.outline)), asked)
+
+
+def _turns(event: Event, request: Request, asked: Object | None) -> list[Turn]:
+    endpoint = model_endpoint(request) if event.kind is Kind.MODEL else None
+    if endpoint is None:
+        return _unannounced_conversation(event) if event.kind is Kind.TOOL and event.messages else []
+    if endpoint.socket and event.messages:
+        return _conversation(endpoint, request, event.messages)
+    return [_turn(endpoint, request, event.response, asked)]
+
+
+def _unannounced_conversation(event: Event) -> list[Turn]:
+    """A WebSocket to a gateway is recorded as a tool if only its messages, and not its URL, name the model."""
+    for endpoint, _ in endpoints_at(event.request.method.upper(), event.request.path):
+        turns = _conversation(endpoint, event.request, event.messages) if endpoint.socket else []
+        if any(turn.model for turn in turns):
+            return turns
+    return []
 
 
 def error_message(body: Any) -> str:
@@ -69,11 +107,11 @@ def error_message(body: Any) -> str:
     return ""
 
 
-def _turn(endpoint: Endpoint, request: Request, response: Response | None) -> Turn:
+def _turn(endpoint: Endpoint, request: Request, response: Response | None, asked: Object | None) -> Turn:
     provider = provider_at(request.origin.host) or ("ollama" if endpoint.dialect == "ollama" else None)
     turn = Turn(endpoint.operation, provider, model_asked(request), Prompt(), Reply())
     dialect = DIALECTS["tasks" if endpoint.socket else endpoint.dialect]
-    turn.prompt = dialect.read_prompt(obj(parse_body(request.body)))
+    turn.prompt = dialect.read_prompt(asked or obj(parse_body(request.body)))
     if response is not None and not response.body.is_large:
         turn.reply, turn.streamed = _reply(dialect, response)
     return turn
@@ -110,10 +148,17 @@ def _bedrock_usage(response: Response, events: list[Object]) -> Usage | None:
 
 
 def _conversation(endpoint: Endpoint, request: Request, messages: list[Message]) -> list[Turn]:
-    said = [fields for message in messages if (fields := obj(parse(message.data)))]
+    timed = [(message.at, fields) for message in messages if (fields := obj(parse(message.data)))]
+    spans: dict[str, tuple[float, float]] = {}
+    for at, fields in timed:
+        if id_ := string(fields, "response", "id"):
+            spans[id_] = spans.get(id_, (at, at))[0], at
+    said = [fields for _, fields in timed]
     provider, model = provider_at(request.origin.host), model_asked(request)
+    first_named = next(filter(None, (string(fields, "model") for fields in said)), None)
     turns = []
     for prompt, reply in DIALECTS[endpoint.dialect].read_conversation(said):
         prompt.continues = True
-        turns.append(Turn(endpoint.operation, provider, model or reply.revision or None, prompt, reply, True))
+        name = model or reply.revision or first_named
+        turns.append(Turn(endpoint.operation, provider, name, prompt, reply, True, spans.get(reply.id)))
     return turns

@@ -6,6 +6,7 @@ import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from retape.jsontext.values import Object, parse_if_json
@@ -71,7 +72,7 @@ class ToolResult:
 type Part = Text | Thinking | Attachment | ToolCall | ToolResult
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ChatMessage:
     role: str
     """`user`, `assistant`, `tool`, or `system` for instructions that come after the conversation began."""
@@ -80,6 +81,17 @@ class ChatMessage:
     @property
     def text(self) -> str:
         return text_of(self.parts)
+
+    @cached_property
+    def digest(self) -> int:
+        """Equal for equal messages, within one process."""
+        return hash((self.role, *(part.text if isinstance(part, Text) else repr(part) for part in self.parts)))
+
+    @cached_property
+    def as_results(self) -> ChatMessage | None:
+        """The same with the role `tool`, if it holds only results."""
+        only_results = self.parts and all(isinstance(part, ToolResult) for part in self.parts)
+        return ChatMessage("tool", self.parts) if only_results else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +138,7 @@ class Prompt:
         """Leading system messages join the system prompt, and a message of results gets the role `tool`."""
         start = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
         system = "\n\n".join(filter(None, [system, *(message.text for message in messages[:start])]))
-        return cls(system, [_with_tool_role(message) for message in messages[start:]], tools, parameters)
+        return cls(system, [message.as_results or message for message in messages[start:]], tools, parameters)
 
 
 @dataclass(slots=True)
@@ -173,6 +185,8 @@ class Turn:
     prompt: Prompt
     reply: Reply
     streamed: bool = False
+    span: tuple[float, float] | None = None
+    """When its reply began and ended on a WebSocket, in seconds from the start of the event."""
 
 
 def text_of(parts: Iterable[Part]) -> str:
@@ -193,8 +207,3 @@ def result_content(parts: list[Part]) -> str:
     return "\n".join(
         f"[{part.type}: {part.reference}]" if isinstance(part, Attachment) else text_of([part]) for part in parts
     )
-
-
-def _with_tool_role(message: ChatMessage) -> ChatMessage:
-    only_results = message.parts and all(isinstance(part, ToolResult) for part in message.parts)
-    return ChatMessage("tool", message.parts) if only_results else message

@@ -39,7 +39,7 @@ def test_history_is_stored_once_even_if_the_system_prompt_changes_and_old_messag
         said.append(assistant(f"Answer {turn}."))
     html = pages.run_page(story(steps))
     assert json.dumps(data_of(html)["contents"]["passages"]).count("Be kind.") == 400
-    assert html.count("Question 7.") == 3  # to read, as the last message sent, and as history
+    assert html.count("Question 7.") == 2  # to read, and as it was sent
     assert len(html) < sum(each["request"].body.size for each in steps) / 2
 
 

@@ -41,12 +41,22 @@ function textOf(number) {
   return contents.passages[number].text;
 }
 
+// A piece is text, or an earlier piece with its middle replaced.
+function pieceOf(pieces, number) {
+  const chain = [];
+  for (let at = number; typeof pieces[at] !== "string"; at = pieces[at][0]) chain.push(at);
+  for (const at of chain.reverse()) {
+    const [base, head, middle, tail] = pieces[at], old = pieces[base];
+    pieces[at] = old.slice(0, head) + middle + old.slice(old.length - tail);
+  }
+  return pieces[number];
+}
+
 let rawStore;
 
 async function rawMessage(number) {
-  const store = await (rawStore ??= unpacked(contents.raw));
-  const message = store.messages[number];
-  if (message.sequence === undefined) return message;
-  const pieces = sequence(store.sequences, message.sequence).map((piece) => store.pieces[piece]);
-  return { ...message, body: pieces.join(store.seam) };
+  const [messages, pieces] = await (rawStore ??= Promise.all([contents.raw.messages, contents.raw.pieces].map(unpacked)));
+  const message = messages[number];
+  const joined = ([seam, list]) => sequence(contents.raw.sequences, list).map((piece) => pieceOf(pieces, piece)).join(seam);
+  return message.parts ? { ...message, body: message.parts.map(joined).join("") } : message;
 }

@@ -2,58 +2,33 @@
 
 from __future__ import annotations
 
-import base64
-import gzip
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
-
-from rapidfuzz.distance import Levenshtein
 
 from retape.analysis import figures
 from retape.analysis.page import images
+from retape.analysis.page.packing import PackedList, Sequences, units
+from retape.analysis.page.raw_bodies import RawBodies
 from retape.analysis.page.rendering import MARKDOWN, Tree, rendered
 from retape.analysis.text_changes import stretches
-from retape.dialects.plain import as_text
 from retape.jsontext.values import Object, parse_if_json
 from retape.store.body import Body
+from retape.terminal import progress
 
 LONGEST_TEXT = 1_000_000
-_LONGEST_BODY = 8 << 20
 _ROOM = 40_000_000
-"""Characters of texts, and as many again of images and of raw bodies. Past it, each is cut or left out."""
+"""Characters of texts, and as many again of images. Past it, each is cut or left out."""
 _SHORT = 2000
 _RENDERING_ROOM = 4_000_000
 _LONGEST_RENDERED = 100_000
 _PROSE = ("system", "user", "assistant", "thinking")
-_SEAM = "},"
-"""Where a request's body is cut into pieces. It follows each message in every JSON API."""
 
 type Edits = list[tuple[int, int, str]]
 """How much of a text to keep, how much to drop after that, and what to put there; in UTF-16 units."""
 
 
 def edits(old: str, new: str) -> Edits:
-    return [(_units(same), _units(gone), come) for same, gone, come in stretches(old, new)]
-
-
-def _units(text: str) -> int:
-    return len(text.encode("utf-16-le", "surrogatepass")) // 2
-
-
-class Sequences:
-    """Lists of numbers, each stored as its difference from an earlier one."""
-
-    def __init__(self) -> None:
-        self.stored: list[tuple[int | None, list[int | tuple[int, int]]]] = []
-        """The earlier list, and then numbers and ranges of that list."""
-
-    def add(self, numbers: list[int], base: int | None = None, base_numbers: Sequence[int] = ()) -> int:
-        parts: list[int | tuple[int, int]] = []
-        for tag, start, end, new_start, new_end in Levenshtein.opcodes(base_numbers, numbers).as_list():
-            parts += [(start, end)] if tag == "equal" else numbers[new_start:new_end]
-        self.stored.append((base, parts))
-        return len(self.stored) - 1
+    return [(units(same), units(gone), come) for same, gone, come in stretches(old, new)]
 
 
 class PageContents:
@@ -91,8 +66,7 @@ class PageContents:
         number = self._numbers[key] = len(self._passages)
         wanted = images.references(text)
         text, urls = images.without_images(text)
-        for body in bodies if wanted else ():
-            urls += filter(None, map(images.images_inside(body).get, wanted))
+        urls += images.referred_to(wanted, bodies)
         kept = text[: LONGEST_TEXT if self._room > 0 else _SHORT]
         self._room -= len(kept)
         shown = [self._image(url) for url in dict.fromkeys([*key[3:], *urls])]
@@ -128,67 +102,19 @@ class PageContents:
         return found
 
     def to_json(self) -> Object:
-        room = _RENDERING_ROOM
-        for number, (text, language) in enumerate(zip(self._texts, self._languages, strict=True)):
-            is_due = language and number not in self._trees and "text" in self._passages[number]
+        room, trees = _RENDERING_ROOM, PackedList()
+        texts = zip(self._texts, self._languages, strict=True)
+        for number, (text, language) in enumerate(progress(texts, "rendering texts", len(self._texts))):
+            tree = self._trees.get(number)
+            is_due = language and not tree and "text" in self._passages[number]
             if is_due and len(text) <= min(room, _LONGEST_RENDERED) and (tree := rendered(text, language)):
                 room -= len(text)
-                self._trees[number] = tree
+            if tree:
+                trees.append((number, tree))
         return {
             "passages": self._passages,
             "images": list(self._images),
             "contexts": self.contexts.stored,
-            "trees": _packed(self._trees),
-            "raw": _packed(self.raw.to_json()),
+            "trees": trees.to_json(),
+            "raw": self.raw.to_json(),
         }
-
-
-class RawBodies:
-    """Requests and responses as they were sent. A request shares its pieces with an earlier one like it."""
-
-    def __init__(self) -> None:
-        self._messages: list[Object] = []
-        self._pieces: dict[str, int] = {}
-        self._sequences = Sequences()
-        self._latest: dict[object, tuple[int, list[int]]] = {}
-        self._room = _ROOM
-
-    def add(self, head: str, body: Body, like: object = None) -> int:
-        """Store a message, and return its number. Those with the same `like` are expected to repeat each other."""
-        self._messages.append({"head": head} | self._body(body, like))
-        return len(self._messages) - 1
-
-    def _body(self, body: Body, like: object) -> Object:
-        if body.size > _LONGEST_BODY or (self._room <= 0 and body.size > _SHORT):
-            return {"leftOut": f"The body is too large for this page: {body.size:,} bytes."}
-        text = as_text(body.read())
-        if text is None:
-            return {"leftOut": f"The body is not text: {body.size:,} bytes."}
-        if like is None:
-            self._room -= len(text)
-            return {"body": text}
-        pieces, known = text.split(_SEAM), len(self._pieces)
-        numbers = [self._pieces.setdefault(piece, len(self._pieces)) for piece in pieces]
-        self._room -= sum(len(piece) for piece, number in zip(pieces, numbers, strict=True) if number >= known)
-        sequence = self._sequences.add(numbers, *self._latest.get(like, (None, [])))
-        self._latest[like] = sequence, numbers
-        return {"sequence": sequence}
-
-    def to_json(self) -> Object:
-        return {
-            "messages": self._messages,
-            "pieces": list(self._pieces),
-            "sequences": self._sequences.stored,
-            "seam": _SEAM,
-        }
-
-
-def as_json(value: Any) -> bytes:
-    """UTF-8 cannot hold a lone surrogate, and Python's escape for one is JSON's too."""
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
-
-
-def _packed(value: object) -> object:
-    """The value itself if it is small, and otherwise its JSON in gzip and base64."""
-    data = as_json(value)
-    return value if len(data) < 500_000 else base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain
 
-from rapidfuzz.distance import Indel, LCSseq
+from rapidfuzz.distance import Indel, LCSseq, Prefix
 
 from retape.analysis import figures, narrative
 from retape.analysis.page.contents import PageContents
-from retape.dialects.turn import ChatMessage, Part, Prompt, ToolCall, ToolResult, Turn
+from retape.dialects.turn import ChatMessage, Part, Prompt, Tool, ToolCall, ToolResult, Turn
 from retape.jsontext.values import Object, obj, parse_body
+from retape.store.body import Body
 from retape.store.events import Event
 
 _OPEN_CHATS = 32
@@ -22,16 +23,23 @@ _CANDIDATES = 20
 _NUMBER = re.compile(r"\d+")
 
 
+type Bodies = Callable[[], Iterable[Body]]
+"""Gives the bodies in which a turn's images may be, the likeliest first."""
+
+
 @dataclass(slots=True)
 class _Context:
     """One turn, as numbers of passages."""
 
+    key: str
     seq: int
     agent: int
     setup: list[int]
     said: list[int]
     reply: list[int]
     sequence: int = 0
+    distinct: int = 0
+    """How many different passages were said, with the reply."""
 
     @property
     def seen(self) -> list[int]:
@@ -41,37 +49,48 @@ class _Context:
 class Contexts:
     """Reads the turns of one run, which must come in order."""
 
-    def __init__(self, contents: PageContents) -> None:
+    def __init__(self, contents: PageContents, *, has_held_history: bool) -> None:
+        """`has_held_history` says whether any turn continues one that the provider holds."""
         self.agents: list[str] = []
         """The opening words of each agent's system prompt. No API names the agent."""
-        self._contents = contents
+        self._contents, self._has_held_history = contents, has_held_history
         self._agent_numbers: dict[object, int] = {}
         self._chats: deque[_Context] = deque(maxlen=_OPEN_CHATS)
         self._by_reply: dict[str, _Context] = {}
         self._tool_names: dict[str, str] = {}
-        self._last_messages: list[tuple[ChatMessage, list[int]]] = []
-        self._last_setup: tuple[object, list[int]] = (None, [])
+        self._by_digest: dict[int, list[int]] = {}
+        self._last_tools: tuple[list[Tool], list[int]] = ([], [])
 
-    def add(self, turn: Turn, event: Event) -> Object:
+    def add(self, key: str, turn: Turn, event: Event, bodies: Bodies) -> Object:
+        """`key` is the turn's name in a link."""
         prompt = turn.prompt
         held = self._held(event) if prompt.continues else None
-        said = [*(held.said + held.reply if held else ()), *self._messages(prompt.messages, event)]
-        reply = self._parts("assistant", turn.reply.parts, event)
-        context = _Context(event.seq, self._agent(prompt), self._setup(prompt), said, reply)
+        said = [*(held.said + held.reply if held else ()), *self._messages(prompt.messages, bodies)]
+        reply = self._parts("assistant", turn.reply.parts, bodies)
+        if held and held.seq == event.seq and not (prompt.system or prompt.tools):
+            # What a socket's first messages set up stays in force.
+            kept = [number for number in held.setup if self._contents.label(number) != "parameters"]
+            agent, setup = held.agent, kept + self._setup(prompt)
+        else:
+            agent, setup = self._agent(prompt), self._setup(prompt)
+        context = _Context(key, event.seq, agent, setup, said, reply, distinct=len({*said, *reply}))
         base = held or self._nearest(context)
         earlier = (base.sequence, base.seen) if base else (None, [])
         context.sequence = self._contents.contexts.add(context.seen, *earlier)
         is_partial = prompt.continues and held is None and not event.messages
-        changes = [each for each in self._changes(base, context) if not (is_partial and "removed" in each)]
+        changes = [
+            *self._changes(base.setup if base else [], [], setup, 0),
+            *self._changes(base.said if base else [], base.reply if base else [], said, len(setup)),
+        ]
         self._chats.append(context)
-        if turn.reply.id:
+        if turn.reply.id and self._has_held_history:
             self._by_reply[turn.reply.id] = context
         closing = (("reply", turn.reply.summary), ("error", turn.reply.error))
         return {
             "context": context.sequence,
             "agent": context.agent,
-            "since": base and base.seq,
-            "changes": changes,
+            "since": base and base.key,
+            "changes": [each for each in changes if not (is_partial and "removed" in each)],
             "reply": reply + [self._contents.passage(label, text) for label, text in closing if text],
             "held": "rebuilt" if held else "missing" if is_partial else None,
         }
@@ -95,62 +114,56 @@ class Contexts:
         return number
 
     def _setup(self, prompt: Prompt) -> list[int]:
-        if (key := (prompt.system, prompt.tools, prompt.parameters)) != self._last_setup[0]:
-            store = self._contents.passage
-            numbers = [store("system", prompt.system)] if prompt.system else []
-            numbers += [store("definition", narrative.definition(tool), tool.name) for tool in prompt.tools]
-            numbers += [store("parameters", prompt.parameters)] if prompt.parameters else []
-            self._last_setup = key, numbers
-        return self._last_setup[1]
+        store = self._contents.passage
+        system = [store("system", prompt.system)] if prompt.system else []
+        if prompt.tools != self._last_tools[0]:
+            numbers = [store("definition", narrative.definition(tool), tool.name) for tool in prompt.tools]
+            self._last_tools = prompt.tools, numbers
+        return system + self._last_tools[1] + ([store("parameters", prompt.parameters)] if prompt.parameters else [])
 
-    def _messages(self, messages: list[ChatMessage], event: Event) -> Iterator[int]:
-        pairs = zip(self._last_messages, messages, strict=False)
-        read = [known for known, _ in takewhile(lambda pair: pair[0][0] == pair[1], pairs)]
-        read += [(message, self._parts(message.role, message.parts, event)) for message in messages[len(read) :]]
-        self._last_messages = read
-        return (number for _, numbers in read for number in numbers)
+    def _messages(self, messages: list[ChatMessage], bodies: Bodies) -> Iterator[int]:
+        known = self._by_digest
+        for message in [message for message in messages if message.digest not in known]:
+            known[message.digest] = self._parts(message.role, message.parts, bodies)
+        return chain.from_iterable([known[message.digest] for message in messages])
 
-    def _parts(self, role: str, parts: list[Part], event: Event) -> list[int]:
+    def _parts(self, role: str, parts: list[Part], bodies: Bodies) -> list[int]:
         self._tool_names |= {part.id: part.name for part in parts if isinstance(part, ToolCall) and part.id}
-        bodies = [side.body for side in (event.request, event.response) if side]
         told = narrative.passages(role, parts, self._tool_name)
-        return [self._contents.passage(label, value, name, bodies=bodies) for label, value, name in told]
+        return [self._contents.passage(label, value, name, bodies=bodies()) for label, value, name in told]
 
     def _tool_name(self, result: ToolResult) -> str:
         return result.name or self._tool_names.get(result.id, "")
 
     def _nearest(self, context: _Context) -> _Context | None:
         """The turn that shares the most messages with this one, or else the same agent's last."""
-        said = set(context.said)
+        said, best, most = set(context.said), None, (0, False)
+        for other in reversed(self._chats):
+            is_same_agent = other.agent == context.agent
+            if (min(other.distinct, len(said)), is_same_agent) > most:
+                likeness = len(said.intersection(other.said + other.reply)), is_same_agent
+                best, most = (other, likeness) if likeness > most else (best, most)
+        return best
 
-        def likeness(other: _Context) -> tuple[int, bool]:
-            return len(said.intersection(other.said + other.reply)), other.agent == context.agent
-
-        best = max(reversed(self._chats), key=likeness, default=None)
-        return best if best and any(likeness(best)) else None
-
-    def _changes(self, base: _Context | None, context: _Context) -> Iterator[Object]:
-        """What was `added`, `removed` or `rewritten`, each with its place `at` in the context."""
-        seen = base.seen if base else []
-        old, new = seen + (base.reply if base else []), context.seen
+    def _changes(self, seen: list[int], reply: list[int], new: list[int], start: int) -> Iterator[Object]:
+        """What was `added`, `removed` or `rewritten`, each with its place `at`. `new` begins at `start`."""
+        old = seen + reply
         # A common subsequence could match a repeated message with a later one, so the shared start goes first.
-        old_at = new_at = shared = sum(
-            1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
-        )
+        old_at = new_at = shared = Prefix.similarity(old, new)
         for block in LCSseq.editops(old[shared:], new[shared:]).as_matching_blocks():
             gone = list(range(old_at, shared + block.a))
             found: list[Object] = []
             for at in range(new_at, shared + block.b):
                 source = next((each for each in gone[:_CANDIDATES] if self._is_rewrite(old[each], new[at])), None)
                 if source is None:
-                    found.append({"added": new[at], "at": at})
+                    found.append({"added": new[at], "at": start + at})
                 else:
                     gone.remove(source)
                     change = {"from": old[source], "edits": self._contents.rewrite(old[source], new[at])}
-                    found.append({"rewritten": new[at], "at": at} | change)
+                    found.append({"rewritten": new[at], "at": start + at} | change)
             # A reply that is not sent back was never in the context.
             if removed := [old[at] for at in gone if at < len(seen)]:
-                yield {"removed": removed, "at": new_at}
+                yield {"removed": removed, "at": start + new_at}
             yield from found
             old_at, new_at = shared + block.a + block.size, shared + block.b + block.size
 

@@ -10,7 +10,7 @@ import base64
 import hashlib
 from importlib.resources import files
 
-from retape.analysis.page.contents import as_json
+from retape.analysis.page.packing import as_json
 from retape.jsontext.values import Object
 
 _NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:"
@@ -22,12 +22,10 @@ def document(data: Object) -> str:
     style = folder.joinpath("page.css").read_text(encoding="utf-8")
     script = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in _SCRIPTS)
     policy = f"{_NOTHING}; style-src {_hash(style)}; script-src {_hash(script)}"
-    # The data goes in last, so that nothing in it is taken for a slot.
-    slots = {"policy": policy, "style": style, "script": script, "data": as_json(data).decode().replace("<", "\\u003c")}
-    page = folder.joinpath("page.html").read_text(encoding="utf-8")
-    for name, text in slots.items():
-        page = page.replace(f"{{{{{name}}}}}", text, 1)
-    return page
+    before, _, after = folder.joinpath("page.html").read_text(encoding="utf-8").partition("{{data}}")
+    for name, text in {"policy": policy, "style": style, "script": script}.items():
+        before, after = (part.replace(f"{{{{{name}}}}}", text, 1) for part in (before, after))
+    return b"".join([before.encode(), as_json(data).replace(b"<", b"\\u003c"), after.encode()]).decode()
 
 
 def _hash(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Iterable
 
 from retape.dialects.turn import Attachment
 from retape.store.body import Body
@@ -29,6 +30,16 @@ def images_inside(body: Body) -> dict[str, str]:
     """Those in a body of JSON, by the reference that a dialect puts in their place."""
     found = _INLINE.finditer("" if body.is_large else body.read().decode(errors="replace"))
     return {Attachment.of("", each[0].replace("\\", "")).reference: _url(each[1]) for each in found}
+
+
+def referred_to(wanted: list[str], bodies: Iterable[Body]) -> list[str]:
+    """The images with these references. No more of `bodies` are searched than it takes to find them."""
+    found: dict[str, str] = {}
+    for body in bodies if wanted else ():
+        found |= images_inside(body)
+        if found.keys() >= set(wanted):
+            break
+    return [found[reference] for reference in wanted if reference in found]
 
 
 def references(text: str) -> list[str]:

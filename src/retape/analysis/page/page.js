@@ -209,7 +209,7 @@ function switchTheme() {
 }
 
 unpacked(contents.trees).then((trees) => {
-  contents.trees = trees;
+  contents.trees = Object.fromEntries(trees);
   byId("theme").onclick = switchTheme;
   search.oninput = () => {
     applySearch();

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from retape.analysis import figures, narrative
 from retape.analysis.page import images
@@ -14,11 +15,12 @@ from retape.analysis.page.contexts import Contexts
 from retape.analysis.page.exchanges import exchange_passages, request_passages
 from retape.analysis.story import Step, Story
 from retape.dialects.plain import message_value
-from retape.dialects.reading import read_turns
+from retape.dialects.reading import TurnReader
 from retape.jsontext.values import Object, array, compact, count, obj, parse_if_json, string
 from retape.store.body import WHOLE_LIMIT, Body
 from retape.store.events import Event, Role
-from retape.terminal import plural
+from retape.store.history import Split
+from retape.terminal import plural, progress
 
 
 class Flag(NamedTuple):
@@ -41,15 +43,16 @@ class Flag(NamedTuple):
 
 def run_json(story: Story, contents: PageContents, flags: Sequence[Flag] = ()) -> Object:
     """The page opens on the first of `flags`, or else on the first step that failed."""
-    contexts = Contexts(contents)
+    contexts = Contexts(contents, has_held_history=any(turn.prompt.continues for turn in story.turns))
     at_step: dict[int, list[Flag]] = defaultdict(list)
     for flag in flags:
         at_step[flag.seq].append(flag)
     steps = []
-    for step in story.steps:
+    for step in progress(story.steps, "making the page", len(story.steps)):
         here = at_step.pop(step.seq, [])
         steps += [_extra_step(flag, contents) for flag in here if flag.extra]
-        steps.append(_step(step, contexts, contents) | _flagged([flag for flag in here if not flag.extra], contents))
+        first, *others = _rows(step, story.reader, contexts, contents)
+        steps += [first | _flagged([flag for flag in here if not flag.extra], contents), *others]
     steps += [_extra_step(flag, contents) for later in at_step.values() for flag in later if flag.extra]
     # The waterfall leaves out the agent's start-up, which may be most of a short run.
     start = min((step.entry.start for step in story.steps), default=0)
@@ -65,15 +68,47 @@ def run_json(story: Story, contents: PageContents, flags: Sequence[Flag] = ()) -
     }
 
 
-def _step(step: Step, contexts: Contexts, contents: PageContents) -> Object:
-    entry, event = step.entry, step.entry.event()
-    turns = [contexts.add(turn, event) for turn in read_turns(event)]
+def _rows(step: Step, reader: TurnReader, contexts: Contexts, contents: PageContents) -> list[Object]:
+    """One for the step, or one for each turn if it is a WebSocket with several."""
+    event = step.entry.event()
+    split = reader.split(event) if step.turns else None
+    turns = step.turns
+    if step.earlier:  # the story has only the new messages
+        (turn,), (whole,) = turns, reader.read(replace(event, response=None), split)
+        turns = [replace(turn, prompt=replace(turn.prompt, messages=whole.prompt.messages))]
+    keys = [str(step.seq), *(f"{step.seq}.{number}" for number in range(2, len(turns) + 1))]
+    read = [
+        contexts.add(key, turn, event, lambda: _bodies(event, split)) for key, turn in zip(keys, turns, strict=False)
+    ]
     told = _generated_images(step, event, contents) if turns else exchange_passages(event, contents)
     told += [contents.passage("retrieved", step.retrieved)] if step.retrieved else []
     told += [contents.passage("error", failure)] if (failure := narrative.failure(step)) else []
+    # A request is stored as its difference from the turn before, or from the last call of the same operation.
+    name, base = (keys[0], read[0]["since"]) if read else (step.entry.operation,) * 2
+    raw = _raw(event, split, name, base, contents)
+    parts = step.by_turn() if len(turns) > 1 else [step]
+    return [
+        _row(part)
+        | {"key": keys[at], "turns": read[at : at + 1], "passages": told if part is parts[-1] else [], "raw": raw}
+        for at, part in enumerate(parts)
+    ]
+
+
+def _bodies(event: Event, split: Split[Any] | None) -> Iterator[Body]:
+    """Where an image may be. A new one is near the end."""
+    yield from [event.response.body] if event.response else []
+    if split is None:
+        yield event.request.body
+        return
+    longest_first = sorted(split.lists, key=lambda each: -len(each.items))
+    yield from (Body.of(item.raw) for each in longest_first for item in reversed(each.items))
+    yield Body.of(split.outline)
+
+
+def _raw(event: Event, split: Split[Any] | None, name: str, base: str | None, contents: PageContents) -> Object:
     request, response = event.request, event.response
-    like = entry.origin, entry.operation, turns[0]["agent"] if turns else None
-    raw = {"request": contents.raw.add(_head(f"{request.method} {request.url}", request.headers), request.body, like)}
+    head = _head(f"{request.method} {request.url}", request.headers)
+    raw = {"request": contents.raw.add_request(head, request.body, split, name, base)}
     if response is not None:
         head = _head(f"{response.status} {response.reason}".strip(), [*response.headers, *response.trailers])
         raw["response"] = contents.raw.add(head, response.body)
@@ -81,10 +116,14 @@ def _step(step: Step, contexts: Contexts, contents: PageContents) -> Object:
         lines = (f"{each.sender}: {compact(message_value(each, WHOLE_LIMIT))}" for each in event.messages)
         said = Body.of("\n".join(lines).encode(errors="backslashreplace"))
         raw["messages"] = contents.raw.add(plural(len(event.messages), "message"), said)
+    return raw
+
+
+def _row(step: Step) -> Object:
+    entry = step.entry
     return {
-        "key": str(step.seq),
         "seq": step.seq,
-        "kind": entry.kind,
+        "kind": step.kind,
         "operation": narrative.operation(step),
         "short": narrative.short_operation(step),
         "status": narrative.status(step),
@@ -96,9 +135,6 @@ def _step(step: Step, contexts: Contexts, contents: PageContents) -> Object:
         "end": entry.end,
         "time": figures.duration(entry.end - entry.start),
         "measures": narrative.measures(step),
-        "turns": turns,
-        "passages": told,
-        "raw": raw,
     }
 
 

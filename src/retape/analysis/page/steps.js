@@ -22,7 +22,7 @@ function tags(step, run) {
 }
 
 function stepHeading(step, run, path) {
-  const name = step.seq ? `Step ${step.seq}` : "Not recorded";
+  const name = step.seq ? `Step ${step.key}` : "Not recorded";
   return el("div.step",
     el("a.seq", { href: link(path) }, name), kindOf(step), el("h2", step.operation), tags(step, run),
     el("span.time", step.time));
@@ -77,7 +77,7 @@ function stepPane(step, run, view) {
   const turn = step.turns.at(-1);
   return [
     news(step, run),
-    turn?.since && turn.since !== step.seq && el("p.note.since",
+    turn?.since && el("p.note.since",
       "This is what changed since ", el("a", { href: link(`${view}/${turn.since}`) }, `step ${turn.since}`), ". ",
       el("a", { href: link(stepPath(view, step, "context")) }, "Context"), " has all that the model saw."),
     commands(step, run),

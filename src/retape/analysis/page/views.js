@@ -85,7 +85,7 @@ function waterfallRow(step, run) {
     bar.style.width = `${(100 * (step.end - step.start)) / (run.span || 1)}%`;
   }
   return el(`div.row.${isFault(step) ? "flagged" : ""}`, { title: visible(`${step.operation}\n${step.decision}`) },
-    el("span.seq", step.seq ?? "+"),
+    el("span.seq", step.seq ? step.key : "+"),
     el("span.what", kindOf(step), el("span.operation", step.short)),
     el("span.time", step.time),
     el("span.decision", tags(step, run), step.decision),
