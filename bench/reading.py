@@ -1,6 +1,6 @@
 """How quick it is to read a run of 5,000 events, in the terminal and as a page, and to identify a request.
 
-It also takes the CPU time and peak memory of `show`, `diff` and the page on a coding agent's chats, of up to 1,000 turns.
+It also takes the CPU time and peak memory of `show`, `diff` and the page on a coding agent's long chats.
 In those a cache marker moves every turn, and the system prompt holds the time.
 
 Usage: python bench/reading.py    (needs Chromium: scripts/install-browser)

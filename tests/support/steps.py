@@ -8,7 +8,7 @@ import json
 
 from retape.dialects.identify import identify
 from retape.store.body import Body
-from retape.store.events import Event, Keys, Request, Response
+from retape.store.events import Event, Keys, Message, MessageType, Request, Response, Sender
 from retape.store.metadata import Header, Seal
 from retape.store.reader import open_cassette
 from retape.store.writer import CassetteWriter
@@ -63,6 +63,27 @@ def agent_run(*uses, answer="Refunded.", question="Please refund order A-1001.",
         reply = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": json.dumps(result)}
         messages = [*messages, said, reply]
     return [*steps, chat(messages, answer, **options)]
+
+
+def socket_chat(*turns):
+    """The Responses API on a gateway's WebSocket, as Codex uses it. A turn is (input items, output items)."""
+    said = []
+    for number, (given, made) in enumerate(turns):
+        response = {"id": f"resp_{number}", "status": "completed", "output": made}
+        said += [
+            (Sender.CLIENT, {"type": "response.create", "model": "gpt-5", "input": given}),
+            (Sender.SERVER, {"type": "response.created", "response": {"id": response["id"]}}),
+            (Sender.SERVER, {"type": "response.completed", "response": response}),
+        ]
+    messages = [Message(who, MessageType.TEXT, _bytes(what), at / 10) for at, (who, what) in enumerate(said)]
+    return http("GET", "https://gateway.test/v1/responses", status=101, messages=messages)
+
+
+def socket_run(command="ls"):
+    call = {"type": "function_call", "call_id": "c1", "name": "shell", "arguments": json.dumps({"cmd": command})}
+    result = {"type": "function_call_output", "call_id": "c1", "output": "calc.py"}
+    opening = [{"role": "developer", "content": "You fix tests."}, user("Fix it")]
+    return [socket_chat((opening, [call]), ([result], [assistant("Fixed.")]))]
 
 
 def event_of(fields, seq=1):

@@ -276,6 +276,8 @@ def _other_outcome(pairs: list[Pair]) -> list[str]:
 def _confounds(a: Story, b: Story) -> Iterator[str]:
     """What differs besides the decisions. Each may be a second change, made at the same time."""
     ours, theirs = _settings(a), _settings(b)
+    if all(each.get("the model revision") == each.get("the model") for each in (ours, theirs)):
+        theirs["the model revision"] = ours["the model revision"] = set()  # it would only repeat the model
     if a.turns and b.turns:
         for name in ours | theirs:
             if ours.get(name) != theirs.get(name):

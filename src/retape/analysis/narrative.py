@@ -7,10 +7,24 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, assert_never
 
 from retape.analysis import figures
+from retape.analysis.command_summaries import answer_in_short, asked_in_short
 from retape.analysis.story import Step, Story
-from retape.dialects.turn import Attachment, Part, Prompt, Reply, Text, Thinking, Tool, ToolCall, ToolResult, Turn
-from retape.jsontext.values import string
-from retape.store.events import Ending, Role, Source
+from retape.dialects.turn import (
+    Attachment,
+    ChatMessage,
+    Part,
+    Prompt,
+    Reply,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from retape.jsontext.values import obj, string
+from retape.store.events import COMMAND_SCHEMES, Ending, Kind, Role, Source
+from retape.store.inbound import SERVER
 from retape.terminal import plural
 
 _SETUP = ("system", "tools", "parameters")
@@ -30,7 +44,7 @@ _FAILURES = {
 
 class Passage(NamedTuple):
     label: str
-    """A role, one of _SETUP, or: thinking, call, result, error, reply, request, response, retrieved."""
+    """A role, one of _SETUP, or: turn, removed, thinking, call, result, error, reply, request, response, retrieved."""
     value: Any
     name: str = ""
     """The tool, for a call or a result."""
@@ -79,22 +93,28 @@ def totals(story: Story) -> str:
 
 def operation(step: Step) -> str:
     model = step.entry.model or (step.turns[0].model if step.turns else None)
-    return f"{step.entry.operation} {model or ''}".strip()
+    name = step.entry.operation if step.kind is step.entry.kind else step.turns[0].operation
+    return f"{name} {model or ''}".strip()
 
 
 def short_operation(step: Step) -> str:
     """A short name for a step: the model, or the path without its host."""
     entry = step.entry
-    return entry.model or entry.operation.replace(f" {entry.origin.authority}/", " …/", 1)
+    model = entry.model or (step.turns[0].model if step.turns else None)
+    return model or entry.operation.replace(f" {entry.origin.authority}/", " …/", 1)
 
 
 def status(step: Step) -> str:
     entry = step.entry
     if step.status is None:
         return "none" if entry.ending is Ending.COMPLETE else entry.ending.value
-    if entry.origin.scheme == "retape":
+    if entry.origin.scheme == "retape" and not is_servers_response(step):
         return "raised" if step.status >= 400 else "ok"
     return f"{step.status} {entry.ending}" if failure(step) else str(step.status)
+
+
+def is_servers_response(step: Step) -> bool:
+    return step.entry.origin == SERVER and step.kind is Kind.OUTPUT
 
 
 def tags(step: Step) -> list[str]:
@@ -115,8 +135,12 @@ def decision(step: Step) -> str:
         return ", ".join([_calls(step), *said] if step.uses else said) or reply.summary or _wordless(reply)
     if step.turns or step.status is None:
         return "fails"
-    asked = figures.brief(_asked(step), 80) if _asked(step) else ""
-    got = step.result if step.retrieved is None else plural(len(step.retrieved), "result")
+    given, got = _asked(step), step.result if step.retrieved is None else plural(len(step.retrieved), "result")
+    if (scheme := step.entry.origin.scheme) in COMMAND_SCHEMES:
+        given, got = asked_in_short(scheme, obj(step.arguments, "body")) or given, answer_in_short(got)
+    elif step.entry.origin == SERVER and step.kind is Kind.INPUT:
+        return "" if got is None else figures.brief(got, 200)
+    asked = figures.brief(given, 80) if given else ""
     if step.failed and string(got, "message"):
         got = ": ".join(filter(None, [string(got, "type"), string(got, "message")]))
     return f"{asked} → {figures.brief(got, 120)}".strip() if got is not None else asked
@@ -131,6 +155,8 @@ def _calls(step: Step) -> str:
 
 
 def _asked(step: Step) -> Any:
+    if step.entry.origin.scheme in COMMAND_SCHEMES:  # its query only marks it as set-up
+        return step.arguments.get("body")
     return next(iter(step.arguments.values())) if len(step.arguments) == 1 else step.arguments
 
 
@@ -138,7 +164,8 @@ def failure(step: Step) -> str:
     """How the exchange broke off, if it did."""
     entry = step.entry
     # An SDK hangs up as soon as it has the last event of a stream.
-    finished = step.turns and step.turns[-1].reply.finish_reason
+    reply = step.turns[-1].reply if step.turns else Reply()
+    finished = reply.finish_reason or (step.status == 101 and reply.usage)
     if entry.ending is Ending.COMPLETE or (entry.ending is Ending.ABANDONED and finished):
         return ""
     return _FAILURES[entry.ending] + (f": {entry.detail}" if entry.detail else "")
@@ -152,8 +179,18 @@ class Narrator:
         self._setup: dict[str, Any] = {}
 
     def tell(self, step: Step) -> list[Passage]:
-        told = [passage for turn in step.turns for passage in self._turn(turn)] or list(_plain(step))
+        told = [self._removed(step.removed)] if step.removed else []
+        for number, turn in enumerate(step.turns, 1):
+            told += [Passage("turn", f"{number} of {len(step.turns)}")] if len(step.turns) > 1 else []
+            told += self._turn(turn)
+        told += _plain(step)
         return told + ([Passage("error", why)] if (why := failure(step)) else [])
+
+    def _removed(self, messages: list[ChatMessage]) -> Passage:
+        """A line for each thing that they said."""
+        said = (passage for message in messages for passage in passages(message.role, message.parts, self._tool_name))
+        lines = (f"{f'{label} {name}'.strip()}: {figures.brief(value, 80)}" for label, value, name in said)
+        return Passage("removed", "\n".join(lines), f"{plural(len(messages), 'earlier message')}:")
 
     def _turn(self, turn: Turn) -> Iterator[Passage]:
         yield from self._changed_setup(turn.prompt)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from rapidfuzz.distance import Prefix
 from rich.cells import cell_len
 
 from retape.analysis import figures, narrative
@@ -26,6 +27,7 @@ _COLUMNS = ("#", "kind", "operation", "status", "time", "tokens", "cost")
 _NUMERIC = ("#", "time", "tokens", "cost")
 _KIND_STYLES = {Kind.MODEL: "magenta", Kind.TOOL: "cyan", Kind.RETRIEVAL: "green", Kind.STATE: "yellow"}
 _LABEL_STYLES = {"user": "blue", "assistant": "magenta", "call": "cyan", "result": "cyan", "error": "red"}
+_LABEL_STYLES |= {"removed": "yellow", "turn": "bold"}
 _UNTOLD = ("tools", "parameters", "thinking", "reply")
 _MOST_PASSAGES = 12
 
@@ -63,7 +65,7 @@ def _print_steps(story: Story, screen: Screen, brief: bool) -> None:
 
     screen.line()
     screen.line(*columns(_COLUMNS, {}), ("decision", "dim"), fit=True)
-    narrator = Narrator(story)
+    narrator, system = Narrator(story), ""
     for step, cells in zip(story.steps, rows, strict=True):
         styles = {"kind": _KIND_STYLES.get(step.kind, "dim"), "operation": "bold"}
         styles["status"] = "red" if step.failed else "dim"
@@ -77,7 +79,16 @@ def _print_steps(story: Story, screen: Screen, brief: bool) -> None:
         if not brief:
             skipped = _UNTOLD if below else (*_UNTOLD, "request", "response")
             told = [passage for passage in narrator.tell(step) if passage.label not in skipped]
+            for at, passage in enumerate(told):
+                if passage.label == "system":
+                    told[at], system = passage._replace(value=_from_change(system, passage.value)), passage.value
             _print_briefly(told, step, " " * (widths["#"] + 4), screen)
+
+
+def _from_change(old: str, new: str) -> str:
+    """`new` from just before it parts from `old`, so that a change far into a long text is in sight."""
+    same = Prefix.similarity(old, new)
+    return new if same < 60 or old == new else f"…{new[same - 40 :]}"
 
 
 def _cells(step: Step) -> tuple[str, ...]:
@@ -93,8 +104,10 @@ def _cell(name: str, text: str, width: int, *, cut: bool) -> str:
 
 def _print_briefly(told: list[Passage], step: Step, indent: str, screen: Screen) -> None:
     if len(step.turns) == 1 and len(told) > _MOST_PASSAGES + 1:
-        screen.line(indent, (f"… {len(told) - _MOST_PASSAGES:,} more: show step {step.seq}", "dim"))
-        told = told[-_MOST_PASSAGES:]
+        hidden = told[:-_MOST_PASSAGES]
+        removed = [passage for passage in hidden if passage.label == "removed"]
+        screen.line(indent, (f"… {len(hidden) - len(removed):,} more: show step {step.seq}", "dim"))
+        told = removed + told[len(hidden) :]
     for label, value, name in told:
         head = (f"{label:10} ", _LABEL_STYLES.get(label, "dim"))
         screen.line(indent, head, (name and f"{name} ", "bold"), figures.brief(value, 200), fit=True)
@@ -182,6 +195,9 @@ def _print_messages(event: Event, screen: Screen) -> None:
 
 def _print_passage(passage: Passage, indent: int, screen: Screen) -> None:
     style = _LABEL_STYLES.get(passage.label, "yellow")
+    if passage.label == "turn":
+        screen.line(" " * indent, (f"turn {passage.value}", style))
+        return
     screen.line(" " * indent, (passage.label, style), (f" {passage.name}", "bold"))
     screen.block(figures.spelled(passage.value), indent + 2)
 

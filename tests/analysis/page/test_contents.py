@@ -1,6 +1,9 @@
 """What a page stores, without a browser."""
 
+import base64
+import gzip
 import json
+import random
 import re
 
 from hypothesis import given, settings
@@ -16,6 +19,10 @@ TEXTS = st.text("ab \n.🙂", max_size=30)
 
 def data_of(html):
     return json.loads(re.search(r'type="application/json">(.*?)</script>', html)[1])
+
+
+def unpacked(value):
+    return json.loads(gzip.decompress(base64.b64decode(value))) if isinstance(value, str) else value
 
 
 def text_in(tree):
@@ -41,6 +48,22 @@ def test_history_is_stored_once_even_if_the_system_prompt_changes_and_old_messag
     assert json.dumps(data_of(html)["contents"]["passages"]).count("Be kind.") == 400
     assert html.count("Question 7.") == 2  # to read, and as it was sent
     assert len(html) < sum(each["request"].body.size for each in steps) / 2
+
+
+def test_interleaved_chats_whose_prompts_hold_the_time_store_each_text_once(story):
+    chance, chats, steps = random.Random(1), [[], [], []], []
+    prompt = chance.randbytes(30_000).hex()  # longer than gzip's window
+    for turn in range(45):
+        (said := chats[turn % 3]).append(user(chance.randbytes(500).hex()))
+        marked = said[-1] | {"cache_control": {"type": "ephemeral"}}
+        steps.append(chat([{"role": "system", "content": f"{prompt}\nMinute {turn}"}, *said[:-1], marked], f"A{turn}"))
+        said.append(assistant(f"A{turn}"))
+    data = data_of(pages.run_page(story(steps)))
+    pieces = json.dumps(unpacked(data["contents"]["raw"]["pieces"]))
+    assert pieces.count(prompt) == 1
+    assert pieces.count(chats[1][5 * 2]["content"]) == 1
+    since = [step["turns"][0]["since"] for step in data["sheet"]["runs"][0]["steps"]]
+    assert since[3:] == [str(seq) for seq in range(1, 43)]
 
 
 def test_a_text_past_the_limit_says_how_much_is_missing(story):

@@ -11,12 +11,13 @@ from retape.analysis.diff import diff_stories
 from retape.analysis.page import pages
 from retape.matching.report import ABSENT, Difference, Divergence, Reason, Report, Tolerated
 from retape.store.body import Body
-from retape.store.events import Kind, Origin, Request, Response, Source
+from retape.store.events import Kind, Origin, Request, Response, Role, Source
+from retape.store.inbound import SERVER
 from retape.store.metadata import Seal
 from retape.store.snapshot import Area, FileChange, FileState, FileType, pack_changes
 from support import corpus
 from support.command import wait_for
-from support.steps import JSON, agent_run, assistant, chat, http, step, user
+from support.steps import JSON, agent_run, assistant, chat, http, socket_run, step, user
 
 pytestmark = pytest.mark.slow
 
@@ -139,6 +140,7 @@ def test_a_crash_after_the_last_call_is_not_green(visit, story):
     page = visit(pages.replay_page(story(agent_run(REFUND)), report))
     expect(page.locator("#verdict.bad")).to_have_text("Requests matched, but the command exited 1")
     expect(page.locator(".lead")).to_contain_text("KeyError: 'total'")
+    expect(page.locator(CHOSEN)).to_have_text("3")
     expect(page.locator("#facts")).to_contain_text("recorded commandpython agent.py (exit 0)")
 
 
@@ -378,3 +380,73 @@ def test_real_traffic_fits_a_phone_in_every_pane(visit, story):
         return document.documentElement.scrollWidth > 390 && `${at + 1}/${pane}`;
     })).flat().filter(Boolean)"""
     assert page.evaluate(too_wide, len(steps)) == []
+
+
+def test_each_turn_on_a_socket_is_a_row_with_its_own_context_and_the_raw_messages(visit, story):
+    page = visit(pages.run_page(story(socket_run())), "#timeline/1.2/context")
+    expect(page.locator(".row .seq")).to_have_text(["1", "1.2"])
+    expect(page.locator(".row .decision")).to_have_text(["calls shell", "answers"])
+    expect(page.locator(".detail .label")).to_have_text(["system", "user", "call", "result"])
+    press(page, "l", "l")
+    messages = page.locator(".passage", has_text="messages body").locator("pre")
+    expect(messages).to_contain_text('client: {"type": "response.create", "model": "gpt-5"')
+    assert len(messages.text_content().splitlines()) == 6
+
+
+def test_raw_requests_of_a_long_chat_come_back_byte_for_byte(visit, story):
+    said, steps = [], []
+    for turn in range(5):
+        said.append(user(f"🙂 {turn} " + "é so? " * 200))
+        sent = [system("🙂 Be kind. " * 400 + f"Minute {turn} 🙂"), *said[:-1], said[-1] | {"cache_control": {}}]
+        body = json.dumps({"model": "m", "messages": sent}, ensure_ascii=False, indent=turn // 4 or None)
+        steps.append(http("POST", "https://api.openai.com/v1/chat/completions", body, "x" * 150_000))
+        said.append(assistant("Yes"))
+    page = visit(pages.run_page(story(steps)))
+    for at in (3, 0, 4):
+        body = page.evaluate(f"rawMessage(sheet.runs[0].steps[{at}].raw.request).then(message => message.body)")
+        assert body.encode() == steps[at]["request"].body.read()
+
+
+def test_file_cards_say_what_the_recording_and_the_replay_did_to_each_file(visit, story):
+    def state(data):
+        return FileState(FileType.FILE, 0o644, 0, len(data), data)
+
+    changes = [
+        FileChange(Area.WORK, "a.bin", None, state(b"\0\1")),
+        FileChange(Area.WORK, "old.txt", state(b"old\n"), None),
+    ]
+    run = story(agent_run(REFUND), seal=Seal(["agent"], 0, files=pack_changes(changes), snapshot=True))
+    files = {"changes": [{"path": "a.bin", "change": "created", "asRecorded": False}], "notRepeated": ["old.txt"]}
+    page = visit(pages.replay_page(run, Report("r", 3, 3, exit_code=0).to_json() | {"files": files}), "#files")
+    expect(page.locator("#warnings")).to_contain_text("2 files did not end as recorded")
+    notes = [
+        "created by the replay",
+        "left alone by the replay",
+        "created by the recording",
+        "deleted by the recording",
+    ]
+    expect(page.locator(".card .note")).to_have_text(notes)
+    expect(page.locator(".card").nth(2)).to_contain_text("No patch: it is binary")
+    expect(page.locator(".deleted")).to_have_text("-old")
+
+
+def test_a_file_in_a_tool_s_arguments_is_shown_as_code(visit, story):
+    call = ("write", {"path": "calc.py", "content": "def add(a, b):\n    return a + b\n"})
+    page = visit(pages.run_page(story([chat([user("Fix it")], calls=[call])])))
+    assert page.locator(".fields .long pre").text_content() == call[1]["content"]
+    expect(page.locator(".fields .keyword")).to_have_text(["def", "return"])
+
+
+def test_a_server_s_cassette_shows_its_request_and_the_status_that_it_answered(visit, story):
+    def call(path, kind, arguments):
+        return Request("CALL", SERVER, path, JSON, Body.of(json.dumps({"kind": kind, "arguments": arguments}).encode()))
+
+    headers = [*JSON, ("retape-url", "http://app.test/chat?v=2")]
+    asked = Response(200, headers, Body.of(b'{"q": "Where?"}'))
+    inbound = step(call("/request", "input", {"method": "POST"}), asked, operation="POST /chat", role=Role.KEPT)
+    page = visit(pages.run_page(story([inbound, step(call("/response", "output", {"status": 503}), Response(503))])))
+    expect(page.locator(".detail .flag")).to_have_text("failed: 503")
+    expect(page.locator(".detail .label")).to_have_text(["the server's response"])
+    press(page, "k")
+    expect(page.locator('[data-label="inbound"] .name')).to_have_text("POST /chat?v=2")
+    expect(page.locator('[data-label="inbound"] pre')).to_have_text('{"q": "Where?"}')

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from retape.analysis.command_summaries import redis_words
 from retape.analysis.page import images
 from retape.analysis.page.contents import PageContents
 from retape.analysis.page.rendering import Tree, table
 from retape.dialects.plain import arguments_of, as_text, message_value, result_of
-from retape.jsontext.values import Object, array, compact, obj, objects, parse, parse_body, string
+from retape.jsontext.values import Object, array, obj, objects, parse, parse_body, string
 from retape.store.body import WHOLE_LIMIT, Body
+from retape.store.commands import is_setup
 from retape.store.events import Event, Kind, header
 from retape.store.inbound import SERVER
 
@@ -23,7 +24,7 @@ def exchange_passages(event: Event, contents: PageContents) -> list[int]:
     if event.request.origin == SERVER and response and (url := header(response.headers, "retape-url")):
         name = f"{event.operation.partition(' ')[0]} /{url.split('/', 3)[-1]}"
         return [contents.passage("inbound", _content(response.body), name)]
-    asked = arguments_of(event, WHOLE_LIMIT) | {"messages": None}
+    asked = arguments_of(event, WHOLE_LIMIT) | {"messages": None} | ({"query": None} if is_setup(event.request) else {})
     asked = {name: value for name, value in asked.items() if value is not None}
     told = request_passages(scheme, next(iter(asked.values())) if len(asked) == 1 else asked, contents, event.kind)
     if picture := images.image_in(event.request.body):
@@ -46,8 +47,7 @@ def request_passages(scheme: str, asked: Any, contents: PageContents, kind: str)
             told.append(contents.passage("values", values, tree=tree))
         return told + ([contents.passage("request", rest)] if rest else [])
     if scheme == "redis" and list(fields) == ["arguments"]:
-        words = (shlex.quote(word) if isinstance(word, str) else compact(word) for word in array(fields, "arguments"))
-        return [contents.passage("arguments", " ".join(words), language="text")]
+        return [contents.passage("arguments", redis_words(fields), language="text")]
     if scheme == "smtp" and "headers" in fields:
         envelope = {f"envelope {name}": fields[name] for name in ("from", "to") if name in fields}
         return [contents.passage("mail", fields, tree=["div.mail", *_mail(fields, envelope)])]

@@ -11,6 +11,7 @@ from retape.analysis.diff_text import content, headline
 from retape.analysis.page.contents import edits
 from retape.jsontext.values import Object, compact, count, objects, string
 from retape.matching.differences import LIMIT
+from retape.store.events import Kind
 
 _REASONS = {
     "changed": "the request changed",
@@ -41,9 +42,10 @@ def divergence_finding(divergence: Object, detail: Object) -> Object:
     if not detail and any("…" in compact([field.a, field.b]) for field in fields):
         notices.append(_EXCERPTS)
     place = f"{'before ' * is_extra(divergence)}step {count(divergence, 'seq')}"
+    is_response = reason == "changed" and string(divergence, "kind") == Kind.OUTPUT
     return {
         "title": f"{place}: {string(divergence, 'kind')} {string(divergence, 'operation')}",
-        "note": _REASONS.get(reason, reason),
+        "note": "what the agent gave back changed" if is_response else _REASONS.get(reason, reason),
         "sides": _SIDES,
         "rows": _rows(fields),
         "notices": notices,

@@ -61,7 +61,7 @@ def replay_page(story: Story, report: Object) -> str:
         "leads": _leads(findings, flags, code if crashed and code else None, details),
         "warnings": warnings,
         "findings": findings,
-        "runs": [run_json(story, contents, flags)],
+        "runs": [run_json(story, contents, flags, crashed=bool(crashed and code))],
         "views": [
             *_run_views(0),
             *_cards("Divergences", [{"finding": number} for number in range(len(findings))]),
@@ -101,7 +101,9 @@ def _leads(findings: list[Object], flags: list[Flag], exit_code: object, details
         text = f"{findings[0]['title']}: {findings[0]['note']}"
         leads.append({"kicker": "First divergence", "text": text, "link": f"timeline/{flags[0].key}"})
     if exit_code is not None:
-        last = "\n".join(figures.clip(line, 300) for line in string(details, "stderr").strip().splitlines()[-3:])
+        # After a divergence the crash is most likely its effect, and the step needs the room.
+        lines = string(details, "stderr").strip().splitlines()[-1 if findings else -3 :]
+        last = "\n".join(figures.clip(line, 300) for line in lines)
         leads.append(
             {"kicker": f"The replay exited {exit_code}", "text": "See its output", "link": "output", "quote": last}
         )
@@ -239,7 +241,7 @@ def _cause(group: Object, cases: dict[str, Object], contents: PageContents) -> O
         "title": string(group, "summary") or finding.get("title"),
         "note": f"{finding['title']}: {finding['note']}" if first else "",
         "text": "" if first else "\n".join(_strings(case, "failures")),
-        "passages": [contents.passage("stderr", stderr, f"the end of {names[0]}'s", language="text")] if stderr else [],
+        "passages": [contents.passage("stderr", stderr, f"of {names[0]}", language="text")] if stderr else [],
         "cases": names,
         "tone": "bad",
     }
@@ -260,7 +262,8 @@ def _case_sheet(case: Object, story: Story | str, contents: PageContents) -> Obj
     outcome["text"] = "\n".join([*_strings(case, "failures"), *_strings(case, "notes")])
     sheet: Object = {"warnings": _strings(case, "warnings"), "views": []}
     if isinstance(story, Story):
-        sheet |= _about(story) | {"runs": [run_json(story, contents, flags)], "views": _run_views(0)}
+        run = run_json(story, contents, flags, crashed=bool(code) and not case.get("passed"))
+        sheet |= _about(story) | {"runs": [run], "views": _run_views(0)}
     else:
         sheet["warnings"].append(f"no timeline: {story}. To make one: retape show TAPE --html FILE")
         findings = [finding | {"links": []} for finding in findings]

@@ -10,7 +10,8 @@ const CONTEXT = 120;
 const fromTree = (tree) => (typeof tree === "string" ? tree : el(tree[0], tree.slice(1).map(fromTree)));
 
 function clamped(body, text) {
-  if (hasHit(text) || (text.length < 3000 && text.split("\n", 41).length <= 40)) return body;
+  const shown = body.textContent, lines = shown.split("\n", 41).length + body.querySelectorAll("tr, dt").length;
+  if (hasHit(text) || (shown.length < 3000 && lines <= 40)) return body;
   const frame = el("div.clamped", body);
   return [frame, expander(`Show all ${plural(text.length, "character")}`, () => frame.classList.remove("clamped"))];
 }
@@ -56,11 +57,16 @@ function withSpaces(text) {
     .replace(/(?! )[\p{Z}\p{Cf}]/gu, escaped);
 }
 
+// The start of a line or else of a word, not far before `at`.
+function breakNear(text, at) {
+  return [..."\n "].map((gap) => text.lastIndexOf(gap, at) + 1).find((start) => start > 0 && at - start < 80) ?? at;
+}
+
 // One side of a changed text, or both in one. Long stretches without a change are folded.
 function changed(old, edits, side) {
   const all = stretches(old, edits);
   return all.map(([same, gone, come], at) => {
-    const from = at ? CONTEXT : 0, to = same.length - (gone || come ? CONTEXT : 0);
+    const from = at ? breakNear(same, CONTEXT) : 0, to = gone || come ? breakNear(same, same.length - CONTEXT) : same.length;
     const middle = same.slice(from, Math.max(to, 0));
     return [
       middle.length < 2 * CONTEXT || hasHit(middle) || !(gone || come || at)
@@ -79,7 +85,7 @@ function sideBySide(sides, rows) {
   };
   return el(`table.sides.${sides[0] === "Recorded" ? "replay" : ""}`,
     el("thead", el("tr", ["Field", ...sides].map((name) => el("th", name)))),
-    el("tbody", rows.map((row) => el("tr", el("th", row.path), cell(row, "old", sides[0]), cell(row, "new", sides[1])))));
+    el("tbody", rows.map((row) => el("tr", el("th", row.path.split(/(?=[.[])/).map((piece) => [el("wbr"), piece])), cell(row, "old", sides[0]), cell(row, "new", sides[1])))));
 }
 
 function card({ kicker, title, note, text, tone = "", sides, rows = [], notices = [], ...more }) {

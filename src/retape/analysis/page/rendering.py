@@ -10,16 +10,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import groupby
+from pathlib import PurePath
 from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
+from pygments.lexers import find_lexer_class_for_filename, get_lexer_by_name
 from pygments.token import Token
 from pygments.util import ClassNotFound
 
-from retape.jsontext.values import compact
+from retape.jsontext.values import Object, compact, obj, parse
 
 type Tree = str | list[Any]
 """Text, or `["tag.class", child, ...]`."""
@@ -27,6 +28,7 @@ type Tree = str | list[Any]
 MARKDOWN = "markdown"
 _MARKUP = re.compile(r"[*`|]|~~|\]\(|\b_|^\s*(?:#|>|[-+] |\d+[.)] )", re.MULTILINE)
 _LETTER = re.compile(r"[^\W_]")
+_PATH_FIELD = re.compile("path|file", re.IGNORECASE)
 _LONGEST_CODE = 20_000
 _TAGS = {"p", "ul", "li", "blockquote", "strong", "em", "s", "table", "thead", "tbody", "tr", "th", "td", "hr"}
 _CLASSES = (
@@ -45,16 +47,38 @@ _CLASSES = (
 
 def rendered(text: str, language: str) -> Tree | None:
     """None if the text is best shown as it is."""
+    if language == "json" and "\\n" in text and (tree := _fields(obj(parse(text)))):
+        return tree
     if language != MARKDOWN:
         return ["pre", *spans] if (spans := _highlighted(text, language)) != [text] else None
     if not _MARKUP.search(text):
         return None
     try:
-        tree: Tree = ["div.markdown", *_children(SyntaxTreeNode(_parser().parse(text)))]
+        tree = ["div.markdown", *_children(SyntaxTreeNode(_parser().parse(text)))]
     except RecursionError:
         return None
     # Markdown drops some text, such as the cells that a table has no column for.
     return tree if Counter(_LETTER.findall(text)) <= Counter(_LETTER.findall(_text_in(tree))) else None
+
+
+def _fields(fields: Object) -> Tree | None:
+    """An object that has text of several lines, such as a file for a tool to write, with those lines unescaped."""
+    long = {name for name, value in fields.items() if isinstance(value, str) and "\n" in value.strip("\n")}
+    if not long:
+        return None
+    paths = (value for name, value in fields.items() if _PATH_FIELD.search(name) and isinstance(value, str))
+    language = _language_of(PurePath(next(paths, "")[-100:]).suffix)
+    rows: list[Tree] = []
+    for name, value in fields.items():
+        spans = _highlighted(value, language) if name in long else _highlighted(compact(value), "json")
+        rows.append(["div.long" if name in long else "div", ["dt", name], ["dd", ["pre", *spans]]])
+    return ["dl.fields", *rows]
+
+
+@cache
+def _language_of(suffix: str) -> str:
+    lexer = find_lexer_class_for_filename(f"file{suffix}") if suffix else None
+    return lexer.aliases[0] if lexer and lexer.aliases else ""
 
 
 def _text_in(tree: Tree) -> str:

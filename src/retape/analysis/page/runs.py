@@ -41,8 +41,8 @@ class Flag(NamedTuple):
         return f"new-{self.finding}" if self.extra else str(self.seq)
 
 
-def run_json(story: Story, contents: PageContents, flags: Sequence[Flag] = ()) -> Object:
-    """The page opens on the first of `flags`, or else on the first step that failed."""
+def run_json(story: Story, contents: PageContents, flags: Sequence[Flag] = (), *, crashed: bool = False) -> Object:
+    """The page opens on the first of `flags`; else on the last step if it `crashed`, or on the first that failed."""
     contexts = Contexts(contents, has_held_history=any(turn.prompt.continues for turn in story.turns))
     at_step: dict[int, list[Flag]] = defaultdict(list)
     for flag in flags:
@@ -57,12 +57,13 @@ def run_json(story: Story, contents: PageContents, flags: Sequence[Flag] = ()) -
     # The waterfall leaves out the agent's start-up, which may be most of a short run.
     start = min((step.entry.start for step in story.steps), default=0)
     seal = story.cassette.seal
+    notable = steps[-1:] if crashed else [step for step in steps if step["failed"]]
     return {
         "tape": shlex.quote(story.cassette.name),
         "command": shlex.join(seal.command) if seal and seal.command else "CMD...",
         "start": start,
         "span": max((step.entry.end for step in story.steps), default=0) - start,
-        "first": flags[0].key if flags else next((step["key"] for step in steps if step["failed"]), None),
+        "first": flags[0].key if flags else next((step["key"] for step in notable), None),
         "agents": contexts.agents,
         "steps": steps,
     }
@@ -130,7 +131,7 @@ def _row(step: Step) -> Object:
         "decision": narrative.decision(step),
         "tags": narrative.tags(step),
         "failed": has_failed(step),
-        "served": entry.role is not Role.KEPT,
+        "served": entry.role is not Role.KEPT and not narrative.is_servers_response(step),
         "start": entry.start,
         "end": entry.end,
         "time": figures.duration(entry.end - entry.start),

@@ -12,11 +12,16 @@ function kindOf(step) {
   return el("span.kind", { "data-kind": step.kind }, step.kind);
 }
 
+// Whether messages, and not only a prompt or tools, have left the context.
+const losesHistory = (step) => step.turns.some((turn) => turn.changes.some((each) =>
+  each.removed?.some((number) => !FOLDED.includes(contents.passages[number].label))));
+
 function tags(step, run) {
   return [
     step.flags?.map((flag) => el("span.tag.flag", flag)),
     step.failed && el("span.tag.flag", `failed: ${step.status}`),
     step.tags.map((tag) => el("span.tag", tag)),
+    losesHistory(step) && el("span.tag.rewritten", "history cut"),
     run.agents.length > 1 && step.turns.length > 0 && el("span.tag.agent", `agent ${step.turns[0].agent + 1}`),
   ];
 }

@@ -84,7 +84,7 @@ function waterfallRow(step, run) {
     bar.style.left = `${(100 * (step.start - run.start)) / (run.span || 1)}%`;
     bar.style.width = `${(100 * (step.end - step.start)) / (run.span || 1)}%`;
   }
-  return el(`div.row.${isFault(step) ? "flagged" : ""}`, { title: visible(`${step.operation}\n${step.decision}`) },
+  return el(`div.row.${isFault(step) ? "flagged" : step.tags.includes("optional") ? "minor" : ""}`, { title: visible(`${step.operation}\n${step.decision}`) },
     el("span.seq", step.seq ? step.key : "+"),
     el("span.what", kindOf(step), el("span.operation", step.short)),
     el("span.time", step.time),
@@ -136,8 +136,8 @@ function timelineView(run, name) {
     focus() {
       list.focus({ preventScroll: true });
       const row = rows.querySelector('[aria-selected="true"]');
-      const isCutOff = detail.getBoundingClientRect().top < 50 || row?.getBoundingClientRect().bottom > innerHeight;
-      if (isCutOff) element.scrollIntoView({ block: "start" });
+      const { top, left } = detail.getBoundingClientRect(), isBelowList = left <= list.getBoundingClientRect().left;
+      if (top < 50 || isBelowList || row?.getBoundingClientRect().bottom > innerHeight) element.scrollIntoView({ block: "start" });
     },
     expand() {
       isExpanded = true;
