@@ -68,7 +68,7 @@ def test_interleaved_chats_whose_prompts_hold_the_time_store_each_text_once(stor
 
 def test_a_text_past_the_limit_says_how_much_is_missing(story):
     html = pages.run_page(story([http("GET", "https://a.test/", answer="x" * (contents.LONGEST_TEXT + 5))]))
-    assert [each["cut"] for each in data_of(html)["contents"]["passages"]] == [5]
+    assert [each["cut"] for each in unpacked(data_of(html)["contents"]["passages"])] == [5]
 
 
 def test_history_that_the_provider_holds_is_rebuilt(story):

@@ -102,9 +102,10 @@ class PageContents:
         return found
 
     def to_json(self) -> Object:
-        room, trees = _RENDERING_ROOM, PackedList()
+        room, passages, trees = _RENDERING_ROOM, PackedList(), PackedList()
         texts = zip(self._texts, self._languages, strict=True)
         for number, (text, language) in enumerate(progress(texts, "rendering texts", len(self._texts))):
+            passages.append(self._passages[number])
             tree = self._trees.get(number)
             is_due = language and not tree and "text" in self._passages[number]
             if is_due and len(text) <= min(room, _LONGEST_RENDERED) and (tree := rendered(text, language)):
@@ -112,7 +113,7 @@ class PageContents:
             if tree:
                 trees.append((number, tree))
         return {
-            "passages": self._passages,
+            "passages": passages.to_json(),
             "images": list(self._images),
             "contexts": self.contexts.stored,
             "trees": trees.to_json(),

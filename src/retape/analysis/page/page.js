@@ -208,8 +208,8 @@ function switchTheme() {
   style.colorScheme = dark ? "light" : "dark";
 }
 
-unpacked(contents.trees).then((trees) => {
-  contents.trees = Object.fromEntries(trees);
+Promise.all([contents.passages, contents.trees].map(unpacked)).then(([passages, trees]) => {
+  Object.assign(contents, { passages, trees: Object.fromEntries(trees) });
   byId("theme").onclick = switchTheme;
   search.oninput = () => {
     applySearch();
