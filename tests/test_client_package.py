@@ -45,7 +45,8 @@ def test_an_sdist_builds_the_same_wheel(tmp_path):
 
 
 @pytest.mark.slow
-def test_from_a_git_url_it_records_and_replays_on_python_3_10_and_pytest_7(retape, tls_origin, tmp_path_factory):
+@pytest.mark.parametrize("form", ["git", "wheel"])
+def test_it_installs_records_and_replays_on_python_3_10_and_pytest_7(retape, tls_origin, tmp_path_factory, form):
     if not os.path.exists(OLD_PYTHON):
         lacking("Python 3.10 with pytest 7, which scripts/install-old-python installs")
     repository, site = tmp_path_factory.mktemp("git"), tmp_path_factory.mktemp("site")
@@ -56,6 +57,8 @@ def test_from_a_git_url_it_records_and_replays_on_python_3_10_and_pytest_7(retap
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
         subprocess.run([*git, *step], check=True, capture_output=True)
     source = f"git+file://{repository}#subdirectory=clients/python"
+    if form == "wheel":
+        source = repository / backend.build_wheel(repository)
     pip = [sys.executable, "-m", "pip", "--python", OLD_PYTHON, "install", "--no-index", "--no-cache-dir"]
     subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True, capture_output=True)
     retape.write(

@@ -108,6 +108,46 @@ class Project:
         return done.stdout
 
 
+def test_the_repositorys_package_is_that_of_clients_js():
+    top = json.loads((ROOT / "package.json").read_text().replace("clients/js/", ""))
+    package = json.loads((ROOT / "clients/js/package.json").read_text())
+
+    assert top | {"type": "commonjs", "files": package["files"]} == package
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["git", "packed"])
+def test_npm_installs_it_and_it_records_and_replays(retape, packed, origin, tmp_path_factory, source):
+    repository = tmp_path_factory.mktemp("git")
+    shutil.copytree(ROOT / "clients/js", repository / "clients/js")
+    for name in ("package.json", "pyproject.toml"):
+        shutil.copy(ROOT / name, repository)
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.test"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        subprocess.run([*git, *step], check=True, capture_output=True)
+    retape.write("package.json", "{}")
+    retape.write(
+        "shop.test.mjs",
+        f"""
+        import {{ test }} from "node:test";
+        import {{ boundary }} from "retape-client";
+        test("a call is made", () => fetch(`{origin.url}/${{typeof boundary}}`).then((answer) => answer.text()));
+        """,
+    )
+
+    def run(*command, **variables):
+        done = subprocess.run(command, cwd=retape.folder, env=retape.environ | variables, capture_output=True)
+        assert done.returncode == 0, done
+
+    package = f"git+file://{repository}" if source == "git" else packed
+    run(shutil.which("npm"), "install", "--offline", "--no-audit", "--cache", tmp_path_factory.mktemp("npm"), package)
+    run(shutil.which("node"), *COMMANDS["node"], RETAPE_TEST_MODE="record")
+    run(shutil.which("node"), *COMMANDS["node"])
+
+    assert [request.path for request in origin.requests] == ["/function"]
+    assert not (retape.folder / "node_modules/retape-client/pyproject.toml").exists()
+
+
 def test_the_package_has_retapes_version_and_no_dependencies():
     package = json.loads((ROOT / "clients/js/package.json").read_text())
 
