@@ -12,6 +12,7 @@ from typing import Any
 from retape.boundaries.address import VARIABLE, run_variables
 from retape.pytest_plugin.capture import Capture
 from retape.pytest_plugin.connections import OpenConnections, Pools
+from retape.pytest_plugin.public_roots import deferred_roots
 from retape.pytest_plugin.worker_client import WorkerClient
 
 
@@ -80,6 +81,7 @@ class PluginRuntime:
             self._outside, self._open = environ, held
             undo.callback(setattr, self, "_outside", None)
             undo.enter_context(self._capture.installed())
+            undo.enter_context(deferred_roots(self._is_replaying))
         undo.enter_context(_environment({**opening["placeholders"], **run_variables(self.line.url, environ)}))
         undo.enter_context(self._capture.routing(opening))
         return TestRun(self.line, opening, undo, held)
@@ -102,6 +104,9 @@ class PluginRuntime:
             if opening is not None:
                 self._pools.drop_live_connections(opening["http_ports"])
             self._note_fixtures_connections()
+
+    def _is_replaying(self) -> bool:
+        return bool((opening := self._capture.opening) and opening["replays"])
 
     def _note_fixtures_connections(self) -> None:
         if self._open:
