@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from retape.store.reader import open_cassette
+
 pytestmark = pytest.mark.slow
 
 # What pytest-recording and pytest-vcr come down to.
@@ -98,6 +100,152 @@ def test_a_suite_moves_with_no_edit_and_is_then_strict(project, retape, origin, 
 
     project.record("-k", "large", env=env | {"PROMPT": "!"}, passed=1)
     project.replay("-k", "large", env=env | {"PROMPT": "!"}, passed=1)
+
+
+def migrate(project, retape, env, expect=0):
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **env}
+    return retape("migrate", "--accept", "--", sys.executable, "-m", "pytest", env=env, expect=expect).stderr
+
+
+@pytest.fixture
+def suite(project, origin):
+    """A project with vcrpy, which records from plain HTTP."""
+    project.origin = origin
+    project.write("pytest.ini", "[pytest]\naddopts = -p retape.pytest_plugin.entry\n")
+    return project
+
+
+def test_noise_is_learned_in_a_field_that_the_recording_lacks(suite, retape, origin):
+    suite.write(
+        "test_shop.py",
+        f"""
+        import os, uuid, requests, vcr
+
+        @vcr.use_cassette("buy.yaml")
+        def test_buy():
+            more = {{"trace": str(uuid.uuid4()), "size": os.environ["SIZE"]}} if "SIZE" in os.environ else {{}}
+            assert requests.post("{origin.url}/buy", json={{"item": "tea", **more}}).ok
+        """,
+    )
+    suite.run(passed=1)
+
+    said = migrate(suite, retape, {"SIZE": "small"})
+
+    assert "1 test no longer sends what was recorded" in said and "learned 1 rule" in said
+    suite.replay(env={"SIZE": "small"}, passed=1)
+    assert 'received "large"' in suite.replay(env={"SIZE": "large"}, failed=1)
+
+
+def test_what_the_filters_kept_out_of_the_yaml_stays_out_of_new_cassettes(suite, retape, origin):
+    suite.write(
+        "test_shop.py",
+        f"""
+        import os, requests, vcr
+
+        def scrub(response):
+            return response
+
+        tape = vcr.VCR(
+            filter_headers=["X-Shop", "authorization", "x-stainless-lang", "Server"],
+            filter_query_parameters=[("appid", "hidden"), "api_key"],
+            filter_post_data_parameters=["pin"],
+            before_record_response=scrub,
+        )
+
+        @tape.use_cassette("buy.yaml")
+        def test_buy():
+            own = os.environ.get("OWN", "dummy")
+            body = {{"pin": f"{{own}}-pin", "about": os.environ.get("ABOUT", "python")}}
+            headers = {{"X-Shop": f"{{own}}-shop", "x-stainless-lang": "python"}}
+            assert requests.post(f"{origin.url}/buy?appid={{own}}-app", json=body, headers=headers).ok
+        """,
+    )
+    suite.run(passed=1)
+
+    def stored():
+        (event,) = open_cassette(str(suite.folder / "buy.tape")).events()
+        return f"{event.request.target}{event.request.headers}{event.request.body.read()}{event.response.body.read()}"
+
+    said = migrate(suite, retape, {"OWN": "private", "ABOUT": "more python"})
+
+    assert "will not run on new recordings" in said and "\n  scrub\n" in said and "accepted in 1 cassette" in said
+    assert "private" not in stored() and "more python" in stored()
+    rules = (suite.folder / "retape.toml").read_text()
+    assert not [name for name in ("authorization", "api_key", "stainless", "server") if name in rules]
+    suite.record(env={"OWN": "private"}, passed=1)
+    assert "private" not in stored() and "python" in stored()
+    suite.replay(passed=1)
+    suite.replay(env={"ABOUT": "tea"}, failed=1)
+
+
+def test_marked_tests_still_replay_once_the_vcrpy_plugin_is_gone(suite, retape, origin):
+    suite.write("conftest.py", CONFTEST)
+    suite.write(
+        "test_shop.py",
+        f"""
+        import os, pytest, requests
+
+        @pytest.mark.vcr
+        @pytest.mark.parametrize("size", ["small"])
+        def test_buy(size):
+            assert requests.post("{origin.url}/buy", json={{"size": os.environ.get("SIZE", size)}}).ok
+
+        @pytest.mark.vcr
+        def test_broken():
+            raise KeyError("no such shop")
+        """,
+    )
+    suite.run(passed=1, failed=1)
+    assert "test_broken: it fails under vcrpy when offline (KeyError: 'no such shop')" in migrate(suite, retape, {})
+
+    suite.write("conftest.py", "")
+    suite.write("vcr.py", "raise ImportError")
+
+    suite.replay("--strict-markers", "-k", "buy", passed=1)
+    assert 'received "large"' in suite.replay("-k", "buy", env={"SIZE": "large"}, failed=1)
+
+
+def test_a_suite_that_forbids_sockets_has_them_only_while_it_replays(suite, retape, origin):
+    # What pytest-socket's --disable-socket comes down to.
+    suite.write(
+        "pytest_socket.py",
+        """
+        import socket
+        real = socket.socket
+
+        class Guarded(real):
+            def __new__(*_):
+                raise RuntimeError("no sockets")
+
+        def enable_socket():
+            socket.socket = real
+
+        def pytest_runtest_setup():
+            socket.socket = Guarded
+
+        def pytest_runtest_teardown():
+            enable_socket()
+        """,
+    )
+    suite.write(
+        "test_shop.py",
+        f"""
+        import os, socket, pytest, requests, vcr
+
+        def test_buy():
+            with vcr.use_cassette("buy.yaml"):
+                assert requests.get("{origin.url}/buy").ok
+            if "PYTEST_PLUGINS" in os.environ:
+                pytest.raises(RuntimeError, socket.socket)
+        """,
+    )
+    suite.run(passed=1)
+    env = {"PYTEST_PLUGINS": "pytest_socket"}
+
+    assert "not carried over" not in migrate(suite, retape, env)
+
+    (suite.folder / "buy.yaml").unlink()
+    suite.replay(env=env, passed=1)
 
 
 def test_a_command_that_lacks_the_plugin_is_told_how_to_get_it(retape):

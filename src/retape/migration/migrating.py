@@ -15,7 +15,7 @@ from retape.interchange.source import Malformed
 from retape.learn.proposals import Attempt, Table, merged, propose
 from retape.learn.rulefile import add_rules
 from retape.matching.report import Report
-from retape.migration.conversion import Opened
+from retape.migration.conversion import Opened, redaction_rules
 from retape.migration.drift import accept, by_field, cassette_of
 from retape.migration.suite import SuiteRun, run_suite
 from retape.regression.cases.comparing import Compared
@@ -46,6 +46,8 @@ class Migration:
         opened = [Opened.read(log) for log in before.files("opened")]
         self._file = _settings_file(opened)
         _turn_on(self._file)
+        if count := self._add_rules("redact", list(redaction_rules(opened))):
+            say(f"added {plural(count, 'rule')} to redact what vcrpy's filters name")
         self._convert(opened, before)
         # A test that failed on a cassette of Retape's may have drift that an earlier migration left.
         on_vcrpy = {test for each in opened for test in each.tests}
@@ -56,9 +58,15 @@ class Migration:
             say(f"wrote {plural(len(self._written), 'cassette')} beside vcrpy's, and settings to {_shown(self._file)}")
         self._left += _unopened(opened)
         _list("not carried over:", self._left)
-        _list(f"{plural(len(failed), 'test')} fail now. Run the command to see why:", failed)
-        if not failed:
-            say(f"{plural(len(self._tests), 'test')} with cassettes pass. The same command now replays with Retape.")
+        _list(
+            "these filters will not run on new recordings. If they take out secrets, add [[redact]] rules:",
+            sorted({name for each in opened for name in each.own_filters}),
+        )
+        _list(f"{_tests(len(failed), 'fail')} now:", failed)
+        if self._tests and not failed:
+            say(f"{_tests(len(self._tests), 'use')} cassettes, and none fails. The command now replays with Retape.")
+        elif not failed:
+            say("no test with a cassette passes under vcrpy when offline, so there is nothing to move.")
         return not failed and bool(self._tests)
 
     def _convert(self, opened: list[Opened], before: SuiteRun) -> None:
@@ -70,7 +78,8 @@ class Migration:
                 continue
             if not (each.interactions or each.closed_ports or os.path.exists(each.source)):
                 continue
-            settings, play = load_settings(folder=Path(each.shared).parent), (each.played, each.closed_ports)
+            settings = load_settings(folder=Path(each.shared).parent)
+            play = each.interactions, each.played, each.closed_ports
             location = each.shared if plays.setdefault(each.shared, play) == play else each.own
             try:
                 if location not in self._written:
@@ -80,24 +89,18 @@ class Migration:
                 self._left.append(f"{_shown(each.source)}: {error}")
             else:
                 self._written.setdefault(location, []).append(each)
-        if count := self._add_rules(tables):
+        if count := self._add_rules("ignore", tables):
             say(f"{plural(count, 'part')} that vcrpy's filters change will not count")
 
     def _settle(self, wants_drift: Callable[[], bool]) -> list[str]:
-        """Returns the tests that fail."""
+        """Returns a line for each test that fails."""
         say(f"comparing the requests of {plural(len(self._tests), 'test')} with their cassettes")
-        run, compared = self._compare()
-        if any(each.changes for each in compared):
-            run, again = self._compare()
-            if count := self._add_rules(_noise(compared, again)):
-                say(f"learned {plural(count, 'rule')} for values that are new in every run")
-                run, again = self._compare()
-            compared = again
+        run, compared = self._compare_without_noise()
         gave_back = self._give_back(run)
         compared = [each for each in compared if each.tape.exists()]
         drifted = {each.test for each in compared if each.requests}
         if drifted:
-            _list(f"{plural(len(drifted), 'test')} no longer send what was recorded:", list(by_field(compared)))
+            _list(f"{_tests(len(drifted), 'send', 'no longer ')} what was recorded:", list(by_field(compared)))
             if not wants_drift():
                 say("the cassettes keep the recorded requests. To accept today's: retape migrate --accept -- …")
                 return sorted(drifted | set(self._failed(run)))
@@ -106,7 +109,21 @@ class Migration:
             )
         if (drifted or gave_back) and self._tests:
             run = run_suite(self._command, self._scratch, "verify", self._tests)
-        return self._failed(run)
+        # Noise in a field that the recording lacked could not be learned until that field was accepted.
+        if drifted.intersection(self._failed(run)):
+            self._compare_without_noise()
+            run = run_suite(self._command, self._scratch, "verify", self._tests)
+        return [test + run.error_of(test) for test in self._failed(run)]
+
+    def _compare_without_noise(self) -> tuple[SuiteRun, list[Compared]]:
+        run, compared = self._compare()
+        if not any(each.changes for each in compared):
+            return run, compared
+        run, again = self._compare()
+        if count := self._add_rules("ignore", _noise(compared, again)):
+            say(f"learned {plural(count, 'rule')} for values that are new in every run")
+            return self._compare()
+        return run, again
 
     def _compare(self) -> tuple[SuiteRun, list[Compared]]:
         run = run_suite(self._command, self._scratch, "compare", self._tests)
@@ -123,20 +140,21 @@ class Migration:
             if tests and os.path.exists(uses[0].source):
                 os.unlink(location)
                 del self._written[location]
-                self._left.append(f"{tests[0]}: it fails under Retape, so {_shown(uses[0].source)} stays with vcrpy")
+                problem = f"it fails under Retape{run.error_of(tests[0])}"
+                self._left.append(f"{tests[0]}: {problem}, so {_shown(uses[0].source)} stays with vcrpy")
         return len(self._written) < count
 
-    def _add_rules(self, tables: list[Table]) -> int:
-        known = [rule.table for rule in load_settings(folder=self._file.parent).ignore]
-        if new := [table for table in tables if table not in known]:
-            add_rules(self._file, {"ignore": new})
+    def _add_rules(self, kind: str, tables: list[Table]) -> int:
+        known = load_settings(folder=self._file.parent).rule_tables[kind]
+        if new := [table for at, table in enumerate(tables) if table not in known and table not in tables[:at]]:
+            add_rules(self._file, {kind: new})
         return len(new)
 
 
 def _why_not(opened: Opened, before: SuiteRun) -> str | None:
     outcomes = {before.outcomes.get(test, "failed") for test in opened.tests}
     if "failed" in outcomes:
-        return "it fails under vcrpy when offline"
+        return "it fails under vcrpy when offline" + next(filter(None, map(before.error_of, opened.tests)), "")
     if outcomes == {"skipped"}:
         return "it was skipped" if opened.interactions else None
     for problem, uris in (("expects vcrpy to refuse", opened.missed), ("has vcrpy ignore", opened.ignored)):
@@ -179,6 +197,10 @@ def _unopened(opened: list[Opened]) -> Iterator[str]:
         for file in sorted(set(folder.glob(f"*{suffix}")) - sources):
             if not file.with_suffix(".tape").exists():
                 yield f"{_shown(file)}: no test opened it by its own name"
+
+
+def _tests(count: int, verb: str, adverb: str = "") -> str:
+    return f"{plural(count, 'test')} {adverb}{verb}{'s' * (count == 1)}"
 
 
 def _list(title: str, lines: Sequence[str]) -> None:

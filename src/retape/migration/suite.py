@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import textwrap
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,15 +15,24 @@ from typing import NamedTuple
 from retape.errors import CommandError, InputError
 
 _SHOWN_LINES = 25
+_ERROR_WIDTH = 160
 
 
 class SuiteRun(NamedTuple):
     outcomes: dict[str, str]
     """`passed`, `failed` or `skipped`, by test id."""
+    errors: dict[str, str]
+    """The first line of each failure."""
     users: set[str]
     """The tests that had a cassette open."""
     folder: Path
     output: str
+
+    def error_of(self, test: str) -> str:
+        """In brackets, to follow a sentence. Empty if the test did not fail."""
+        return (
+            f" ({textwrap.shorten(error, _ERROR_WIDTH, placeholder='…')})" if (error := self.errors.get(test)) else ""
+        )
 
     def files(self, kind: str) -> list[Path]:
         return sorted(self.folder.glob(f"*.{kind}"), key=lambda path: path.stat().st_mtime_ns)
@@ -45,10 +55,11 @@ def run_suite(command: Sequence[str], scratch: Path, stage: str, tests: Collecti
         raise CommandError(
             f"cannot run {command[0]}: {error.strerror}. Give the suite's pytest command.", code
         ) from None
-    run = SuiteRun({}, set(), folder, done.stdout.decode(errors="replace"))
+    run = SuiteRun({}, {}, set(), folder, done.stdout.decode(errors="replace"))
     for file in run.files("outcomes"):
         written = json.loads(file.read_bytes())
         run.outcomes.update(written["outcomes"])
+        run.errors.update(written["errors"])
         run.users.update(filter(None, written["users"]))
     if not run.outcomes:
         if run.files("outcomes") or done.returncode not in (0, 1):

@@ -53,6 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if _is_migrated(config):
         from retape.pytest_plugin.vcr_cassettes import take_over
 
+        config.addinivalue_line("markers", "vcr: replay this test from the cassette that came from vcrpy.")
         take_over(config)
 
 
@@ -103,6 +104,10 @@ def pytest_make_collect_report(
 @hook_wrapper()
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
     collected = list(items)
+    if _is_migrated(config):
+        from retape.pytest_plugin.vcr_marker import adopt_marked_tests
+
+        adopt_marked_tests(config, items)
     yield
     if any(item.get_closest_marker("retape") for item in collected) or any(
         folder_of(path).parent.is_dir() for path in {item.path for item in collected}

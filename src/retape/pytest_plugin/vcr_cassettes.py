@@ -13,6 +13,8 @@ import hashlib
 import importlib
 import os
 import re
+import socket
+import sys
 from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -49,6 +51,7 @@ class _Opened:
     run: TestRun
     is_wide: bool
     """It was opened outside any one test, so which of its calls are made depends on the tests that are chosen."""
+    socket_guard: pytest.MonkeyPatch
     told: bool = False
 
 
@@ -58,7 +61,7 @@ class VcrCassettes:
         self._vcr = importlib.import_module("vcr.cassette")
         self._hooks, self._observer, self._mode = hooks, observer, config.option.retape
         self._item: pytest.Item | None = None
-        self._passed, self._wide_depth = True, 0
+        self._passed, self._is_tearing_down, self._wide_depth = True, False, 0
         self._openings: Counter[Path] = Counter()
         self._open: dict[object, _Opened] = {}
         self._messages: list[str] = []
@@ -76,12 +79,16 @@ class VcrCassettes:
 
     @hook_wrapper(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._item, self._passed = item, True
+        self._item, self._passed, self._is_tearing_down = item, True, False
         self._openings.clear()
         try:
             return (yield)
         finally:
             self._item = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        self._is_tearing_down = True
 
     @hook_wrapper()
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Generator[None, object, object]:
@@ -124,12 +131,16 @@ class VcrCassettes:
         flags: dict[str, Any] = {"allow": allow, "requests": self._mode != "replay", "order": "any" if allow else None}
         if observer and observer.stage == "compare":
             flags["compare"] = observer.comparison_for(own)
+        socket_guard = pytest.MonkeyPatch()
+        if self._mode in ("replay", "accept"):
+            _lift_socket_guard(socket_guard)
         try:
             # A recording of no calls leaves no file, as with vcrpy and as for a fixture.
             run = self._hooks.begin(tape, flags, fixture=self._mode in ("record", "missing") and not tape.exists())
         except RetapeError as error:
+            socket_guard.undo()
             raise failure(str(error)) from None
-        opened = self._open[context] = _Opened(tape, run, is_wide)
+        opened = self._open[context] = _Opened(tape, run, is_wide, socket_guard)
         kept = {name: value for name, value in options.items() if name not in context._non_cassette_arguments}
         return self._stand_in(context.cls, opened)(**kept | {"path": path})
 
@@ -143,6 +154,8 @@ class VcrCassettes:
             self._judge(opened, self._hooks.finish(opened.run, opened.tape, passed=passed))
         except RetapeError as problem:
             self._messages += [] if opened.told else [str(problem)]
+        if self._item is not None and not self._is_tearing_down:  # By then pytest-socket has lifted it itself.
+            opened.socket_guard.undo()
         if self._messages and self._item is None:
             raise failure(self._messages.pop())
         return None
@@ -184,3 +197,11 @@ class VcrCassettes:
             "play_counts": property(lambda _: Counter(state()["played"]), lambda *_: None),
         }
         return type(cassette_class.__name__, (cassette_class,), members)
+
+
+def _lift_socket_guard(patch: pytest.MonkeyPatch) -> None:
+    """vcrpy answers without a socket, so suites forbid them with pytest-socket. A replay is offline, and needs them."""
+    if guard := sys.modules.get("pytest_socket"):
+        for name in ("socket", "getaddrinfo", "gethostbyname"):
+            patch.setattr(socket, name, getattr(socket, name))
+        guard.enable_socket()

@@ -23,6 +23,8 @@ from typing import Any
 
 import pytest
 
+from retape.pytest_plugin.vcr_filters import filtered_names, own_filters
+
 _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname")
 
 
@@ -34,6 +36,7 @@ class Observer:
         self._test = ""
         self._open: dict[object, dict[str, Any]] = {}
         self._outcomes: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
         self._users: set[str] = set()
         sys.addaudithook(_stay_offline)
 
@@ -51,9 +54,12 @@ class Observer:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._outcomes.get(report.nodeid, "passed") == "passed" or report.failed:
             self._outcomes[report.nodeid] = "passed" if hasattr(report, "wasxfail") else report.outcome
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            self._errors.setdefault(report.nodeid, (crash.message if crash else report.longreprtext).partition("\n")[0])
 
     def pytest_unconfigure(self) -> None:
-        self._write("outcomes", {"outcomes": self._outcomes, "users": sorted(self._users)})
+        self._write("outcomes", {"outcomes": self._outcomes, "errors": self._errors, "users": sorted(self._users)})
 
     def note_use(self, context: object, names: tuple[str, Path, Path] | None) -> None:
         """`names` are vcrpy's file, the shared cassette and the test's own. None if the cassette exists."""
@@ -75,6 +81,7 @@ class Observer:
             context._args_getter = options
         log = self._open[context]
         log |= {"played": [], "filtered": [], "missed": [], "ignored": [], "callers": []}
+        log |= {"filtered_names": filtered_names(cassette), "own_filters": own_filters(cassette)}
         log["interactions"] = [{"request": _request(sent), "response": got} for sent, got in cassette.data]
         log["interactions"] = json.loads(json.dumps(log["interactions"], default=_plain))
         play, can_play = cassette.play_response, cassette.can_play_response_for
