@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from retape.store.reader import open_cassette
+from support.origin import Reply, echo
 
 pytestmark = pytest.mark.slow
 
@@ -137,6 +138,7 @@ def test_noise_is_learned_in_a_field_that_the_recording_lacks(suite, retape, ori
 
 
 def test_what_the_filters_kept_out_of_the_yaml_stays_out_of_new_cassettes(suite, retape, origin):
+    origin.handler = lambda request: Reply(echo(request), headers=[("Shop-Trace", "trace-1")])
     suite.write(
         "test_shop.py",
         f"""
@@ -146,7 +148,7 @@ def test_what_the_filters_kept_out_of_the_yaml_stays_out_of_new_cassettes(suite,
             return response
 
         tape = vcr.VCR(
-            filter_headers=["X-Shop", "authorization", "x-stainless-lang", "Server"],
+            filter_headers=["X-Shop", "authorization", "x-stainless-lang", "Shop-Trace"],
             filter_query_parameters=[("appid", "hidden"), "api_key"],
             filter_post_data_parameters=["pin"],
             before_record_response=scrub,
@@ -171,7 +173,7 @@ def test_what_the_filters_kept_out_of_the_yaml_stays_out_of_new_cassettes(suite,
     assert "will not run on new recordings" in said and "\n  scrub\n" in said and "accepted in 1 cassette" in said
     assert "private" not in stored() and "more python" in stored()
     rules = (suite.folder / "retape.toml").read_text()
-    assert not [name for name in ("authorization", "api_key", "stainless", "server") if name in rules]
+    assert not [name for name in ("authorization", "api_key", "stainless", "shop-trace") if name in rules]
     suite.record(env={"OWN": "private"}, passed=1)
     assert "private" not in stored() and "python" in stored()
     suite.replay(passed=1)

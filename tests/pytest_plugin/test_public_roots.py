@@ -36,6 +36,17 @@ def test_a_server_on_this_machine_is_checked_against_the_bundle(host):
     assert loaded(context) > 100
 
 
+def test_the_systems_bundle_waits_too_unless_a_variable_names_one(monkeypatch):
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    with deferred_roots(lambda: True):
+        waiting = ssl.create_default_context()
+        monkeypatch.setenv("SSL_CERT_FILE", certifi.where())
+        assert loaded(waiting) == 0 and loaded(ssl.create_default_context()) > 100
+
+    assert waiting.cert_store_stats()["x509_ca"] > 100
+
+
 def test_asking_for_the_certificates_loads_them():
     with deferred_roots(lambda: True):
         assert len(ssl.create_default_context(cafile=certifi.where()).get_ca_certs()) > 100

@@ -1,4 +1,4 @@
-"""Puts off loading the public CA bundle in a replay, until a connection needs it.
+"""Puts off loading certifi's or the system's CA bundle in a replay, until a connection needs it.
 
 Parsing it takes tens of milliseconds. httpx does that for each client, and urllib3 for each connection, which is more
 than all else that a replayed test costs. Yet in a replay, every host on the internet shows Retape's certificate.
@@ -25,7 +25,7 @@ _READERS = ("wrap_socket", "wrap_bio", "get_ca_certs", "cert_store_stats")
 @contextlib.contextmanager
 def deferred_roots(is_replaying: Callable[[], bool]) -> Iterator[None]:
     """A context that outlives the block loads its bundle when it is next used."""
-    load = ssl.SSLContext.load_verify_locations
+    load, load_systems = ssl.SSLContext.load_verify_locations, ssl.SSLContext.set_default_verify_paths
 
     @functools.wraps(load)
     def load_later(context: ssl.SSLContext, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
@@ -34,8 +34,16 @@ def deferred_roots(is_replaying: Callable[[], bool]) -> Iterator[None]:
         else:
             load(context, cafile, capath, cadata)
 
+    @functools.wraps(load_systems)
+    def load_systems_later(context: ssl.SSLContext) -> None:
+        if is_replaying() and not {"SSL_CERT_FILE", "SSL_CERT_DIR"} & os.environ.keys():
+            _defer(context, None, functools.partial(load_systems, context), is_replaying)
+        else:
+            load_systems(context)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ssl.SSLContext, "load_verify_locations", load_later)
+        patch.setattr(ssl.SSLContext, "set_default_verify_paths", load_systems_later)
         yield
 
 
