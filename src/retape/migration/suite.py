@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retape.errors import CommandError, InputError
+from retape.paths import as_a_shell_finds
 
 _SHOWN_LINES = 25
 _ERROR_WIDTH = 160
@@ -44,7 +45,7 @@ def run_suite(command: Sequence[str], scratch: Path, stage: str, tests: Collecti
     (folder / "plan.json").write_text(json.dumps({"stage": stage, "tests": None if tests is None else sorted(tests)}))
     try:
         done = subprocess.run(
-            command,
+            as_a_shell_finds(command),
             env=os.environ | {"RETAPE_MIGRATION": str(folder)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import runpy
@@ -23,6 +24,7 @@ def main(version: str, task: str, *arguments: str) -> None:
         problem = f"the plugin is version {version}, but {sys.argv[0]} is {VERSION}. Install the same version of both."
         print(json.dumps({"number": 0, "error": problem}))
     elif task in _WORKERS:
+        gc.set_threshold(50_000)  # The imports make many objects that last, which Python would keep walking.
         sys.argv[1:] = arguments
         runpy.run_module(f"{__package__}.{task}", run_name="__main__")
     else:
