@@ -89,8 +89,8 @@ def test_it_installs_records_and_replays_on_python_3_10_and_pytest_7(retape, tls
             command, cwd=retape.folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ).stdout
 
-    # The command is in an environment of its own, which the project's PYTHONPATH is no part of.
-    commands = retape.write("bin/retape", f'#!/bin/sh\nPYTHONPATH= exec {BIN}/retape "$@"\n').parent
+    # The project's PYTHONPATH has the client, which must not hide the command's own modules.
+    commands = retape.write("bin/retape", f'#!/bin/sh\nexec {BIN}/retape "$@"\n').parent
     (commands / "retape").chmod(0o755)
     key = {"SHOP_API_KEY": "shop-key-0123456789"}
     assert "2 passed" in (output := run("--retape", "record", **key)), output

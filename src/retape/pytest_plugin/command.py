@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -29,11 +30,19 @@ def plugin_command(task: str) -> list[str]:
     return [command, "pytest-plugin", VERSION, task]
 
 
+def command_environment() -> dict[str, str]:
+    """A command in an environment of its own must not import the project's modules, which are for another Python."""
+    foreign = () if is_full_package() else ("PYTHONPATH", "PYTHONHOME")
+    return {name: value for name, value in os.environ.items() if name not in foreign}
+
+
 def call(task: str, argument: Any) -> Any:
     """Run a task that takes and returns JSON. Raises RetapeError."""
     if is_full_package():
         return importlib.import_module(f"{__package__}.tasks").TASKS[task](argument)
-    done = subprocess.run(plugin_command(task), input=json.dumps(argument).encode(), capture_output=True)
+    done = subprocess.run(
+        plugin_command(task), input=json.dumps(argument).encode(), capture_output=True, env=command_environment()
+    )
     try:
         answer = json.loads(done.stdout)
     except ValueError:

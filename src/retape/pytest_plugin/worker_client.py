@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from retape.errors import RetapeError
-from retape.pytest_plugin.command import INSTALL, plugin_command
+from retape.pytest_plugin.command import INSTALL, command_environment, plugin_command
 
 _LAST_WORDS = 10
 _PATIENCE = 30
@@ -35,6 +35,7 @@ class WorkerClient:
             # In a session or group of its own, it outlives a Ctrl-C for long enough to seal the recording.
             self._process = subprocess.Popen(
                 [*command, mode, str(os.getpid()), str(shared[0] if shared else -1)],
+                env=command_environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,
