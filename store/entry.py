@@ -23,7 +23,7 @@ from retape.store.events import (
     Source,
 )
 from retape.store.framing import Damage, UnsoundError
-from retape.store.items import ItemTable
+from retape.store.items import ItemTable, JoinedBody
 from retape.store.metadata import Header, Seal
 from retape.store.records import (
     ADDED_FIELDS,
@@ -108,6 +108,11 @@ class Entry:
     def accepted(self) -> bool:
         return self.added.get("accepted") is True
 
+    @property
+    def joined_size(self) -> int:
+        """The size of the request's body if that is stored by its items, and otherwise 0."""
+        return self._joined[1] if self._joined else 0
+
     def close(self, record: Record) -> None:
         self.end = seconds(record["end"])
         self.ending = Ending(record["ending"]) if "ending" in record else Ending.COMPLETE
@@ -126,7 +131,7 @@ class Entry:
         try:
             fields = unpack(fetch(self._request))
             if self._joined:
-                body = self._joined[0].body(fields["pieces"], self._joined[1])
+                body: Body = JoinedBody(fields["pieces"], *self._joined)
             else:
                 body = _body(fields["chunks"], self.parts.request if self.parts else None)
             method, target = typed(fields["method"], str), typed(fields["target"], str)

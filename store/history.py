@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 LONG = 4 << 10
 """A shorter request is not worth splitting."""
@@ -22,7 +22,8 @@ _REQUESTS = 128
 _MEMORY = 24 << 20
 _SLACK = 2 << 20
 
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_STRING = rb'(?:"[^"]*+(?:(?<=[^\\]\\)"[^"]*+)*+(?<!\\)"|"[^"\\]*+(?:\\.[^"\\]*+)*+")'
+"""The first form skips from quote to quote, which is quicker. It gives up at a quote after two backslashes."""
 _NAME = re.compile(rb'\s*+"([^"\\]*+)"\s*+:\s*+')
 _SCALAR = re.compile(_STRING + rb'|[^"{}\[\],\s]++', re.DOTALL)
 _TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|%b)*+[{}\[\]]' % _STRING, re.DOTALL)
@@ -68,6 +69,9 @@ class Split[Note](NamedTuple):
 class History[Note]:
     """Remembers the items of recent requests, up to a fixed amount of memory."""
 
+    _latest: ClassVar[tuple[bytes, Split[Any] | None]] = b"", None
+    """A request goes from redaction to matching to the writer, each with its own history. The first splits it."""
+
     def __init__(self) -> None:
         self._items: dict[tuple[Names, bytes], Item[Note]] = {}
         """Under a list's names and no bytes is the item that all its first items follow."""
@@ -80,6 +84,28 @@ class History[Note]:
             return None
         if self._room < 0:
             self._forget()
+        latest, split = History._latest
+        if latest is not data:
+            History._latest = data, (split := self._split(data))
+        elif split is not None:
+            split = Split(split.around, [self._adopted(each) for each in split.lists])
+        if split is not None:
+            self._recent.appendleft(split.lists)
+        return split
+
+    def _adopted(self, other: ItemList[Any]) -> ItemList[Note]:
+        steps, known = other.steps, self._items
+        items = [known.get((steps, item.raw)) for item in other.items]
+        for index in [index for index, item in enumerate(items) if item is None]:
+            last, item = (
+                items[index - 1] if index else self._item(steps, b""),
+                self._item(steps, other.items[index].raw),
+            )
+            assert last is not None
+            last.followers, items[index] = [item, *last.followers[: _FOLLOWERS - 1]], item
+        return ItemList(steps, other.separator, cast("list[Item[Note]]", items))
+
+    def _split(self, data: bytes) -> Split[Note] | None:
         try:
             found = self._lists(data)
         except ValueError:
@@ -87,7 +113,6 @@ class History[Note]:
         lists = [each for _, _, each in found]
         if not lists or len({each.steps for each in lists}) < len(lists):
             return None
-        self._recent.appendleft(lists)
         edges = [0, *(edge for start, end, _ in found for edge in (start, end)), len(data)]
         return Split([data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)], lists)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from retape.store.body import WHOLE_LIMIT, Body, Kept, Spool, fetch
 from retape.store.history import LONG, History, Item
@@ -16,7 +16,7 @@ _PER_RECORD = 4096
 _BUDGET = 32 << 20
 
 type Pieces = list[bytes | tuple[bytes, bytes]]
-"""Text, or a separator and the packed numbers of the items that it joins."""
+"""Texts, and between each two a separator with the packed numbers of the items that it joins."""
 
 
 class ItemWriter:
@@ -55,42 +55,51 @@ class ItemTable:
 
     def __init__(self) -> None:
         self._spool = Spool(_BUDGET)
-        self._items: list[Kept] = []
-        self._sizes: list[int] = []
+        self.items: list[Kept] = []
+        self.sizes: list[int] = []
 
     def add(self, record: Record) -> None:
         for item in typed(record["items"], list):
-            self._items.append(self._spool.keep(typed(item, bytes)))
-            self._sizes.append(len(item))
+            self.items.append(self._spool.keep(typed(item, bytes)))
+            self.sizes.append(len(item))
 
-    def body(self, pieces: Any, size: int) -> Body:
-        """The body is put together only when it is read. `size` is what its event says that it comes to."""
-        runs: list[tuple[bytes, list[Kept]]] = []
-        left = size
-        for piece in typed(pieces, list):
-            if type(piece) is bytes:
-                runs.append((b"", [piece]))
-                left -= len(piece)
-                continue
-            separator, packed = (typed(each, bytes) for each in piece)
-            numbers = struct.unpack_from(f"<{len(packed) // 4}I", packed)
-            runs.append((separator, [self._items[number] for number in numbers]))
-            left -= sum([self._sizes[number] for number in numbers]) + len(separator) * max(len(numbers) - 1, 0)
-        if left or size > WHOLE_LIMIT:
+
+class JoinedBody(Body):
+    """A body that is stored by its items, and put together only when it is read."""
+
+    __slots__ = ("_table", "around", "lists")
+
+    def __init__(self, pieces: Any, table: ItemTable, size: int) -> None:
+        """`size` is what its event says that the pieces come to."""
+        super().__init__()
+        self._table = table
+        self.around = [typed(piece, bytes) for piece in typed(pieces, list)[::2]]
+        self.lists = [
+            struct.unpack_from(f"<{len(numbers) // 4}I", typed(numbers, bytes)) for _, numbers in pieces[1::2]
+        ]
+        """The numbers of each list's items."""
+        separators = [typed(separator, bytes) for separator, _ in pieces[1::2]]
+        left = size - sum(map(len, self.around))
+        for separator, numbers in zip(separators, self.lists, strict=True):
+            left -= sum(map(table.sizes.__getitem__, numbers)) + len(separator) * (len(numbers) - 1)
+        if left or size > WHOLE_LIMIT or len(pieces) % 2 == 0 or not all(self.lists):
             raise ValueError("its pieces do not come to its size")
-        body = Body()
-        body.refer(_Joined(runs), size, 0.0)
-        return body
+        self.refer(_Joined(self.around, separators, self.lists, table.items), size, 0.0)
+
+    def item(self, number: int) -> bytes:
+        return fetch(self._table.items[number])
 
 
-class _Joined:
-    def __init__(self, runs: list[tuple[bytes, list[Kept]]]) -> None:
-        self._runs = runs
+class _Joined(NamedTuple):
+    around: list[bytes]
+    separators: list[bytes]
+    lists: list[tuple[int, ...]]
+    items: list[Kept]
 
     def read(self) -> bytes:
-        pieces: list[bytes] = []
-        for separator, items in self._runs:
-            run = [separator] * (2 * len(items) - 1)
-            run[::2] = [item if type(item) is bytes else fetch(item) for item in items]
-            pieces += run
+        pieces = self.around[:1]
+        for separator, numbers, after in zip(self.separators, self.lists, self.around[1:], strict=True):
+            run = [separator] * (2 * len(numbers) - 1)
+            run[::2] = [item if type(item) is bytes else fetch(item) for item in map(self.items.__getitem__, numbers)]
+            pieces += [*run, after]
         return b"".join(pieces)

@@ -67,3 +67,18 @@ def test_a_time_and_a_poll_are_named_as_causes():
     replay = Replay(post("poll"))
     replay.ask(post("poll"))
     assert replay.miss(post("poll")).cause is Cause.REPEATED
+
+
+def test_a_request_that_was_taken_for_a_changed_step_is_unexpected_once_that_step_comes():
+    ticket = post({"title": "broken"}, "https://api.test/tickets")
+    replay = Replay(ticket)
+    assert replay.miss(post({"who": "ada"}, "https://api.test/audit")).reason == "changed"
+    assert replay.ask(ticket) == 1
+    [divergence] = replay.matcher.report.divergences
+    assert (divergence.reason, divergence.operation) == ("unexpected", "POST api.test/audit")
+
+
+def test_a_tolerated_value_is_put_back_at_its_own_place_and_not_where_it_first_occurs():
+    replay = Replay(post({"text": "7 files, try 3, old"}), ignore=[{"pattern": r"try (\d)", "bind": False}])
+    [difference] = replay.miss(post({"text": "7 files, try 7, new"})).differences
+    assert (difference.expected, difference.received) == ("7 files, try 3, old", "7 files, try 3, new")

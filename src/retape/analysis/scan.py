@@ -17,7 +17,9 @@ from retape.settings.schema import Settings
 from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.events import Event
+from retape.store.history import History
 from retape.store.snapshot import unpack_changes
+from retape.terminal import progress
 
 # These have no fixed beginning, so they are too slow, and too often wrong, to apply while recording.
 _LOOSE_SHAPES = {
@@ -73,8 +75,9 @@ def _widest_rules() -> Iterator[RedactRule]:
 
 def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | None, str]]:
     """Passes each part of the cassette through `redactor`, and names it when done."""
-    for event in cassette.events():
-        yield from ((event.seq, part) for part in _redacting_event(event, redactor))
+    history = History[bool]()
+    for event in progress(cassette.events(), f"scanning {cassette.name}", len(cassette.entries)):
+        yield from ((event.seq, part) for part in _redacting_event(event, redactor, history))
     header = cassette.header
     for text in (*header.labels.values(), header.parent.reason if header.parent else ""):
         redactor.text(text)
@@ -91,13 +94,15 @@ def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | N
     yield None, "marks"
 
 
-def _redacting_event(event: Event, redactor: Redactor) -> Iterator[str]:
-    redactor.request(event.request)
-    _look_inside(event.request.body, redactor)
+def _redacting_event(event: Event, redactor: Redactor, history: History[bool]) -> Iterator[str]:
+    data = _read(event.request.body)
+    redactor.request(replace(event.request, body=Body.of(data)) if data else event.request)
+    for text in _unseen(data, history):
+        _look_inside(text, redactor)
     yield "request"
     if event.response is not None:
         redactor.response(event.response)
-        _look_inside(event.response.body, redactor)
+        _look_inside(_read(event.response.body), redactor)
     redactor.text(event.detail)
     yield "response"
     conversation = redactor.conversation()
@@ -107,9 +112,21 @@ def _redacting_event(event: Event, redactor: Redactor) -> Iterator[str]:
     yield "messages"
 
 
-def _look_inside(body: Body, redactor: Redactor) -> None:
+def _read(body: Body) -> bytes:
+    return b"" if body.is_large else body.read()
+
+
+def _unseen(request: bytes, history: History[bool]) -> Iterator[bytes]:
+    """All of a request but the messages that earlier ones had."""
+    split = history.split(request)
+    yield split.outline if split else request
+    for item in [item for each in split.lists for item in each.items if not item.note] if split else ():
+        item.note = True
+        yield item.raw
+
+
+def _look_inside(data: bytes, redactor: Redactor) -> None:
     """Search what redaction does not open: ZIP archives, and base64 that holds no secret which is known already."""
-    data = b"" if body.is_large else body.read()
     if (start := data.find(_ZIP)) >= 0:  # perhaps a part of a multipart body
         opened(data[start:], redactor.file)
     for run in _BASE64.finditer(data):

@@ -15,8 +15,11 @@ from retape.jsontext.paths import Step, Steps
 from retape.jsontext.values import DEPTH_LIMIT
 
 _TOKEN = re.compile(
-    rb'"((?:[^"\\]++|\\.)*+)("\s*+:|"|\\?\Z)|[{}\[\],]|[^"{}\[\],\s]++(?:[^\S\n]++[^"{}\[\],\s]++)*+', re.DOTALL
+    rb'"([^"]*+(?:(?<=[^\\]\\)"[^"]*+)*+(?<!\\)|[^"\\]*+(?:\\.[^"\\]*+)*+)("\s*+:|"|\\?\Z)'
+    rb'|[{}\[\],]|[^"{}\[\],\s]++(?:[^\S\n]++[^"{}\[\],\s]++)*+',
+    re.DOTALL,
 )
+"""A string's first form skips from quote to quote, which is quicker. It gives up at a quote after two backslashes."""
 _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\{\s*+["}]|\[\s*+(?:[\[{"\]]|-?[\d.]++\s*+[,\]]))')
 
 

@@ -84,7 +84,8 @@ class _Moment(NamedTuple):
 
 @functools.cache
 def _spellings() -> re.Pattern[str]:
-    return re.compile(rf"(?<!\d)(?:{'|'.join(_SPELLINGS)})(?!\d)", re.ASCII)
+    """It first looks for a digit or the first letter of a month, a weekday or `datetime`, to fail quickly."""
+    return re.compile(rf"(?=[\dADFJMNOSTWd])(?<!\d)(?:{'|'.join(_SPELLINGS)})(?!\d)", re.ASCII)
 
 
 def may_hold_moment(data: bytes) -> bool:

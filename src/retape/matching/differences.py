@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from retape.jsontext.canonical import canonical, plain
@@ -20,6 +20,7 @@ LIMIT = 1000
 _USES = 16
 _SHORT_TEXT = 80
 _CONTEXT_WORDS = 3
+_LEAD = 300
 _EXCERPT = 240
 _SHORT_VALUE = 2000
 _ALIGNED_WORDS = 4000
@@ -129,7 +130,13 @@ def _compare_text(old: str, new: str, steps: Steps, excuses: dict[Steps, list[Ex
 def _changed_words(old: str, new: str) -> Iterator[tuple[str, str]]:
     from difflib import SequenceMatcher
 
-    one, other = _WORD.findall(old), _WORD.findall(new)
+    # A long text is split into words only from a few lines before its first change to a few after its last.
+    same_head, same_tail = common_ends(old, new)
+    start = old.rfind("\n", 0, max(same_head - _LEAD, 0)) + 1
+    start = start if old[start : start + 1].strip() else 0
+    rest = len(old) - end if (end := old.find("\n", len(old) - same_tail + _LEAD)) >= 0 else 0
+    one, other = (_WORD.findall(text, start, len(text) - rest) for text in (old, new))
+    one, other = ([*[""] * bool(start), *words, *[""] * bool(rest)] for words in (one, other))
     head = _common(one, other)
     tail = _common(one[head:][::-1], other[head:][::-1])
     middles = one[head : len(one) - tail], other[head : len(other) - tail]
@@ -140,6 +147,22 @@ def _changed_words(old: str, new: str) -> Iterator[tuple[str, str]]:
         changes = [(codes[0][1], codes[-1][2], codes[0][3], codes[-1][4]) for codes in edits]
     for a, b, c, d in changes:
         yield _excerpt(one, head + a, head + b), _excerpt(other, head + c, head + d)
+
+
+def common_ends(one: str, other: str) -> tuple[int, int]:
+    """How many characters two texts share at their start, and how many more at their end."""
+    head = _longest(min(len(one), len(other)), lambda done, size: one[done:size] == other[done:size])
+    one, other = one[head:], other[head:]
+    return head, _longest(min(len(one), len(other)), lambda _, size: one[-size:] == other[-size:])
+
+
+def _longest(most: int, agree: Callable[[int, int], bool]) -> int:
+    """A binary search, so that characters are compared in runs. `agree` is told how many are known to."""
+    least = 0
+    while least < most:
+        middle = (least + most + 1) // 2
+        least, most = (middle, most) if agree(least, middle) else (least, middle - 1)
+    return least
 
 
 def _common(one: list[str], other: list[str]) -> int:

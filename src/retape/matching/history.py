@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from retape.jsontext.canonical import canonical
 from retape.jsontext.values import Verbatim, parse_exact_at
 from retape.matching.normalise import unpacked
-from retape.redaction.placeholders import Series, own_placeholders, without_credentials
+from retape.redaction.placeholders import STEMS, Series, own_placeholders, without_credentials
 from retape.store.history import DEPTH, History, Names
 
 _SERIALS = itertools.count()
@@ -24,10 +24,11 @@ _UNSETTLED = 6
 class Piece:
     """The canonical text of one item, after a comma, and with the placeholders for credentials made alike."""
 
-    __slots__ = ("serial", "text")
+    __slots__ = ("holds_placeholders", "serial", "text")
 
-    def __init__(self, text: bytes) -> None:
-        self.text, self.serial = b"," + without_credentials(text), next(_SERIALS)
+    def __init__(self, text: bytes, *, holds_placeholders: bool) -> None:
+        self.holds_placeholders = holds_placeholders
+        self.text, self.serial = b"," + (without_credentials(text) if holds_placeholders else text), next(_SERIALS)
 
 
 @dataclass(slots=True)
@@ -50,7 +51,7 @@ class ParsedChat(NamedTuple):
 
 class ParsedHistory:
     def __init__(self, search: Callable[[bytes], tuple[frozenset[bytes], bool]], *, unpacks: bool) -> None:
-        """`search` finds the needles in canonical text, and whether it may hold noise."""
+        """`search` finds the needles and the placeholders' stems in canonical text, and whether it may be noisy."""
         self._search, self._unpacks = search, unpacks
         self._history = History[ParsedItem]()
 
@@ -75,7 +76,9 @@ class ParsedHistory:
         if self._unpacks:
             value = unpacked({member: value}, raw)[member]
         text = canonical(value)
-        return ParsedItem(value, Piece(text), *self._search(text), own_placeholders(text))
+        needles, is_noisy = self._search(text)
+        piece = Piece(text, holds_placeholders=not needles.isdisjoint(STEMS))
+        return ParsedItem(value, piece, needles, is_noisy, own_placeholders(text) if piece.holds_placeholders else [])
 
 
 def list_mark(number: int) -> Verbatim:

@@ -19,7 +19,8 @@ from retape.matching.noise import Masked, Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import VERSION, Form, normalise
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.matching.standards import standard_for
-from retape.redaction.placeholders import Series, own_placeholders
+from retape.redaction.placeholders import STEMS, Series, own_placeholders
+from retape.redaction.sieve import Sieve
 from retape.store.body import Body
 from retape.store.commands import is_setup
 from retape.store.events import Event, Keys, Origin, Request, Response, Role, media_type
@@ -28,6 +29,8 @@ from retape.store.history import LONG, Names
 
 if TYPE_CHECKING:
     from retape.dialects.identify import Identity
+
+_SIEVED_FROM = 1000
 
 
 class _Normalised(NamedTuple):
@@ -226,7 +229,16 @@ class Keyer:
         return _Normalised(form, Text(canonical(form), []), {})
 
     def _search(self, text: bytes) -> tuple[frozenset[bytes], bool]:
-        return frozenset([needle for needle in self._needles if needle in text]), may_hold_noise(text)
+        if len(text) < _SIEVED_FROM:
+            return frozenset([needle for needle in self._needles if needle in text]), may_hold_noise(text)
+        return frozenset([b"", *(needle for _, needle in self._sieve.hits(text))]), may_hold_noise(text)
+
+    @functools.cached_property
+    def _sieve(self) -> Sieve[bytes]:
+        sieve = Sieve[bytes]()
+        for needle in filter(None, self._needles):
+            sieve.add(needle, needle)
+        return sieve
 
     @functools.cached_property
     def _rules(self) -> tuple[IgnoreRule, ...]:
@@ -234,7 +246,7 @@ class Keyer:
 
     @functools.cached_property
     def _needles(self) -> set[bytes]:
-        return {rule.needle for rule in self._rules}
+        return {*(rule.needle for rule in self._rules), *STEMS}
 
     def _applies(self, rule: IgnoreRule, request: Request) -> bool:
         return rule.scope.covers(request) and (rule.kind is None or rule.kind is self.identify(request).kind)

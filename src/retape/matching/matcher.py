@@ -37,6 +37,7 @@ class Match:
     entry: Entry
     comparison: Comparison | None = None
     """None if the request was the recorded one, with nothing to tolerate or bind."""
+    on_take: Callable[[], None] | None = None
 
 
 class Matcher:
@@ -87,11 +88,17 @@ class Matcher:
     def find_verbatim(self, raw: bytes) -> Match | None:
         """A request spelled exactly as a redacted one needs neither redacting nor normalising."""
         waiting = self._by_raw.get(raw)
-        if not waiting or self.bindings.renamed:
+        if not waiting or self.keys(entry := waiting[0]).raw != raw:
             return None
-        keys = self.keys(entry := waiting[0])
-        is_plain = not keys.binds and entry.within is None and (len(waiting) == 1 or keys.shape not in self._repeating)
-        return Match(entry) if keys.raw == raw and is_plain else None
+        return Match(entry) if self.is_next_plain(entry) else None
+
+    def is_next_plain(self, entry: Entry) -> bool:
+        """Whether this event is the first in line for requests like its own, and there is no id to bind or put back."""
+        keys = self.keys(entry)
+        waiting = self._waiting.get(keys.shape)
+        if not waiting or waiting[0] is not entry or keys.binds or self.bindings.renamed:
+            return False
+        return entry.within is None and (len(waiting) == 1 or keys.shape not in self._repeating)
 
     def read(self, request: Request) -> Reading:
         """For a redacted request. It may replace `keyer`, after which earlier readings do not hold."""
@@ -162,6 +169,8 @@ class Matcher:
         self.on_take(entry)
         if match.comparison is not None:
             self.accept(entry, match.comparison)
+        if match.on_take is not None:
+            match.on_take()
 
     def notice_answer(self, response: Response) -> None:
         """Bind the folders that a recorded answer names, as a tool's may before any request has."""

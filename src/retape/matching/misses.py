@@ -18,6 +18,7 @@ from retape.store.entry import Entry
 from retape.store.events import Kind, Message, MessageType, Request, Source
 
 KEPT_REQUESTS = 20
+_CAUSES = 5
 _CANDIDATES = 40
 """How many recorded events are compared with a miss to find the nearest."""
 
@@ -31,13 +32,20 @@ class Misses:
         self._compared = ComparedItems()
         self._skipped: dict[int, tuple[Divergence, Entry]] = {}
         """The steps that were passed over, each with its divergence and the event that overtook it."""
-        matcher.on_take = self._came_late
+        self._taken_for: dict[int, tuple[bytes, Divergence]] = {}
+        """By the step that a request to another address was taken for: its shape, and what it is if the step comes."""
+        matcher.on_take = self._taken
 
     def miss(self, request: Request, reading: Reading) -> Divergence:
         """For a redacted request with no answer. An SDK's retries of it are the same divergence."""
         self._matcher.report.blocked += 1
         if reading.keys.shape not in self._known:
-            self._known[reading.keys.shape] = self._matcher.diverge(self._explain(request, reading))
+            divergence = self._known[reading.keys.shape] = self._matcher.diverge(self._explain(request, reading))
+            kind, operation, _ = self._matcher.keyer.identify(request)
+            if divergence.reason is Reason.CHANGED and operation != divergence.operation:
+                found = [Difference(("operation",), divergence.operation, operation)]
+                extra = Divergence(divergence.seq, kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found)
+                self._taken_for[divergence.seq] = reading.keys.shape, extra
             if len(self._requests) < KEPT_REQUESTS:
                 self._requests.append((self._known[reading.keys.shape], request))
         return self._known[reading.keys.shape]
@@ -56,6 +64,15 @@ class Misses:
         if awaited.seq not in self._skipped:
             cause = cause_of_absence(self._matcher, awaited) or Cause.SKIPPED
             self._skipped[awaited.seq] = self._matcher.diverge(_at(awaited, Reason.UNCONSUMED, [], cause)), early
+
+    def _taken(self, entry: Entry) -> None:
+        self._came_late(entry)
+        if entry.seq in self._taken_for:
+            shape, extra = self._taken_for.pop(entry.seq)
+            mistaken, self._known[shape] = self._known[shape], extra
+            divergences = self._matcher.report.divergences
+            divergences[:] = [extra if each is mistaken else each for each in divergences]
+            self._requests = [(extra if each is mistaken else each, request) for each, request in self._requests]
 
     def _came_late(self, entry: Entry) -> None:
         if entry.seq in self._skipped:
@@ -153,6 +170,8 @@ class Misses:
             found = self._differences(nearest, reading, LIMIT)
         self._explained.add(nearest.seq)
         self._came_late(nearest)
+        if len(self._known) >= _CAUSES:  # Finding a cause reads all the differences, and they pile up in a chat.
+            return _at(nearest, Reason.CHANGED, found)
         recorded = self._matcher.recorded(nearest).form
         return _at(nearest, Reason.CHANGED, found, cause_of_change(self._matcher, nearest, recorded, found))
 

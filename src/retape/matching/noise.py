@@ -175,9 +175,10 @@ class Masker:
                 found: Slots = {}
                 is_plain = not (item.is_noisy or below or patterns or self._in_results)
                 value = None if is_plain else self._walk(item.value, (*steps, index), below, patterns, found)
-                masked = item.masked = _MaskedItem(
-                    context, Piece(canonical(value)) if found else item.piece, index, found
-                )
+                piece = item.piece
+                if found:
+                    piece = Piece(canonical(value), holds_placeholders=piece.holds_placeholders)
+                masked = item.masked = _MaskedItem(context, piece, index, found)
             pieces.append(masked.piece)
             if masked.slots:
                 if masked.index != index:

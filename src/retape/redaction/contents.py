@@ -56,7 +56,7 @@ class ContentRedactor:
         return self._by_format(data, content_type) if finder.suspects(data) else []
 
     def _search_document(self, data: bytes, stores: Signs) -> list[Edit]:
-        return self.documents.edits(data, stores=stores) if stores or self.finder.suspects(data) else []
+        return self.documents.edits(data, stores=stores)
 
     def redacted(self, data: bytes, content_type: str = "") -> bytes:
         return edited(data, self.edits(data, content_type))

@@ -28,7 +28,7 @@ _ARGUMENT = re.compile(rb"(?![-/]|[A-Za-z_.]+\Z)\S+")
 _NAMES_A_VALUE = ("name", "Name", "key", "Key", "ParameterKey", "secretKey", "label")
 _IS_A_VALUE = ("value", "Value", "ParameterValue", "secretValue")
 _NESTING = 8
-_REMEMBER_FROM = 200
+_REMEMBER_FROM = 2000
 _MEMORY = 4 << 20
 
 
@@ -51,8 +51,8 @@ class Documents:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._roots = tuple((rule, rule.json.root) for rule in finder.rules if rule.json)
-        # A long string comes again in a message whose cache marker has moved. So its edits are kept, with the
-        # vault's generation.
+        # In a chat, names and short values come again in each message, and a long one when its cache marker moves.
+        # So their edits are kept, with the vault's generation.
         self._known: dict[object, tuple[int, list[Edit]]] = {}
         self._known_size = 0
 
@@ -164,12 +164,14 @@ class Documents:
 
     def _string(self, data: bytes, token: Token, reach: Reach, depth: int) -> list[Edit]:
         raw, vault, key = data[token.start : token.end], self._finder.vault, None
-        if len(raw) >= _REMEMBER_FROM and not vault.in_answer:
-            place = (token.steps[-1:], depth, reach.store, *map(id, reach.chosen), *(at for _, at in reach.open))
+        if len(data) >= _REMEMBER_FROM and not vault.in_answer:
+            names = tuple([step if type(step) is str else 0 for step in token.steps])
+            rules = (*map(id, reach.chosen), *((id(rule), at) for rule, at in reach.open)) if self._roots else ()
+            place = (names, depth, reach.store, rules)
             since, edits = self._known.get(key := (raw, vault.author, self._finder.authorized, place), (-1, []))
-            if since >= 0 and not vault.may_hold_newer(raw, since):
+            if since == vault.generation or (since >= 0 and not vault.may_hold_newer(raw, since)):
                 self._known[key] = vault.generation, edits
-                return shifted(edits, token.start)
+                return shifted(edits, token.start) if edits else edits
         generation, edits = vault.generation, []
         if reach.store or self._finder.suspects(raw) or self._label(token.steps, raw, depth):
             content = Unescaped(raw)
@@ -178,7 +180,7 @@ class Documents:
             if self._known_size > _MEMORY:
                 self._known, self._known_size = {}, 0
             self._known[key] = generation, edits
-            self._known_size += len(raw)
+            self._known_size += len(raw) + 300
         return shifted(edits, token.start)
 
     def _bare(self, text: bytes, token: Token, reach: Reach, depth: int) -> list[Edit]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from enum import Enum
 from typing import NamedTuple
 
 from retape.jsontext.paths import Steps
+from retape.redaction.sieve import Sieve
 
 
 class Holds(Enum):
@@ -46,7 +48,16 @@ SIGNS = tuple(sign.strip(b'"') for store in _STORES for sign in store.signs)
 
 
 def stores_in(document: bytes) -> frozenset[Store]:
-    return frozenset(store for store in _STORES for sign in store.signs if sign in document)
+    return frozenset([store for _, store in _signs().hits(document)])
+
+
+@functools.cache
+def _signs() -> Sieve[Store]:
+    sieve = Sieve[Store]()
+    for store in _STORES:
+        for sign in store.signs:
+            sieve.add(sign, store)
+    return sieve
 
 
 def store_at(stores: frozenset[Store], steps: Steps) -> Store | None:

@@ -12,6 +12,7 @@ from typing import Protocol
 from retape.matching.housekeeping import local_answer
 from retape.matching.matcher import Match, Matcher
 from retape.matching.misses import Misses
+from retape.matching.near_verbatim import NearVerbatim
 from retape.matching.rebinding import rebound, with_rpc_ids
 from retape.matching.report import Divergence
 from retape.matching.traces import TRACE
@@ -58,7 +59,7 @@ class FromCassette:
         """With `free_after_fixture`, the order ends at a fork's changed answer: the agent may skip what it led to."""
         settings = plan.settings
         self.matcher = matcher = matching(plan.cassette, plan.keyer, plan.clock.present, plan.places)
-        self.misses = Misses(matcher)
+        self.misses, self._near_verbatim = Misses(matcher), NearVerbatim(matcher)
         matcher.secrets.on_bind = plan.redactor.restorer.bind
         waits_for_local_work = plan.keyer.standard.waits_for_local_work
         self.scheduler = Scheduler(
@@ -119,7 +120,7 @@ class FromCassette:
         self._redactor.notice(request)
         if self._translator:
             request = self._translator.as_traced(request)
-        match = matcher.find_verbatim(matcher.keyer.raw(request))
+        match = matcher.find_verbatim(matcher.keyer.raw(request)) or self._near_verbatim.find(request)
         if match is not None and missing_before(match.entry) is None:
             return match
         redacted = self._redactor.request(request)
