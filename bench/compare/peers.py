@@ -73,10 +73,13 @@ class Vcrpy(Tool):
 
 
 class Cassetter(Tool):
-    """It runs inside the client too, which uses urllib3, the thinnest library that it knows."""
+    """It runs inside the client too, which uses urllib3, the thinnest library that it knows.
+
+    Its cassettes are TOML, which it loads faster than YAML. It refuses to load its own YAML of 5,000 calls.
+    """
 
     key = name = "cassetter"
-    suffix = "cassetter.yaml"
+    suffix = "toml"
 
     def __init__(self, stage: Stage) -> None:
         """It is kept out of .venv, where pytest would load its plugin."""
