@@ -1,10 +1,12 @@
 """The manual's examples work as typed, and its tables and links are true."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -14,6 +16,7 @@ from retape.regression.cases.case import read_case
 from retape.settings.loading import READERS, load_settings
 from support import steps
 from support.command import ROOT
+from support.tapes import program
 
 PAGES = sorted(path.relative_to(ROOT).as_posix() for path in (ROOT / "docs").glob("*.md"))
 
@@ -42,6 +45,19 @@ def test_the_walk_through_goes_as_it_says(retape):
     assert "warning" not in done.stdout and "diverged at step 2" in done.stderr
     assert "that arrives in time" in next(retape.folder.glob("*/replay.html")).read_text()
     assert done.stdout.split()[-1] == "6", "only the three recorded requests reach the airline"
+
+
+@pytest.mark.slow
+def test_the_quick_start_works_as_typed(retape):
+    python = program(ROOT / "examples/frameworks/.venv/bin/python")
+    skipped = shutil.ignore_patterns(".venv", "node_modules")
+    shutil.copytree(ROOT / "examples/frameworks", retape.folder / "examples/frameworks", ignore=skipped)
+    env = retape.environ | {"PATH": f"{Path(python).parent}{os.pathsep}{retape.environ['PATH']}"}
+    script = checked(blocks("README.md", "sh")[1])
+    done = subprocess.run(["sh", "-c", script], cwd=retape.folder, env=env, capture_output=True, text=True, input="")
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert 'query.units   expected "metric"   received "imperial"' in done.stderr
+    assert (retape.folder / "examples/frameworks/weather.html").exists()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh") and page != "docs/incident.md"])
