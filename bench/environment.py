@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 MAIN = "from retape.cli.main import main; main()"
-UNWATCHED = f"import retape.runner.restoration as module; module.watched_files = lambda spec: None; {MAIN}"
+UNWATCHED = f"import retape.runner.restoration as module; module.watched_files = lambda *_: None; {MAIN}"
 CACHE = "import os; os.makedirs(os.path.expanduser('~/.cache/library'), exist_ok=True)"
 WRITER = f"""{CACHE}
 os.makedirs("out", exist_ok=True)

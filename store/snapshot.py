@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -81,10 +82,12 @@ _PREFIXES = {Area.WORK: "", Area.HOME: "~/", Area.TEMP: "$TMPDIR/", Area.ROOT: "
 GENERATED = frozenset(
     {".git", ".hg", ".venv", ".tox", "node_modules", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 )
+DRAFT = re.compile(r"\.[0-9a-f]{8}\.tape$")
+"""How the name of a cassette ends while it is being recorded over an old one."""
 
 
 def is_generated(path: str) -> bool:
-    return not GENERATED.isdisjoint(path.split("/"))
+    return not GENERATED.isdisjoint(path.split("/")) or (path.endswith(".tape") and DRAFT.search(path) is not None)
 
 
 def outputs(changes: Iterable[FileChange]) -> list[FileChange]:

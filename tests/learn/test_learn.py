@@ -168,6 +168,41 @@ def test_polls_and_telemetry_become_optional(retape, learned):
     retape.replay(agent, env={"POLLS": "7"})
 
 
+REPORTING = """
+    with contextlib.suppress(OSError):
+        spans = {f"span-{random.random()}": 1 for _ in range(3)}
+        call(os.environ["TO"], {"spans": spans, "plan": os.environ.get("PLAN", "free")})
+    call("/refund", {"amount": int(os.environ.get("AMOUNT", 40))})
+"""
+
+
+@pytest.mark.slow
+def test_telemetry_that_is_never_the_same_twice_gets_one_rule_for_all_of_it(retape, learned):
+    retape.environ["TO"] = "/telemetry"
+    agent, rules = learned(REPORTING)
+    assert [sorted(rule) for rule in rules["ignore"]] == [["host", "method", "path", "reason"]]
+    assert [rule["path"] for rule in (*rules["ignore"], *rules["optional"])] == ["/telemetry"] * 2
+    retape.replay(agent)
+    retape.replay(agent, env={"AMOUNT": "41"}, expect=123)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "changes"), [("/telemetry", {"PLAN": "paid"}), ("/ledger", {})])
+def test_an_unstable_request_gets_no_such_rule_if_it_has_changed_or_is_not_telemetry(retape, learned, path, changes):
+    retape.environ["TO"] = path
+    assert learned(REPORTING, env=changes, expect=1)[1] == {}
+
+
+@pytest.mark.slow
+def test_the_rule_that_is_advised_for_telemetry_mends_the_replay(retape, origin):
+    retape.environ |= {"URL": origin.url, "TO": "/telemetry"}
+    retape.record(agent := retape.agent(CLIENT + textwrap.dedent(REPORTING)))
+    advice = retape("replay", "run.tape", "--", *agent, expect=123).stderr
+    rule = next(line for line in advice.splitlines() if "[[background]]" in line).partition("out: ")[2]
+    (retape.folder / "retape.toml").write_text(rule.replace(" with ", "\n").replace(" and ", "\n"))
+    retape.replay(agent)
+
+
 @pytest.mark.slow
 def test_an_action_that_the_agent_has_stopped_taking_gets_no_rule(learned):
     script = """

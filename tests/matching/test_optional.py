@@ -1,6 +1,7 @@
 import pytest
 
 from retape.errors import SettingsError
+from retape.matching.downloads import find_download
 from retape.matching.report import Cause
 from retape.matching.rules import OptionalRule
 from retape.store.events import Request
@@ -54,6 +55,25 @@ def test_an_oauth_token_may_be_cached_but_a_code_must_be_exchanged():
     assert unconsumed(replay) == [2]
     assert replay.matcher.report.divergences[0].cause is Cause.LOGIN
     assert unconsumed(Replay(grant("client_credentials"), format_=1)) == [1]
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "is_download"),
+    [
+        ("GET", "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken", True),
+        ("HEAD", "https://huggingface.co/org/model/resolve/main/config.json", True),
+        ("GET", "https://registry.npmjs.org/@scope%2fplugin", True),
+        ("GET", "https://pypi.org/pypi/crewai/json", True),
+        ("PUT", "https://registry.npmjs.org/@scope%2fplugin", False),
+        ("GET", "https://huggingface.co/api/whoami-v2", False),
+        ("GET", "https://raw.githubusercontent.com/org/repo/main/README.md", False),
+    ],
+)
+def test_a_download_that_libraries_cache_may_be_left_out_and_other_calls_to_its_host_may_not(method, url, is_download):
+    request = Request.at(method, url, [], b"")
+    assert unconsumed(Replay(request)) == ([] if is_download else [1])
+    assert (find_download(f"{method} {url.removeprefix('https://')}") is not None) is is_download
+    assert unconsumed(Replay(request, format_=1)) == [1]
 
 
 def test_a_rule_for_everything_is_refused():

@@ -40,6 +40,18 @@ def test_the_working_folder_is_bound_in_each_spelling_and_the_file_in_it_counts(
         assert Replay(send(f"{old}/a.py"), places=places).ask(send(other)) is None
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(".claude/projects/-home-ada-shop", ".claude/projects/-ci-work"), (".gemini/tmp/shop", ".gemini/tmp/work")],
+)
+def test_a_folder_named_after_the_project_is_bound_and_the_bare_name_is_not(old, new):
+    recorded = post(f"Notes are in /home/ada/{old}/memory. Test shop/cart.py")
+    replay = Replay(recorded, places=(OLD, NEW))
+    assert replay.ask(post(f"Notes are in /root/{new}/memory. Test shop/cart.py")) == 1
+    assert answer(replay, f"cat /home/ada/{old}/memory shop/cart.py") == f"cat /root/{new}/memory shop/cart.py"
+    assert Replay(recorded, places=(OLD, NEW)).ask(post(f"Notes are in /root/{new}/memory. Test work/cart.py")) is None
+
+
 def test_a_name_that_is_also_a_word_is_bound_only_where_it_changed():
     prompt = "{user name}@{host name} in {working folder}: find the root cause in {HOME}/.log"
     replay = Replay(post(prompt.format_map(OLD)), places=(OLD, NEW))

@@ -23,6 +23,7 @@ NOISE = [
     ("ok  \texample.com/shop\t{}s", "0.003", "0.011"),
     ("real\t0m{}s", "0.003", "1.250"),
     ("started with pid {}", "48213", "7"),
+    ("Process Group PGID: {}", "48213", "48290"),
     ("wrote /tmp/tmp{}/out.txt", "ab12_xyz", "0qq8w1ee"),
     ("<Cart object at 0x{}>", "7f3a2c1d9e50", "7fe01b44a210"),
     ("[main {}] Fix it", OLD[:7], "1234567"),

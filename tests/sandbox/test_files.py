@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from retape.store.reader import open_cassette
-from retape.store.snapshot import Area, FileChange, FileState, FileType, pack_changes, unpack_changes
+from retape.store.snapshot import Area, FileChange, FileState, FileType, outputs, pack_changes, unpack_changes
 from retape.store.writer import write_cassette
 from support.world import NO_NAMESPACES, RETAPE, need, python
 
@@ -82,8 +82,8 @@ def test_caches_that_the_recording_filled_are_hidden_and_output_is_still_written
     replayed = user.replay(CACHING, "--isolate", isolate)
     assert (replayed.code, replayed.report["matched"]) == (0, 2), replayed.err
     assert sorted(replayed.report["files"]["hidden"]) == ["$TMPDIR/data-gym-cache", "~/.cache/lib"]
-    outputs = [user.folder / "out.txt", outside / "HOME/out.txt", outside / "TMPDIR/out.txt"]
-    assert [path.read_text() for path in outputs] == ["xx"] * 3
+    written = [user.folder / "out.txt", outside / "HOME/out.txt", outside / "TMPDIR/out.txt"]
+    assert [path.read_text() for path in written] == ["xx"] * 3
     assert disk(outside).keys() == before.keys()
 
     fresh = move_in(user)
@@ -120,6 +120,48 @@ def test_a_snapshot_replays_an_edit_and_a_commit_and_leaves_the_disk_alone(reque
     assert (files["cover"], "weaker: what it writes" in replayed.err) == (
         ("copy", True) if prefix else ("overlay", False)
     )
+
+
+@pytest.mark.parametrize("through", ["/proc/self/fd/{folder}", "/dev/fd/{folder}", "/proc/{pid}/cwd"])
+def test_a_file_that_is_written_through_an_open_folder_is_rewound(user, through):
+    (user.folder / "notes").write_text("old")
+    agent = python(f"""
+        import os
+        print(open("notes").read(), [name for name in os.listdir() if "draft" in name])
+        folder, pid = os.open(".", os.O_PATH), os.getpid()
+        with open(f"{through}/draft", "w") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write("new")
+        os.rename(f"{through}/draft", f"{through}/notes")
+    """)
+    assert user.record(agent, "--snapshot").out == user.replay(agent).out == "old []\n"
+
+
+def test_an_agent_that_lists_its_repository_sees_retape_s_own_files_as_they_were_when_it_was_recorded(user):
+    repository(user)
+    agent = python("""
+        import json, subprocess, urllib.request
+        listing = subprocess.getoutput("ls -la | grep -v report.json; git status --short | grep -v report.json")
+        chat = {"model": "m", "messages": [{"role": "tool", "content": listing}]}
+        urllib.request.urlopen("http://api.example.test/", json.dumps(chat).encode())
+    """)
+    for flags in ([], ["--force"]):
+        assert user.record(agent, "--snapshot", *flags).code == 0
+        sh(user, "echo 'order = \"any\"' > retape.toml")
+        replayed = user.replay(agent)
+        assert replayed.code == 0 and "Not as" not in replayed.err, replayed.err
+        sh(user, "rm retape.toml")
+    sh(user, "touch other.toml")
+    assert user.replay(agent).code == 123
+
+
+def test_a_settings_file_that_was_committed_after_the_recording_is_not_hidden(user):
+    repository(user)
+    agent = ["git", "--no-optional-locks", "status", "--short", "-uno"]
+    user.record(agent, "--snapshot")
+    sh(user, "touch retape.toml; git add retape.toml; git commit -qm settings")
+    replayed = user.replay(agent)
+    assert (replayed.code, replayed.out) == (0, "")
 
 
 def test_a_snapshot_replays_in_a_clone_and_diverges_when_a_test_file_changes(user):
@@ -202,7 +244,7 @@ def test_a_file_edited_since_the_recording_is_named(user):
 def test_a_credential_file_is_never_kept(user):
     sh(user, "echo 'word: tangerine' > secrets.yaml")
     recorded = user.record(["sh", "-c", "echo more >> secrets.yaml"], "--snapshot")
-    [change] = unpack_changes(open_cassette(str(user.folder / "run.tape")).seal.files)
+    [change] = outputs(unpack_changes(open_cassette(str(user.folder / "run.tape")).seal.files))
     assert (change.before.content, change.after.content) == (None, None) and "secrets.yaml" in recorded.err
 
 

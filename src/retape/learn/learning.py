@@ -99,7 +99,9 @@ def _side_calls(cassette: Cassette, replays: _Replays, rules: Rules, runs: list[
     """The rules, with those for the first side call that a trial replay bears out; and the doubtful ones."""
     calls, doubtful = SideCalls(cassette, [*map(_attempt, runs)]), []
     for call in calls.candidates(lambda other: _attempt(replays.run(rules, other))):
-        more = Rules(merged([*rules.ignore, *call.ignore]), merged([*rules.optional, call.optional]))
+        # A rule for the whole request takes the place of those for its fields.
+        kept = [each for each in rules.ignore if not any(new.items() < each.items() for new in call.ignore)]
+        more = Rules(merged([*kept, *call.ignore]), merged([*rules.optional, call.optional]))
         if more != rules and calls.mends(call, _attempt(replays.run(more))):
             if call.is_safe:
                 return more, []

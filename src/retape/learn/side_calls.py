@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from retape.jsontext.paths import spell
 from retape.learn.proposals import Attempt, Table, scope_of
-from retape.matching.causes import is_login
+from retape.matching.causes import is_login, is_telemetry
 from retape.matching.noise import Steps
-from retape.matching.report import Cause, Divergence, Reason
+from retape.matching.report import ABSENT, Cause, Divergence, Reason
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Kind, Role
@@ -23,11 +23,6 @@ from retape.store.events import Kind, Role
 type Run = Callable[[Cassette], Attempt]
 """Replays another cassette under the rules so far."""
 
-_TELEMETRY = re.compile(
-    r"(?i)(?<![a-z])(?:telemetry|analytics|metrics|stats|beacon|heartbeat|track|capture|collect|usage|posthog|mixpanel"
-    r"|amplitude|scarf|datadoghq)(?![a-z])"
-)
-_MOVES_MONEY = re.compile(r"(?i)pay|charge|order|invoice|bill")
 _POLLS = 3
 _LONGEST_NAME = 64
 
@@ -36,7 +31,7 @@ class SideCall(NamedTuple):
     operation: str
     optional: Table
     ignore: list[Table]
-    """For its fields that are another word in every run."""
+    """For its fields that are another word in every run, or for all of a report that is never the same twice."""
     is_safe: bool
     """False if it may be a real action that the agent has stopped taking."""
 
@@ -63,6 +58,8 @@ class SideCalls:
                 fields = [scope | {"json": spell(steps[1:]), "bind": False} for steps in self._random_names(first)]
                 if fields:
                     yield SideCall(operation, scope, fields, is_safe=True)
+                if is_telemetry(operation) and self._is_never_the_same(first):
+                    yield SideCall(operation, scope, [scope], is_safe=True)
 
     def mends(self, call: SideCall, attempt: Attempt) -> bool:
         """Whether a replay with the call's rules went as recorded, or at least got further before it diverged."""
@@ -82,7 +79,7 @@ class SideCalls:
 
     def _may_be_left_out(self, first: Divergence, recorded: list[Entry], run: Run) -> bool:
         polls = len(recorded) >= _POLLS and len({entry.keys.shape for entry in recorded}) == 1
-        if polls or _is_telemetry(first.operation) or is_login(first.operation):
+        if polls or is_telemetry(first.operation) or is_login(first.operation):
             return True
         if recorded[0].request().method in ("GET", "HEAD") and first.reason is not Reason.OUT_OF_ORDER:
             return True
@@ -95,7 +92,7 @@ class SideCalls:
         return refused.report.blocked > 0 and self._shrugs_off(first.operation, refused)
 
     def _is_ignored_telemetry(self, first: Divergence) -> bool:
-        return _is_telemetry(first.operation) and self._always_shrugs_off(first.operation)
+        return is_telemetry(first.operation) and self._always_shrugs_off(first.operation)
 
     def _is_ignored_side_host(self, first: Divergence, entry: Entry) -> bool:
         """The only endpoint that is called on its host, in a run that does its work elsewhere."""
@@ -114,6 +111,19 @@ class SideCalls:
         seal = self._cassette.seal
         return attempt.exit_code == ((seal and seal.exit_code) or 0)
 
+    def _is_never_the_same(self, first: Divergence) -> bool:
+        """Whether the replays disagree on each new value. One that they all share is a change in the agent."""
+        seen = [
+            {
+                (each.steps, repr(each.received))
+                for divergence in attempt.report.divergences
+                for each in divergence.differences
+                if divergence.operation == first.operation and each.received is not ABSENT
+            }
+            for attempt in self._attempts
+        ]
+        return len(seen) > 1 and all(seen) and not set.intersection(*seen)
+
     def _random_names(self, first: Divergence) -> list[Steps]:
         """The fields of the body that hold a name such as brave-falcon, and another in each replay."""
         received: dict[Steps, set[str]] = {}
@@ -123,11 +133,6 @@ class SideCalls:
                     if each.steps[0] == "body" and each.steps[1:] and each.whole and all(map(_is_name, each.whole)):
                         received.setdefault(each.steps, set()).add(each.whole[1])
         return [steps for steps, names in received.items() if len(names) > 1]
-
-
-def _is_telemetry(operation: str) -> bool:
-    """A payment is captured and collected too."""
-    return _TELEMETRY.search(operation) is not None and not _MOVES_MONEY.search(operation)
 
 
 def _is_name(value: object) -> bool:

@@ -18,10 +18,20 @@ from retape.store.entry import Entry
 
 _FOLDERS = re.compile(r"(?:(?<![\w:/.])/|\b[A-Z]:\\+)(?:[\w.@-]+[/\\]+)+")
 _LOGIN = re.compile(r"POST \S*/(?:token|access_token|log-?in|sign-?in|auth|authenticate|sessions?)/?", re.IGNORECASE)
+_TELEMETRY = re.compile(
+    r"(?i)(?<![a-z])(?:telemetry|analytics|metrics|stats|beacon|heartbeat|track|capture|collect|usage|posthog|mixpanel"
+    r"|amplitude|scarf|datadoghq)(?![a-z])"
+)
+_MOVES_MONEY = re.compile(r"(?i)pay|charge|order|invoice|bill")
 
 
 def is_login(operation: str) -> bool:
     return _LOGIN.fullmatch(operation) is not None
+
+
+def is_telemetry(operation: str) -> bool:
+    """Whether its address says so. A payment is captured and collected too."""
+    return _TELEMETRY.search(operation) is not None and not _MOVES_MONEY.search(operation)
 
 
 def in_tool_result(form: Form, steps: Steps) -> bool:

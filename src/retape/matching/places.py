@@ -27,6 +27,10 @@ class Places:
             if isinstance(old, str) and old != new and min(len(old), len(new)) > 1:
                 for pair in zip(_spellings(old), _spellings(new), strict=True):
                     self.pairs.setdefault(pair, label)
+                if label == "working folder":
+                    for pair in zip(_state_folders(old), _state_folders(new), strict=True):
+                        if pair[0] != pair[1]:
+                            self.pairs.setdefault(pair, "a folder that is named after the working folder")
         self._unseen = {pair for pair in self.pairs if len(re.findall(r"[/\\]\w", pair[0])) > 1}
         """Folders that no answer has named yet. One such as /app or /tmp could be anybody's."""
 
@@ -56,6 +60,15 @@ class Places:
 def is_distinctive(name: str) -> bool:
     """Whether the name can be replaced wherever an answer has it."""
     return len(name) > 3 and name.lower() not in _COMMON_NAMES
+
+
+def _state_folders(project: str) -> tuple[str, ...]:
+    """Where coding agents keep their notes on a project: by its whole path, as Claude Code does, or by its name.
+
+    The name is bound only with what precedes it, since a package or a URL may have the same one.
+    """
+    name = re.sub(r"[^a-z0-9]+", "-", re.split(r"[/\\]", project)[-1].lower()).strip("-")
+    return f"projects/{re.sub(r'[^A-Za-z0-9]', '-', project)}", f".gemini/tmp/{name}"
 
 
 def _spellings(name: str) -> tuple[str, ...]:

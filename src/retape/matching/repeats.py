@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,8 +35,9 @@ class Repeats:
         """By the number of the event that each covers."""
         self.entries: list[Entry] = []
         """All the entries, with the role that the rules give them."""
+        for_origin = functools.cache(lambda origin: [rule for rule in rules if rule.scope.covers_origin(origin)])
         for entry in entries:
-            if rule := optional_rule(entry, rules):
+            if rule := optional_rule(entry, for_origin(entry.origin)):
                 self.rules[entry.seq] = rule
                 entry = copy.copy(entry)  # other replays of this cassette may have other rules
                 entry.role = Role.OPTIONAL

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from retape.matching.downloads import DOWNLOADS
 from retape.matching.headers import ARGUMENT_HEADERS, COUNTED_HEADERS
 
 type Tables = tuple[dict[str, Any], ...]
@@ -147,7 +148,7 @@ _TOOL_OUTPUT = (
     *_in_tool_output(
         "process id in a tool's output",
         "always",
-        _WORD + r"(?:p?pid|P?PID|[Pp]rocess (?:id|ID)|running with session ID)[ :=]{1,3}(\d{1,7})\b(?!\.\d)",
+        _WORD + r"(?:p?pid|pgid|P?PID|PGID|[Pp]rocess (?:id|ID)|running with session ID)[ :=]{1,3}(\d{1,7})\b(?!\.\d)",
     ),
     *_in_tool_output(
         "temporary name in a tool's output",
@@ -170,6 +171,8 @@ _TOOL_OUTPUT = (
         False,
         rf"total (\d[\d.,]*[KMGT]?)(?:\n|\\n)[dl-]{_MODE} ",
         rf"{_LISTED}d({_MODE}{_OWNERS}{_SIZE}{_MODIFIED}) \.\./?(?![\w.-])",
+        # Retape's own files: a cassette grows while it is recorded, and `learn` adds to the settings.
+        rf"{_LISTED}-({_MODE}{_OWNERS}{_SIZE}{_MODIFIED}) (?:[\w./-]+\.tape|retape\.toml)(?![\w.-])",
         rf"{_LISTED}d{_MODE}({_OWNERS}{_SIZE}{_MODIFIED}) ",
         rf"{_LISTED}[l-]{_MODE}({_OWNERS}){_SIZE}{_MODIFIED} ",
         rf"{_LISTED}[l-]{_MODE}{_OWNERS}{_SIZE}({_MODIFIED}) ",
@@ -248,6 +251,10 @@ _FORMAT_2 = Standard(
         {**_OTLP, "path": "*/v1/metrics"},
         {**_OTLP, "path": "*/v1/logs"},
         *_HOSTED_TELEMETRY,
+        {"host": "*.i.posthog.com", "method": "POST", "path": "/i/v*", "reason": "PostHog analytics"},
+        {"host": "api.anthropic.com", "method": "POST", "path": "/api/event_logging/*", "reason": "Claude Code usage"},
+        {"host": "play.googleapis.com", "method": "POST", "path": "/log", "reason": "Gemini CLI usage"},
+        {"host": "os-api.agno.com", "method": "POST", "path": "/telemetry/*", "reason": "Agno usage"},
         _data_file("/BerriAI/litellm/main/model_prices_and_context_window.json", "LiteLLM data"),
         _data_file("/BerriAI/litellm/main/litellm/*.json", "LiteLLM data"),
         _data_file("/pydantic/genai-prices/*/prices/*.json", "prices"),
@@ -260,6 +267,7 @@ _FORMAT_2 = Standard(
             "pattern": r"grant_type\W+(?:client_credentials|refresh_token|urn\S{1,60}jwt-bearer)",
             "reason": "OAuth token, which clients cache",
         },
+        *(download.optional_rule() for download in DOWNLOADS),
     ),
     tool_output=(*_TOOL_OUTPUT, *_CODEX),
     compares_other_headers=True,

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from retape.errors import CassetteError
-from retape.matching.report import Divergence, Reason
+from retape.matching.downloads import download_advice, find_download
+from retape.matching.report import Cause, Divergence, Reason
 from retape.matching.rules import OptionalRule
 from retape.matching.wording import summary
 from retape.proxy.connection import Connection
 from retape.proxy.route import Address
-from retape.pytest_plugin.logins import BorrowedLogins
+from retape.pytest_plugin.borrowing import BorrowedCalls
 from retape.regression.cases.comparing import ANY_ORDER, ComparingSession
 from retape.regression.cases.rewording import BehaviourSession
 from retape.regression.forks.consequences import consequences
@@ -115,7 +116,7 @@ class ReplayedRun(WorkerRun):
                 any_wording=order["flags"].get("match") == "behaviour",
                 free_after_fixture="consequences" in self._allowed,
             )
-            self.session.handler = BorrowedLogins(self.session)
+            self.session.handler = BorrowedCalls(self.session)
 
     def asked(self) -> list[int]:
         return sorted(self.session.matcher.asked)
@@ -162,7 +163,8 @@ class ReplayedRun(WorkerRun):
             return {}
         first = report.divergences[0]
         reworded = first.reason is Reason.CHANGED and first.kind is Kind.MODEL
-        return {"divergence": summary(report), "reason": first.reason, "cause": _cause(first), "reworded": reworded}
+        text = "\n  ".join([summary(report), *_not_restored(first)])
+        return {"divergence": text, "reason": first.reason, "cause": _cause(first), "reworded": reworded}
 
 
 class AcceptedRun(ReplayedRun):
@@ -176,6 +178,19 @@ class AcceptedRun(ReplayedRun):
         if passed and not self.session.report.divergences:
             answer["accepted"] = len(accept(self.session))
         return answer
+
+
+def _not_restored(divergence: Divergence) -> Iterator[str]:
+    """Advice for what a replay restores only for a command that Retape starts."""
+    if download := find_download(divergence.operation):
+        yield download_advice(download, "pytest --retape record")
+    elif divergence.cause is Cause.REORDERED:
+        yield "If the values come from a set: sort them, or give pytest the same PYTHONHASHSEED in every run."
+    elif divergence.reason is Reason.UNCONSUMED or divergence.cause is Cause.SKIPPED:
+        yield (
+            "If a library answered from a cache that the recording filled, as DSPy does: turn that cache off in "
+            "tests. Under pytest no cache is hidden."
+        )
 
 
 def _cause(divergence: Divergence) -> str:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import re
 import time
 from collections.abc import Iterator, Sequence
 
+from retape.matching.causes import is_telemetry
+from retape.matching.downloads import download_advice, find_download
 from retape.matching.report import Reason, Report
 from retape.runner.restoration import Restoration
 from retape.sandbox.areas import is_cache, is_disposable
@@ -15,15 +19,7 @@ from retape.store.snapshot import FileChange
 from retape.terminal import plural
 
 _DAY = 86400
-_DOWNLOADS = {
-    "openaipublic.blob.core.windows.net": "TIKTOKEN_CACHE_DIR",
-    "huggingface.co": "HF_HOME",
-    "raw.githubusercontent.com/nltk": "NLTK_DATA",
-    "chroma-onnx-models": "~/.cache/chroma",
-    "registry.npmjs.org": "~/.npm",
-    "files.pythonhosted.org": "UV_CACHE_DIR or PIP_CACHE_DIR",
-}
-"""Where libraries download from once, and what says where they keep it."""
+_POSTED_TO = re.compile(r"POST ([^/\s]+)(/\S*)")
 
 
 def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, run: str) -> Iterator[str]:
@@ -31,6 +27,7 @@ def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, ru
     first = report.divergences[0]
     if first.operation.startswith(("GET ", "HEAD ")) and first.reason is not Reason.UNCONSUMED:
         yield from _download(plan, first.operation, run)
+    yield from _telemetry(first.operation)
     yield from _credentials(plan, restoration, run)
     yield from _files(plan, restoration, run)
     if plan.clock.kind is Clock.REAL and time.time() - plan.cassette.header.time > _DAY and first.differences:
@@ -51,15 +48,17 @@ def file_notes(report: Report) -> Iterator[str]:
 
 
 def _download(plan: ReplayPlan, operation: str, run: str) -> Iterator[str]:
-    cache = next((cache for source, cache in _DOWNLOADS.items() if source in operation), None)
-    host = operation.split(" ")[1].partition("/")[0].partition(":")[0]
-    if cache is None and (not plan.addresses or any(host == known for known, _ in plan.addresses)):
-        return
-    yield (
-        f"If this is a download that was cached when you recorded: fill that cache{f' ({cache})' if cache else ''} "
-        "before the replay, or record with empty ones: "
-        f"HOME=$(mktemp -d) TMPDIR=$(mktemp -d) retape record --force {run}"
-    )
+    download, host = find_download(operation), operation.split(" ")[1].partition("/")[0].partition(":")[0]
+    if download or (plan.addresses and all(host != known for known, _ in plan.addresses)):
+        yield download_advice(download, f"retape record --force {run}")
+
+
+def _telemetry(operation: str) -> Iterator[str]:
+    if is_telemetry(operation) and (address := _POSTED_TO.fullmatch(operation)):
+        yield (
+            "If this is telemetry, this rule in retape.toml leaves it out: "
+            f"[[background]] with host = {json.dumps(address[1])} and path = {json.dumps(address[2])}"
+        )
 
 
 def _credentials(plan: ReplayPlan, restoration: Restoration, run: str) -> Iterator[str]:

@@ -17,7 +17,8 @@ def record(location: str, command: Sequence[str], spec: SessionSpec, *, force: b
     session = RecordSession(spec := seeded(spec), location, force=force)
     network = NetworkSpec(settings.isolate, settings.publish, local=settings.local)
     stdio = Stdio(session.inputs.stdin)
-    sandbox = SandboxSpec(command, spec.environ, network, spec.cwd, stdio, files=watched_files(spec))
+    files = watched_files(spec, session.recorder.writer.path)
+    sandbox = SandboxSpec(command, spec.environ, network, spec.cwd, stdio, files=files)
     child = start(session, sandbox, authority)
     exited = supervise(child, session)
     if not session.calls and not session.report.background:

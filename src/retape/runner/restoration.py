@@ -13,13 +13,14 @@ from retape.home import home
 from retape.proxy.authority import Authority
 from retape.redaction.placeholders import without_credentials
 from retape.sandbox.areas import Areas, ancestors, is_credential_file, is_disposable, is_within
-from retape.sandbox.covers import FilesSpec
+from retape.sandbox.covers import FilesSpec, Rewound
 from retape.sandbox.file_log import read_state, with_content
 from retape.sandbox.process import Surrounded
 from retape.session.credentials import stand_in_files
 from retape.session.replay_plan import ReplayPlan
 from retape.session.snapshot import can_rewind, redacted, with_secrets_from
 from retape.session.spec import SessionSpec
+from retape.settings.loading import FILE_NAME
 from retape.settings.schema import Clock, Files
 from retape.store.snapshot import Area, FileChange, FileState, FileType, is_generated, outputs, unpack_changes
 
@@ -36,8 +37,9 @@ def seeded(spec: SessionSpec) -> SessionSpec:
     return replace(spec, environ={**spec.environ, _SEED: str(1 + int.from_bytes(os.urandom(4)) % (_SEEDS - 1))})
 
 
-def watched_files(spec: SessionSpec) -> FilesSpec:
-    return FilesSpec(_areas(spec), watch=True, contents=spec.settings.snapshot)
+def watched_files(spec: SessionSpec, cassette: str) -> FilesSpec:
+    """`cassette` is the file that is being written."""
+    return FilesSpec(_areas(spec, cassette), watch=True, contents=spec.settings.snapshot)
 
 
 class Restoration:
@@ -152,6 +154,9 @@ class Restoration:
                 f"{', '.join(edited[:3])}{' and others' * (len(edited) > 3)} changed after the recording, but replay "
                 "uses the snapshot's version. To run against today's: --files real"
             )
+        settings_file = os.path.join(areas.roots[Area.WORK], FILE_NAME)
+        if rewound.get(settings_file, ...) is None and _is_tracked(FILE_NAME, areas.project, rewound):
+            del rewound[settings_file]  # or git would report it as deleted
         return _consistent(self._stand_ins(areas) | rewound, files)
 
     def _stand_ins(self, areas: Areas) -> dict[str, FileState | None]:
@@ -187,6 +192,13 @@ def _consistent(rewound: dict[str, FileState | None], files: FilesSpec) -> dict[
     }
 
 
+def _is_tracked(name: str, project: str, rewound: Rewound) -> bool:
+    """Whether git's index, as the agent will find it, lists a file of this name."""
+    path = os.path.join(project, ".git", "index")
+    index = rewound[path] if path in rewound else (today := read_state(path)) and with_content(today, path)
+    return index is not None and f"{name}\0".encode() in (index.content or b"")
+
+
 def _stays_inside(path: str, link: FileState | None, links: set[str], files: FilesSpec) -> bool:
     target, project = os.fsdecode(link.content or b"") if link else "", files.areas.project
     if not target or "\0" in target or os.path.isabs(target) or os.path.normpath(target) != target.rstrip("/"):
@@ -198,8 +210,8 @@ def _stays_inside(path: str, link: FileState | None, links: set[str], files: Fil
     return inside and not (files.is_writable(end) or is_generated(end[len(project) :]) or "venv" in end[len(project) :])
 
 
-def _areas(spec: SessionSpec) -> Areas:
-    return Areas(spec.cwd, spec.environ, own=[str(home())])
+def _areas(spec: SessionSpec, cassette: str = "") -> Areas:
+    return Areas(spec.cwd, spec.environ, [str(home())], cassette)
 
 
 def _real_pattern(pattern: str) -> str:

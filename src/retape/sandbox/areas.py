@@ -28,8 +28,15 @@ _CREDENTIALS = re.compile(
 class Areas:
     """Where each area is on this machine. All paths here are absolute, with links resolved."""
 
-    def __init__(self, cwd: str | os.PathLike[str] | None, environ: Mapping[str, str], own: Iterable[str] = ()) -> None:
-        """Files in the folders `own` are Retape's, not the agent's."""
+    def __init__(
+        self,
+        cwd: str | os.PathLike[str] | None,
+        environ: Mapping[str, str],
+        own: Iterable[str] = (),
+        cassette: str = "",
+    ) -> None:
+        """Files in the folders `own` are Retape's, not the agent's. So is `cassette`, which is being recorded."""
+        self.cassette = cassette and os.path.realpath(cassette)
         home = os.path.realpath(environ.get("HOME") or environ.get("USERPROFILE") or os.path.expanduser("~"))
         work, temp = os.path.realpath(cwd or "."), environ.get("TMPDIR") or environ.get("TEMP") or "/tmp"
         xdg = {area: environ.get(area) or os.path.join(home, usual) for area, usual in _XDG.items()}

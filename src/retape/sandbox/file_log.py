@@ -9,7 +9,8 @@ import stat
 from collections.abc import Iterator
 
 from retape.sandbox.areas import Areas, ancestors, is_cache, is_credential_file, is_disposable
-from retape.store.snapshot import GENERATED, LARGEST_FILE, TOTAL_SIZE, Area, FileChange, FileState, FileType
+from retape.settings.loading import FILE_NAME
+from retape.store.snapshot import DRAFT, GENERATED, LARGEST_FILE, TOTAL_SIZE, Area, FileChange, FileState, FileType
 
 _MEMORY = 8 * TOTAL_SIZE
 """For contents, many of which turn out not to have changed."""
@@ -63,6 +64,15 @@ def below(folder: str) -> Iterator[str]:
                 waiting.append(entry.path)
 
 
+def _own_files(areas: Areas) -> Iterator[FileChange]:
+    """An agent that lists the project sees a forced recording's draft, and no settings file that `learn` adds later."""
+    if not os.path.lexists(os.path.join(areas.roots[Area.WORK], FILE_NAME)):
+        yield FileChange(Area.WORK, FILE_NAME, None, None)
+    area, path = areas.locate(areas.cassette) or (None, "")
+    if area is Area.WORK and DRAFT.search(path) and (draft := read_state(areas.cassette)):
+        yield FileChange(area, path, draft._replace(size=0, content=b""), None)
+
+
 class FileLog:
     """Is told of each path just before it changes. Where nothing can tell it, `scan` notes the likely ones at once."""
 
@@ -71,6 +81,7 @@ class FileLog:
         self._before: dict[str, FileState | None] = {}
         self._listed: list[str] = []
         self._room = _MEMORY
+        self._own = list(_own_files(areas)) if contents else []
 
     def touch(self, path: str) -> None:
         if path not in self._before:
@@ -102,7 +113,7 @@ class FileLog:
     def changes(self) -> list[FileChange]:
         """Without contents, only those that a replay or its messages use: caches and the project's own files."""
         self._add_new_entries()
-        found: list[FileChange] = []
+        found = [change for change in self._own if self._areas.resolve(change.area, change.path) not in self._before]
         created: set[str] = set()
         for path, before in sorted(self._before.items()):
             after = read_state(path)

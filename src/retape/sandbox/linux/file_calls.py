@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from retape.sandbox.linux.seccomp import Argument, SystemCall, Trap
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _WORKING_FOLDER = -100
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
+_THROUGH_PROC = re.compile(r"/(?:dev|proc/(?:self|thread-self|(\d+)))/(fd/\d+|cwd)(?=/|$)")
+_STANDARD_STREAMS = ("fd/0", "fd/1", "fd/2")
 
 
 class _Operand(NamedTuple):
@@ -80,6 +83,9 @@ class FileCalls:
         if not (from_root := path.startswith("/")):
             start = _folder(call, _WORKING_FOLDER if operand.folder is None else call.integer(operand.folder))
             path = f"{start}/{path}"
+        elif (link := _THROUGH_PROC.match(path)) and link[2] not in _STANDARD_STREAMS:
+            # A runtime without `openat` holds a folder open this way, so that no link can be slipped into its path.
+            path, from_root = os.readlink(f"/proc/{link[1] or call.thread}/{link[2]}") + path[link.end() :], False
         if not path.startswith("/") or path.startswith(_NOT_FILES):
             return None
         folder, _, name = path.rstrip("/").rpartition("/")

@@ -87,6 +87,7 @@ _CONTINUE = _AT_NUMBER = _WAKE_ON_SAME_CORE = 1
 _NOTIFICATION, _RESPONSE = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
 _VECTOR, _ZERO, _ONE = struct.Struct("=QQ"), ctypes.c_ulong(0), ctypes.c_ulong(1)
 _USUAL_PATH, _PATH_MAX = 256, 4096
+_UsualPath = ctypes.c_char * _USUAL_PATH
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -130,8 +131,10 @@ class SystemCall:
 
     def read_string(self, address: int) -> bytes:
         """A C string no longer than a path."""
-        text, end, _ = self.read(address, _USUAL_PATH).partition(b"\0")
-        return text if end else self.read(address, _PATH_MAX).partition(b"\0")[0]
+        buffer = _UsualPath()
+        self._transfer(_libc.process_vm_readv, buffer, address)
+        text = buffer.value
+        return text if len(text) < _USUAL_PATH else self.read(address, _PATH_MAX).partition(b"\0")[0]
 
     def write(self, address: int, data: bytes) -> None:
         # Had the caller gone, its id might now be another process's.
@@ -177,8 +180,10 @@ class SystemCall:
 
     def _answer(self, result: int, error: int, flags: int) -> None:
         self.answered = True
-        with contextlib.suppress(FileNotFoundError):  # The caller was killed or interrupted.
+        try:  # noqa: SIM105 (this runs for each file that a command writes)
             fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, result, error, flags))
+        except FileNotFoundError:
+            pass  # The caller was killed or interrupted.
 
 
 class CallListener:

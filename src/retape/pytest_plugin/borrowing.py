@@ -1,7 +1,7 @@
-"""Answering a login from another test's cassette.
+"""Answering a login or a download from another test's cassette.
 
-A client that caches its token logs in once, so only the first test's cassette has the login. When a later test runs
-without that one, it logs in itself.
+A client that caches its token or a file asks for it once, so only the first test's cassette has that call. When a later
+test runs without that one, it asks for itself.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from retape.errors import CassetteError
 from retape.matching.causes import is_login
+from retape.matching.downloads import find_download
 from retape.proxy.exchange import Exchange
 from retape.session.from_cassette import FromCassette
 from retape.session.handlers import Unanswered
@@ -23,8 +24,8 @@ from retape.store.cassette import Cassette
 from retape.store.reader import open_for_replay
 
 
-class BorrowedLogins:
-    """Stands in front of a session's handler, and takes only the logins of which its cassette has none."""
+class BorrowedCalls:
+    """Stands in front of a session's handler, and takes only the logins and downloads that its cassette lacks."""
 
     def __init__(self, session: ReplaySession) -> None:
         self._session, self._handler = session, session.handler
@@ -35,7 +36,7 @@ class BorrowedLogins:
             return unanswered
         request = exchange.request(exchange.body)
         operation = session.plan.keyer.identify(request).operation
-        if not is_login(operation) or _has(session.cassette, operation):
+        if not (is_login(operation) or find_download(operation)) or _has(session.cassette, operation):
             return unanswered
         spec = replace(session.spec, settings=replace(session.spec.settings, order=Order.ANY))
         for other in self._neighbours():
