@@ -67,7 +67,8 @@ class FileChange(NamedTuple):
 
     @property
     def is_folder(self) -> bool:
-        return all(state is None or state.type is FileType.FOLDER for state in (self.before, self.after))
+        _, _, before, after = self
+        return (after is None or after.type is FileType.FOLDER) and (before is None or before.type is FileType.FOLDER)
 
     @property
     def is_output(self) -> bool:
@@ -113,7 +114,7 @@ def unpack_changes(data: bytes) -> list[FileChange]:
 
 def _path(path: str, may_climb: bool) -> str:
     parts = typed(path, str).split("/")
-    climbs = next(at for at, part in enumerate([*parts, ""]) if part != "..") if may_climb else 0
+    climbs = next(at for at, part in enumerate([*parts, ""]) if part != "..") if may_climb and parts[0] == ".." else 0
     rest = parts[climbs:]
     if not rest or not {"", ".", ".."}.isdisjoint(rest) or "\0" in path or len(path) > _LONGEST_PATH:
         raise ValueError("not a plain path")

@@ -91,13 +91,15 @@ class Restoration:
 
     def to_json(self, changes: Sequence[FileChange]) -> dict[str, Any]:
         """The report's `files`. `changes` are this replay's."""
-        text = self._plan.redactor.text
+        text, changes = self._plan.redactor.text, outputs(changes)
+        names = "\n".join(change.name for change in changes)
+        has_secret = text(names) != names
         recorded = {change.name: change for change in outputs(self.recorded)} if self.has_snapshot else {}
-        listed = [
-            change.to_json()
-            | {"path": text(change.name), "asRecorded": self._is_same(change, recorded.pop(change.name, None))}
-            for change in outputs(changes)
-        ]
+        listed = [change.to_json() for change in changes]
+        for change, row in zip(changes, listed, strict=True):
+            row["asRecorded"] = self._is_same(change, recorded.pop(row["path"], None))
+            if has_secret:
+                row["path"] = text(row["path"])
         hidden = (change for change in self._rewound.values() if self._cover and change.area is not Area.WORK)
         return {
             "mode": Files.DISCARD if self.discards else Files.REAL,
@@ -118,6 +120,8 @@ class Restoration:
         return self._holds(change.after, recorded.after, change.path)
 
     def _holds(self, today: FileState, kept: FileState, path: str) -> bool:
+        if today.content == kept.content:
+            return True
         content = redacted(today, path, self._plan.redactor).content if kept.redacted else today.content
         return without_credentials(content or b"") == without_credentials(kept.content or b"")
 

@@ -16,12 +16,14 @@ _SYSTEM = ("/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin", "/usr")
 _APPLICATION_DATA = re.compile(r"\.|Library/Caches/|AppData/")
 _CACHE_IN_TEMP = re.compile(r"(?i)[^/]*cache|(llama_index|tfhub_modules|torchinductor_\w+)(/|$)")
 _BYTECODE = re.compile(r"/__pycache__(/|$)")
-_CREDENTIALS = re.compile(
-    r"(?i)/(\.(ssh|aws|azure|gnupg|kube|docker|password-store)|gcloud|keyrings)/|/\.git/config$|/gh/hosts\.yml$"
-    r"|/(\.env(\.(?!example|sample|template)[^/]*)?|[^/]+\.env|\.envrc|[._]netrc|\.(npm|pypi)rc|\.pgpass|\.?token"
+_AMONG_CREDENTIALS = re.compile(
+    r"(?i)/((\.(ssh|aws|azure|gnupg|kube|docker|password-store)|gcloud|keyrings)/|\.git/config$|gh/hosts\.yml$)"
+)
+_CREDENTIAL_NAME = re.compile(
+    r"(?i)(\.env(\.(?!example|sample|template)[^/]*)?|[^/]+\.env|\.envrc|[._]netrc|\.(npm|pypi)rc|\.pgpass|\.?token"
     r"|\.git-credentials|id_(rsa|dsa|ecdsa|ed25519)|[^/]*\.(pem|key|p12|pfx|jks|keystore|kdbx|tfstate|tfvars)"
     r"|\.?([^/]*[._-])?(credentials|creds|secrets?|auth|tokens?|service.?account[^/]*)\.(json|ya?ml|toml|ini|txt|db)"
-    r"|credentials)$"
+    r"|credentials)"
 )
 
 
@@ -53,18 +55,24 @@ class Areas:
         # An XDG folder in its usual place is just part of HOME: many programs do not read the variable.
         bounds = self.roots | {Area.WORK: self.project}
         named = [area for area in bounds if area not in _XDG or bounds[area] != os.path.join(home, _XDG[area])]
-        self._bounds = sorted(((os.path.join(bounds[area], ""), area) for area in named), key=lambda row: -len(row[0]))
+        self._bounds: dict[str, list[Area]] = {}
+        """The areas that each folder is the top of, the deepest folder first."""
+        for area in sorted(named, key=lambda area: -len(bounds[area])):
+            self._bounds.setdefault(os.path.join(bounds[area], ""), []).append(area)
 
     def locate(self, path: str) -> tuple[Area, str] | None:
         """The area and the path within it. None for a file that makes no difference to a replay."""
         # Git's objects are named by their content, so those that a run adds do no harm.
         if (path + os.sep).startswith(self._ignored) or "/.git/objects/" in (spelled := _slashed(path)):
             return None
-        found = [(len(root), area, spelled[len(root) :]) for root, area in self._bounds if path.startswith(root)]
-        if not found:
+        for root in self._bounds:
+            if path.startswith(root):
+                break
+        else:
             return None
-        # When the working folder is HOME, its hidden files are still HOME's.
-        _, area, rest = next((row for row in found if row[0] == found[0][0] and is_cache(*row[1:])), found[0])
+        rest, (area, *others) = spelled[len(root) :], self._bounds[root]
+        if others:  # When the working folder is HOME, its hidden files are still HOME's.
+            area = next((each for each in (area, *others) if is_cache(each, rest)), area)
         if area is not Area.WORK:
             return None if _BYTECODE.search(spelled) else (area, rest)
         work = self.roots[area]
@@ -96,7 +104,8 @@ def is_disposable(area: Area, path: str) -> bool:
 
 
 def is_credential_file(path: str) -> bool:
-    return _CREDENTIALS.search("/" + _slashed(path)) is not None
+    path = "/" + _slashed(path)
+    return bool(_AMONG_CREDENTIALS.search(path) or _CREDENTIAL_NAME.fullmatch(path.rpartition("/")[2]))
 
 
 def is_within(path: str, folder: str) -> bool:

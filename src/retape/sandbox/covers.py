@@ -98,13 +98,14 @@ class FolderCover(ABC):
 
     def changes(self) -> Iterator[tuple[str, FileState | None, FileState | None]]:
         """Each relative path with its states before and after, parents first."""
-        paths = set(self.touched())
-        for path in list(paths):
-            before, after = self._before(path), read_state(os.path.join(self.view, path))
+        states = {path: self._before(path) for path in self.touched()}
+        for path, before in list(states.items()):
             if before and before.type is FileType.FOLDER:
-                paths.update(self._gone_from(path, whole=after is None or after.type is not FileType.FOLDER))
-        for path in sorted(paths):
-            before, after = self._before(path), read_state(viewed := os.path.join(self.view, path))
+                after = read_state(os.path.join(self.view, path))
+                gone = self._gone_from(path, whole=after is None or after.type is not FileType.FOLDER)
+                states |= {each: self._before(each) for each in gone}
+        for path in sorted(states):
+            before, after = states[path], read_state(viewed := f"{self.view}{os.sep}{path}")
             if before and after and differs(before, after) and before.size == after.size:
                 before = before if path in self.rewound else with_content(before, os.path.join(self.real, path))
                 after = with_content(after, viewed)
@@ -165,14 +166,14 @@ def settle(spec: FilesSpec, covers: Sequence[FolderCover], warnings: list[str]) 
     found, room = [], TOTAL_SIZE
     for cover in covers:
         for relative, before, after in cover.changes():
-            path, viewed = os.path.join(cover.root, relative), os.path.join(cover.view, relative)
+            path, viewed = f"{cover.root}{os.sep}{relative}", f"{cover.view}{os.sep}{relative}"
             try:
                 if spec.lets_through(path):
                     cover.write_through(relative, after)
                 elif spec.discard and (located := spec.areas.locate(path)):
                     change = FileChange(*located, before, after)
                     if change.is_output and after and after.size <= room:
-                        change, room = change._replace(after=with_content(after, viewed)), room - after.size
+                        change, room = FileChange(*located, before, with_content(after, viewed)), room - after.size
                     found.append(change)
                     _save(spec, covers, change, path, viewed)
             except OSError as error:

@@ -7,6 +7,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
+from operator import itemgetter
 
 from retape.sandbox.areas import Areas, ancestors, is_cache, is_credential_file, is_disposable
 from retape.settings.loading import FILE_NAME
@@ -33,7 +34,8 @@ def read_state(path: str) -> FileState | None:
 def with_content(state: FileState, path: str) -> FileState:
     if state.type is FileType.FILE and state.size <= LARGEST_FILE:
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-            return state._replace(content=file.readall())
+            content = file.read(state.size + 1)  # One call, if the size still holds.
+            return FileState(*state[:4], content if len(content) == state.size else content + file.readall())
     return state
 
 
@@ -83,10 +85,13 @@ class FileLog:
         self._room = _MEMORY
         self._own = list(_own_files(areas)) if contents else []
 
-    def touch(self, path: str) -> None:
+    def touch(self, path: str, *, is_new: bool = False) -> None:
+        """`is_new` says that nothing is at `path`, which saves looking."""
         if path not in self._before:
-            state = read_state(path)
-            self._before[path] = self._filled(state, path) if state and self._contents else state
+            state = None if is_new else read_state(path)
+            self._before[path] = (
+                self._filled(state, path, self._areas.locate(path)) if state and self._contents else state
+            )
 
     def touch_move(self, source: str, target: str) -> None:
         """A folder takes all that is in it along."""
@@ -115,26 +120,26 @@ class FileLog:
         self._add_new_entries()
         found = [change for change in self._own if self._areas.resolve(change.area, change.path) not in self._before]
         created: set[str] = set()
-        for path, before in sorted(self._before.items()):
+        for path, before in sorted(self._before.items(), key=itemgetter(0)):
             after = read_state(path)
             if (before is None and after is None) or path in self._areas.shared:
                 continue
             if (located := self._areas.locate(path)) is None:
                 continue
             change = FileChange(*located, before, after)
-            if self._contents and after and (change.is_output or (before and before.content is not None)):
-                change = change._replace(after=self._filled(after, path))
-            if not differs(before, change.after) or not (self._contents or change.is_output or is_cache(*located)):
+            is_output = change.is_output
+            if self._contents and after and (is_output or (before and before.content is not None)):
+                change = FileChange(*located, before, self._filled(after, path, located))
+            if not differs(before, change.after) or not (self._contents or is_output or is_cache(*located)):
                 continue
             # Hiding a new folder hides all that is in it.
-            if change.is_output or created.isdisjoint(ancestors(path)):
+            if is_output or created.isdisjoint(ancestors(path)):
                 found.append(change)
-            if before is None and change.is_folder:
+            if before is None and not is_output and change.is_folder:
                 created.add(path)
         return found
 
-    def _filled(self, state: FileState, path: str) -> FileState:
-        located = self._areas.locate(path)
+    def _filled(self, state: FileState, path: str, located: tuple[Area, str] | None) -> FileState:
         if located is None or is_disposable(*located) or is_credential_file(path) or state.size > self._room:
             return state
         state = with_content(state, path)

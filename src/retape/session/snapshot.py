@@ -22,11 +22,11 @@ def kept_changes(
     if redactor.text(names) != names:
         changes = [change._replace(path=redactor.text(change.path)) for change in changes]
     kept, length = [], 0
-    for change in sorted(changes, key=lambda each: each.is_output and each.before is None)[:MOST_FILES]:
+    for change in sorted(changes, key=lambda each: each.before is None and each.is_output)[:MOST_FILES]:
         if (length := length + len(change.path.encode(errors="replace"))) <= _PATH_ROOM:
             kept.append(change)
     if not snapshot:
-        return pack_changes(change._replace(before=_bare(change.before), after=_bare(change.after)) for change in kept)
+        return pack_changes(FileChange(area, path, _bare(before), _bare(after)) for area, path, before, after in kept)
     if len(kept) < len(changes):
         warn(f"the run changed {len(changes):,} files, and the snapshot has only {len(kept):,} of them.")
     room = TOTAL_SIZE
@@ -42,12 +42,10 @@ def kept_changes(
         return state
 
     kept.sort(key=lambda change: change.before.size if change.before else 0)
-    kept = [change._replace(before=fitted(change.before, change.path)) for change in kept]
-    kept = [
-        change._replace(after=fitted(change.after if change.is_output else _bare(change.after), change.path))
-        for change in kept
-    ]
-    if lost := [change.name for change in kept if change.is_output and not can_rewind(change)]:
+    befores = [fitted(change.before, change.path) for change in kept]
+    afters = [fitted(change.after if change.is_output else _bare(change.after), change.path) for change in kept]
+    kept = [FileChange(each.area, each.path, old, new) for each, old, new in zip(kept, befores, afters, strict=True)]
+    if lost := [change.name for change in kept if not can_rewind(change) and change.is_output]:
         warn(
             f"the snapshot lacks the earlier content of {plural(len(lost), 'file')} ({', '.join(lost[:3])}), which "
             "replay will find as they are then. It keeps no credential files, and none past its size limits."

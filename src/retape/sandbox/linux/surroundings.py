@@ -111,7 +111,7 @@ class KernelSurroundings(Surroundings):
     def _note(self, _call: SystemCall, targets: list[Target]) -> None:
         assert self._log is not None
         if len(targets) == 1:
-            self._log.touch(targets[0].path)
+            self._log.touch(targets[0].path, is_new=targets[0].is_new)
         else:
             self._log.touch_move(targets[0].path, targets[1].path)
 
