@@ -27,6 +27,11 @@ def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, ru
     first = report.divergences[0]
     if first.operation.startswith(("GET ", "HEAD ")) and first.reason is not Reason.UNCONSUMED:
         yield from _download(plan, first.operation, run)
+    if restoration.lacked_folder and "embed" in first.operation.lower():
+        yield (
+            "The chunks name their file, so a folder with a longer or shorter path moves the cuts. Replay in "
+            f"{restoration.lacked_folder}, or keep the path out of the chunks' metadata and record again."
+        )
     yield from _telemetry(first.operation)
     yield from _credentials(plan, restoration, run)
     yield from _files(plan, restoration, run)

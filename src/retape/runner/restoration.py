@@ -12,6 +12,7 @@ from retape.errors import SettingsError
 from retape.home import home
 from retape.proxy.authority import Authority
 from retape.redaction.placeholders import without_credentials
+from retape.runner.recorded_folder import needed_folder, project_alias
 from retape.sandbox.areas import Areas, ancestors, is_credential_file, is_disposable, is_within
 from retape.sandbox.covers import FilesSpec, Rewound
 from retape.sandbox.file_log import read_state, with_content
@@ -64,11 +65,15 @@ class Restoration:
         self.files: FilesSpec | None = None
         self._cover: str | None = None
         self._rewound: dict[str, FileChange] = {}
-        if settings.files is Files.REAL or not (self.recorded or self.discards):
+        self.lacked_folder = needed_folder(plan)
+        """The recorded working folder, if the command needs that path and does not get it."""
+        if settings.files is Files.REAL or not (self.recorded or self.discards or self.lacked_folder):
             self.left = self.recorded
             return
         writable = [_real_pattern(os.path.join(plan.spec.cwd or "", each)) for each in settings.writable]
-        files = FilesSpec(_areas(plan.spec), discard=self.discards, writable=writable)
+        areas = _areas(plan.spec)
+        alias = self.lacked_folder and project_alias(self.lacked_folder, areas)
+        files = FilesSpec(areas, discard=self.discards, writable=writable, alias=alias)
         self.files = replace(files, rewound=self._rewind(files), save_to=save_to and os.path.realpath(save_to))
 
     def started(self, surroundings: Surrounded, authority: Authority) -> None:
@@ -77,6 +82,8 @@ class Restoration:
         self._cover = arranged.cover
         if arranged.cover is None:
             self.left = self.recorded
+        if arranged.has_alias:
+            self.lacked_folder = None
         plan.places = {label: _moved(place, arranged.moved) for label, place in plan.places.items()}
         if arranged.clock_offset is not None:
             plan.clock.moved(arranged.clock_offset, surroundings.move_clock)

@@ -88,6 +88,14 @@ class Areas:
             return None
         return found if self.locate(found) else None
 
+    def may_cover(self, folder: str) -> bool:
+        """Whether a cassette may have the project shown at this path, in place of anything that is there."""
+        if os.path.realpath(folder) != folder or self.is_cache(folder) or is_within(folder, self.project):
+            return False
+        if any(is_within(each, folder) for each in (self.project, *self.roots.values(), *self.ignored)):
+            return False
+        return is_within(folder, "/usr/src") or not any(is_within(folder, each) for each in (*_SYSTEM, *_NOT_FILES))
+
     def is_cache(self, path: str) -> bool:
         return (located := self.locate(path)) is not None and is_cache(*located)
 

@@ -38,6 +38,8 @@ class FilesSpec:
     writable: Sequence[str] = ()
     """Absolute paths or globs."""
     save_to: str | None = None
+    alias: str | None = None
+    """A second path for the project, under which the command is to run."""
 
     def is_writable(self, path: str) -> bool:
         return any(

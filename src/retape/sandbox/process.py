@@ -81,6 +81,8 @@ class Arranged:
     """`overlay` or `copy`, if any folder is covered."""
     moved: dict[str, str] = field(default_factory=dict)
     """For each folder that it sees as a copy, that copy's path."""
+    has_alias: bool = False
+    """Whether it runs under the project's second path."""
     warnings: list[str] = field(default_factory=list)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 
 _SET_CHILD_SUBREAPER = 36
+_DETACH = 2
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -29,6 +30,15 @@ def bind(target: str, source: str) -> None:
 
 def mount(kind: str, target: str, options: str) -> None:
     _check(_libc.mount(b"retape", os.fsencode(target), kind.encode(), ctypes.c_ulong(0), options.encode()))
+
+
+def unmount(target: str) -> None:
+    _check(_libc.umount2(os.fsencode(target), _DETACH))
+
+
+def held(folder: str) -> str:
+    """A path that leads to `folder` even once it is covered, and has no character that a mount option minds."""
+    return f"/proc/self/fd/{os.open(folder, os.O_PATH | os.O_DIRECTORY)}"
 
 
 def _check(result: int) -> None:

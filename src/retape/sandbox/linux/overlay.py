@@ -24,7 +24,7 @@ from retape.store.snapshot import FileType
 class Overlay(FolderCover):
     def __init__(self, spec: FilesSpec, root: str, scratch: str, left_real: Iterable[str]) -> None:
         """`scratch` is a new folder in memory. Raises OSError if the kernel refuses."""
-        super().__init__(spec, root, _held(root), root)
+        super().__init__(spec, root, libc.held(root), root)
         self._upper, rewound, work = (f"{scratch}/{name}" for name in ("upper", "rewound", "work"))
         for folder in (scratch, rewound, work):
             os.mkdir(folder)
@@ -82,7 +82,7 @@ class Overlays:
         """Other file systems. One that is inside a covered folder is not covered with it."""
         os.makedirs(mount_point, exist_ok=True)
         libc.mount("tmpfs", mount_point, "mode=700")
-        self._scratch = _held(mount_point)
+        self._scratch = libc.held(mount_point)
         self._count = 0
         self._mounts: dict[str, bool] = {}
         """For each folder that has been mounted here, whether it is an overlay."""
@@ -135,8 +135,3 @@ def bound_sockets() -> list[str]:
         paths = {line.rstrip(b"\n").split(maxsplit=7)[-1] for line in table}
         return [os.path.realpath(os.fsdecode(path)) for path in paths if path.startswith(b"/")]
     return []
-
-
-def _held(folder: str) -> str:
-    """A path that leads to `folder` even once it is covered, and has no character that a mount option minds."""
-    return f"/proc/self/fd/{os.open(folder, os.O_PATH | os.O_DIRECTORY)}"

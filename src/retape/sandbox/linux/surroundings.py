@@ -9,9 +9,10 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from retape.sandbox.areas import ancestors
+from retape.sandbox.areas import ancestors, is_within
 from retape.sandbox.covers import FilesSpec
 from retape.sandbox.file_log import differs, read_state
+from retape.sandbox.linux.alias import Alias
 from retape.sandbox.linux.clock import MovedClock
 from retape.sandbox.linux.file_calls import ALL_CHANGES, RENAMES, FileCalls, Target
 from retape.sandbox.linux.overlay import Overlays, bound_sockets
@@ -32,6 +33,8 @@ class KernelSurroundings(Surroundings):
         self._start = command.clock
         self._clock: MovedClock | None = None
         self._overlays: Overlays | None = None
+        self._alias: Alias | None = None
+        self._has_namespace = certificate is not None
         covered = files is not None and (files.discard or files.rewound)
         self._mount_point = str(certificate.with_name("scratch")) if certificate and covered else None
         self._sockets = bound_sockets() if self._mount_point else []
@@ -39,6 +42,28 @@ class KernelSurroundings(Surroundings):
         """What each file was, that a write may really have reached."""
 
     def cover(self, command: Command) -> Command:
+        command, files = self._with_covers(command), self._files
+        if not (files and files.alias and self._has_namespace) or self.arranged.cover == "copy":
+            return command
+        # The command may use what is there now, such as another checkout's virtual environment.
+        used = (*command.argv, *command.environment.get("PATH", "").split(os.pathsep))
+        if any(each.startswith("../") or (is_within(each, files.alias) and os.path.exists(each)) for each in used):
+            return command
+        cwd = os.path.realpath(command.cwd or ".")
+        try:
+            self._alias = alias = Alias(files.areas.project, files.alias)
+        except OSError:  # If the replay then diverges, its advice names the folder.
+            return command
+        self.arranged.has_alias = True
+        if self._overlays:
+            self._overlays.foreign.append(alias.stand_in or alias.path)
+        return command._replace(
+            argv=[command.argv[0], *map(alias.to_alias, command.argv[1:])],
+            environment={**command.environment, "PWD": alias.to_alias(cwd)},
+            cwd=alias.to_alias(cwd),
+        )
+
+    def _with_covers(self, command: Command) -> Command:
         if self._files is None or self._mount_point is None:
             return super().cover(command)
         cwd = os.path.realpath(command.cwd or ".")
@@ -76,6 +101,11 @@ class KernelSurroundings(Surroundings):
             self._clock.move(offset)
 
     def finish(self) -> Settled:
+        if self._alias and self._files:
+            try:
+                self._alias.finish(self._files.lets_through)
+            except OSError as error:
+                self._warnings.append(f"cannot keep what the command made in {self._alias.stand_in}: {error.strerror}.")
         if written := [path for path, before in self._uncovered.items() if differs(before, read_state(path))]:
             more = f" and {len(written) - 1:,} more" if len(written) > 1 else ""
             self._warnings.append(
@@ -117,6 +147,8 @@ class KernelSurroundings(Surroundings):
 
     def _steer(self, call: SystemCall, targets: list[Target]) -> None:
         assert self._files is not None and self._overlays is not None
+        if alias := self._alias:
+            targets = [target._replace(path=alias.to_real(target.path)) for target in targets]
         for target in targets if self._files.discard else ():
             if not self._overlays.hold(target.path) and not (
                 call.name.startswith("mkdir") and os.path.exists(target.path)
@@ -134,10 +166,13 @@ class KernelSurroundings(Surroundings):
         path = target.path
         if path in self._uncovered or files.is_writable(path) or files.areas.locate(path) is None:
             return
+        folder = next(filter(os.path.isdir, ancestors(path)))
+        if self._alias and folder == self._alias.stand_in and not os.path.lexists(path):
+            return  # It is made in memory.
         # A relative path starts from the folder as it was when the caller entered it, which no mount changes.
-        if target.from_root:
+        if target.from_root and not (self._alias and folder == self._alias.stand_in):
             with contextlib.suppress(OSError):
-                overlays.add(next(folder for folder in ancestors(path) if os.path.isdir(folder)))
+                overlays.add(folder)
         if not overlays.hold(path):
             self._uncovered[path] = read_state(path)
 
