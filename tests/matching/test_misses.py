@@ -82,3 +82,12 @@ def test_a_tolerated_value_is_put_back_at_its_own_place_and_not_where_it_first_o
     replay = Replay(post({"text": "7 files, try 3, old"}), ignore=[{"pattern": r"try (\d)", "bind": False}])
     [difference] = replay.miss(post({"text": "7 files, try 7, new"})).differences
     assert (difference.expected, difference.received) == ("7 files, try 3, old", "7 files, try 3, new")
+
+
+@pytest.mark.parametrize("role", ["user", "tool"])
+def test_a_text_that_only_gained_a_newline_is_not_put_down_to_order_or_noise(role):
+    def chat(text):
+        return post({"messages": [{"role": role, "content": text}]})
+
+    replay = Replay(chat("Refund 40 EUR.\n"))
+    assert replay.miss(chat("Refund 40 EUR.\n\n")).cause is None

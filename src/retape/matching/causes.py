@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,13 +43,14 @@ def cause_of_change(matcher: Matcher, entry: Entry, recorded: Form, found: Seque
     if not found or len(pairs) < len(found):
         return None
     old, new = (" ".join(map(_text, side)) for side in zip(*pairs, strict=True))
-    if old != new and _words(old) == _words(new):
+    before, after = _words(old), _words(new)
+    if before != after and sorted(before) == sorted(after):
         return Cause.RACE if _had_equal_calls_at_once(matcher, entry) else Cause.REORDERED
     if _without_moments(old) == _without_moments(new) and old != new:
         return Cause.CLOCK
     if all(each.steps[0] == "body" for each in found) and _FOLDERS.sub("/", old) == _FOLDERS.sub("/", new):
         return Cause.FOLDER if old != new else None
-    if all(in_tool_result(recorded, each.steps) for each in found) and _without_digits(old) == _without_digits(new):
+    if all(in_tool_result(recorded, each.steps) for each in found) and _only_digits_differ(old, new):
         return Cause.TOOL_OUTPUT
     return None
 
@@ -76,13 +76,17 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else canonical(value).decode(errors="replace")
 
 
-def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w+", text.replace("\\n", " ")))
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.replace("\\n", " "))
 
 
 def _without_moments(text: str) -> list[str]:
     edges = [0, *(edge for span in find_moments(text) for edge in span), len(text)]
     return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _only_digits_differ(old: str, new: str) -> bool:
+    return old.split() != new.split() and _without_digits(old) == _without_digits(new)
 
 
 def _without_digits(text: str) -> list[str]:
