@@ -168,6 +168,11 @@ def test_polls_and_telemetry_become_optional(retape, learned):
     retape.replay(agent, env={"POLLS": "7"})
 
 
+CHECKING = """
+    with contextlib.suppress(OSError):
+        "LATE" in os.environ and call("/plugins")
+    call("/refund", {"amount": 40})
+"""
 REPORTING = """
     with contextlib.suppress(OSError):
         spans = {f"span-{random.random()}": 1 for _ in range(3)}
@@ -194,9 +199,11 @@ def test_an_unstable_request_gets_no_such_rule_if_it_has_changed_or_is_not_telem
 
 
 @pytest.mark.slow
-def test_the_rule_that_is_advised_for_telemetry_mends_the_replay(retape, origin):
+@pytest.mark.parametrize("script", [REPORTING, CHECKING], ids=["telemetry", "a check on a timer"])
+def test_the_rule_that_is_advised_for_a_side_call_mends_the_replay(retape, origin, script):
     retape.environ |= {"URL": origin.url, "TO": "/telemetry"}
-    retape.record(agent := retape.agent(CLIENT + textwrap.dedent(REPORTING)))
+    retape.record(agent := retape.agent(CLIENT + textwrap.dedent(script)))
+    retape.environ["LATE"] = "1"
     advice = retape("replay", "run.tape", "--", *agent, expect=123).stderr
     rule = next(line for line in advice.splitlines() if "[[background]]" in line).partition("out: ")[2]
     (retape.folder / "retape.toml").write_text(rule.replace(" with ", "\n").replace(" and ", "\n"))

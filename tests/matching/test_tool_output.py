@@ -73,6 +73,14 @@ def test_data_that_looks_like_noise_counts(text, old, new):
     assert Replay(chat(result(text.format(old)))).ask(chat(result(text.format(new)))) is None
 
 
+@pytest.mark.parametrize("hashes", [("0658725", NEW[:7]), (OLD[:7], "0658725")])
+def test_a_short_hash_that_is_all_digits_is_known_by_the_next_line_of_the_log(hashes):
+    old, new = (chat(RESULTS["openai"](f"[main {each}] Fix\n{each} Fix\n1ee79d6 Start\n")) for each in hashes)
+    assert Replay(old).ask(new) == 1
+    old, new = (chat(RESULTS["openai"](f"{each} rows\n1000000 cells\n")) for each in ("2000000", "3000000"))
+    assert Replay(old).ask(new) is None
+
+
 @pytest.mark.parametrize("outputs", [("[main {0:.7}] Fix", "commit {0}"), ("commit {0}", "[main {0:.7}] Fix")])
 def test_a_commit_hash_is_bound_in_its_long_and_short_forms(outputs):
     def turns(hash_, shown):

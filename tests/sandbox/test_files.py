@@ -322,7 +322,7 @@ def test_scan_finds_personal_data_in_a_snapshot_and_redact_takes_it_out(user):
     assert found.code == 1 and "files: email" in found.out
     (user.folder / "retape.toml").write_text('[[redact]]\ndetect = "email"\n')
     assert user.run([RETAPE, "redact", "run.tape", "new.tape"]).code == 0
-    (change,) = unpack_changes(open_cassette(str(user.folder / "new.tape")).seal.files)
+    (change,) = outputs(unpack_changes(open_cassette(str(user.folder / "new.tape")).seal.files))
     assert b"jane" not in change.before.content + change.after.content and b"done" in change.after.content
     (user.folder / "new.tape").replace(user.folder / "run.tape")
     assert user.replay(agent).out == "owner jane.roe@mail.test\n"

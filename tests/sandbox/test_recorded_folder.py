@@ -16,7 +16,7 @@ from support.world import python
 INDEXER = python("""
     import json, os, sys, textwrap, urllib.request
     path = os.path.abspath("essay")
-    chunks = [f"file_path: {path}\\n{text}" for text in textwrap.wrap(open(path).read(), 400 - len(path))]
+    chunks = [f"file_path: {path}  {text}" for text in textwrap.wrap(open(path).read(), 400 - len(path))]
     body = json.dumps({"model": "m", "input": chunks}).encode()
     urllib.request.urlopen("http://api.example.test/v1/embeddings", body).read()
     open("index", "w").write(os.getcwd())

@@ -121,6 +121,8 @@ _ENDED = (
 _COMMIT = r"([0-9a-f]{40}|[0-9a-f]{7,12})"
 _HEX_ONLY = r"(?=\d*[a-f])(?=[a-f]*\d)"
 """Where nothing else says that it is a hash, it must not be a number or a word."""
+_IN_LOG = rf"(?=[0-9a-f]{{7,12}} [^\n\\]{{1,200}}(?:\n|\\n)(?:\* )?{_HEX_ONLY}[0-9a-f]{{7,12}} )"
+"""One short hash in 27 is all digits. The next line of `git log --oneline` shows it for what it is."""
 _LISTED = r"(?:(?<![\w-])|(?<=\\n))"
 _MODE = r"(?:[r-][w-][xsStT-]){3}[.+@]?"
 _OWNERS = r" +\d+ +[\w.$@-]+ +[\w.$@-]+ +"
@@ -163,7 +165,7 @@ _TOOL_OUTPUT = (
         rf"\[(?:[\w./-]+|detached HEAD) (?:\(root-commit\) )?{_COMMIT}\] ",
         rf"(?m)(?:{_LINE}commit|HEAD is now at|HEAD detached at|Updating) {_COMMIT}\b",
         rf"Updating [0-9a-f]{{7,40}}\.\.{_COMMIT}\b",
-        rf"(?m){_LINE}(?:\* )?{_HEX_ONLY}{_COMMIT} (?![ *])",
+        rf"(?m){_LINE}(?:\* )?(?:{_HEX_ONLY}|{_IN_LOG}){_COMMIT} (?![ *])",
         rf"(?m){_LINE}{_HEX_ONLY}([0-9a-f]{{40}})(?:\n|\\n|\Z)",
     ),
     *_in_tool_output(

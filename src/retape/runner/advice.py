@@ -19,7 +19,7 @@ from retape.store.snapshot import FileChange
 from retape.terminal import plural
 
 _DAY = 86400
-_POSTED_TO = re.compile(r"POST ([^/\s]+)(/\S*)")
+_ADDRESSED = re.compile(r"(GET|POST) ([^/\s]+)(/\S*)")
 
 
 def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, run: str) -> Iterator[str]:
@@ -32,7 +32,7 @@ def likely_causes(plan: ReplayPlan, restoration: Restoration, report: Report, ru
             "The chunks name their file, so a folder with a longer or shorter path moves the cuts. Replay in "
             f"{restoration.lacked_folder}, or keep the path out of the chunks' metadata and record again."
         )
-    yield from _telemetry(first.operation)
+    yield from _side_call(report)
     yield from _credentials(plan, restoration, run)
     yield from _files(plan, restoration, run)
     if plan.clock.kind is Clock.REAL and time.time() - plan.cassette.header.time > _DAY and first.differences:
@@ -58,11 +58,21 @@ def _download(plan: ReplayPlan, operation: str, run: str) -> Iterator[str]:
         yield download_advice(download, f"retape record --force {run}")
 
 
-def _telemetry(operation: str) -> Iterator[str]:
-    if is_telemetry(operation) and (address := _POSTED_TO.fullmatch(operation)):
+def _side_call(report: Report) -> Iterator[str]:
+    first = report.divergences[0]
+    if (address := _ADDRESSED.fullmatch(first.operation)) is None:
+        return
+    method, host, path = address.groups()
+    rule = f'[[background]] with method = "{method}" and host = {json.dumps(host)} and path = {json.dumps(path)}'
+    is_alone = all(each.operation == first.operation for each in report.divergences)
+    if method == "POST" and is_telemetry(first.operation):
+        yield f"If this is telemetry, this rule in retape.toml leaves it out: {rule}"
+    elif (
+        method == "GET" and first.reason is Reason.UNEXPECTED and not first.cause and is_alone and not report.exit_code
+    ):
         yield (
-            "If this is telemetry, this rule in retape.toml leaves it out: "
-            f"[[background]] with host = {json.dumps(address[1])} and path = {json.dumps(address[2])}"
+            "All else went as recorded. If this call does not matter, such as a check on a timer, this rule in "
+            f"retape.toml leaves it out: {rule} and status = 404"
         )
 
 

@@ -25,7 +25,7 @@ def needed_folder(plan: ReplayPlan) -> str | None:
         return None
     entries = (entry for entry in plan.cassette.entries if "embed" in entry.operation.lower())
     bodies = (entry.request().body for entry in itertools.islice(entries, _REQUESTS))
-    file = re.compile(re.escape(old.encode(errors="replace")) + rb'/[^"\\]+')
+    file = re.compile(re.escape(old.encode(errors="replace")) + rb'/[^\s"\\]+')
     named = [path for body in bodies if not body.is_large for path in file.findall(body.read())]
     return old if len(set(named)) < len(named) else None
 
