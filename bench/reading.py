@@ -136,7 +136,7 @@ def main() -> None:
             write_cassette(f"{folder}/{name}.tape", Header(), events, Seal())
         measure_chats(folder)
         print("the page of the long chat:")
-        time_page(Path(folder, "long.html"), 1000, "screenshot", 1)
+        time_page(Path(folder, "long.html"), 1000, "Fix git.example.com/acme/app/issues/0.", 1)
         print(f"{EVENTS:,} events, half of them model calls:")
         time_command(folder, "show a.tape", "5,000 steps")
         time_command(folder, "diff a.tape b.tape", "decisions differ in 1 place")

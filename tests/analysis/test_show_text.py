@@ -60,6 +60,15 @@ def test_a_change_far_into_the_system_prompt_is_in_sight(story):
     assert [line for line in lines(story(steps)) if line.startswith("system")][1].endswith("Be kind. Tue")
 
 
+def test_a_story_without_later_system_prompts_still_has_the_one_that_diff_compares(tmp_path):
+    steps = [
+        chat([{"role": "system", "content": f"Minute {at}"}, user("Hi")], said)
+        for at, said in enumerate(["", "A", "B"])
+    ]
+    run = read_story(write_tape(tmp_path / "run.tape", steps), systems=False)
+    assert [turn.prompt.system for turn in run.turns] == ["Minute 0", "Minute 1", ""]
+
+
 def test_a_socket_whose_messages_name_a_model_is_told_and_compared_by_its_turns(story):
     run = story(socket_run())
     assert lines(run)[-8:] == [

@@ -154,10 +154,13 @@ class Story:
         return None
 
 
-def read_story(cassette: Cassette, turns: TurnReader | None = None) -> Story:
-    """Runs that are read with the same `turns` share the messages that they have in common."""
+def read_story(cassette: Cassette, turns: TurnReader | None = None, *, systems: bool = True) -> Story:
+    """Runs that are read with the same `turns` share the messages that they have in common.
+
+    Without `systems`, no system prompt is kept after the first reply. One that holds the time is new in every turn.
+    """
     turns = turns or TurnReader()
-    reader = _StoryReader(cassette.header.time, turns)
+    reader = _StoryReader(cassette.header.time, turns, systems)
     entries = progress(cassette.entries, f"reading {cassette.name}", len(cassette.entries))
     return Story(cassette, [reader.step(entry) for entry in entries], turns)
 
@@ -178,8 +181,9 @@ def _total_cost(costs: Iterable[float | None]) -> float | None:
 class _StoryReader:
     """Builds the steps of a story from a run's entries, which must come in order."""
 
-    def __init__(self, began: float, turns: TurnReader) -> None:
-        self._began, self._turns = began, turns
+    def __init__(self, began: float, turns: TurnReader, systems: bool) -> None:
+        self._began, self._turns, self._systems = began, turns, systems
+        self._has_reply = False
         self._history = ChatHistory()
         self._waiting: list[ToolUse] = []
         self._last = Prompt()
@@ -201,6 +205,9 @@ class _StoryReader:
         rewritten, new, step.removed = self._history.add(turn)
         step.earlier = len(prompt.messages) - len(rewritten) - len(new)
         prompt.messages = rewritten + new
+        if self._has_reply and not self._systems:
+            prompt.system = ""
+        self._has_reply |= bool(reply.parts)
         self._share(prompt)
         if turn.operation.endswith(".retrieve") and reply.id in self._answered:
             turn.reply = Reply(revision=reply.revision, id=reply.id, summary="an answer that was read before")

@@ -146,7 +146,9 @@ def diff_command(
     """
     settings = load_settings({"identity": identity})
     turns = TurnReader()
-    ours, theirs = (read_story(open_cassette(tape, settings.access), turns) for tape in (a, b))
+    ours, theirs = (
+        read_story(open_cassette(tape, settings.access), turns, systems=html is not None) for tape in (a, b)
+    )
     diff = diff_stories(
         ours,
         theirs,

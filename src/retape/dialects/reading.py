@@ -150,9 +150,13 @@ def _bedrock_usage(response: Response, events: list[Object]) -> Usage | None:
 def _conversation(endpoint: Endpoint, request: Request, messages: list[Message]) -> list[Turn]:
     timed = [(message.at, fields) for message in messages if (fields := obj(parse(message.data)))]
     spans: dict[str, tuple[float, float]] = {}
+    asked_at = None
     for at, fields in timed:
-        if id_ := string(fields, "response", "id"):
-            spans[id_] = spans.get(id_, (at, at))[0], at
+        if fields.get("type") == "response.create":
+            asked_at = at
+        elif id_ := string(fields, "response", "id"):
+            began = spans[id_][0] if id_ in spans else at if asked_at is None else asked_at
+            spans[id_], asked_at = (began, at), None
     said = [fields for _, fields in timed]
     provider, model = provider_at(request.origin.host), model_asked(request)
     first_named = next(filter(None, (string(fields, "model") for fields in said)), None)

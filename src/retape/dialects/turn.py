@@ -186,7 +186,7 @@ class Turn:
     reply: Reply
     streamed: bool = False
     span: tuple[float, float] | None = None
-    """When its reply began and ended on a WebSocket, in seconds from the start of the event."""
+    """When it began and ended on a WebSocket, in seconds from the start of the event."""
 
 
 def text_of(parts: Iterable[Part]) -> str:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from retape.analysis.page import contents, pages
 from retape.analysis.page.rendering import MARKDOWN, rendered
 from retape.analysis.text_changes import stretches
-from support.steps import assistant, chat, http, user
+from support.steps import assistant, chat, http, socket_chat, user
 
 TEXTS = st.text("ab \n.🙂", max_size=30)
 
@@ -64,6 +64,13 @@ def test_interleaved_chats_whose_prompts_hold_the_time_store_each_text_once(stor
     assert pieces.count(chats[1][5 * 2]["content"]) == 1
     since = [step["turns"][0]["since"] for step in data["sheet"]["runs"][0]["steps"]]
     assert since[3:] == [str(seq) for seq in range(1, 43)]
+
+
+def test_a_socket_s_turns_are_timed_from_their_requests_and_a_warm_up_is_no_agent(story):
+    opening = [{"role": "developer", "content": "You fix tests."}, user("Fix it")]
+    (run,) = data_of(pages.run_page(story([socket_chat(([], []), (opening, [assistant("Done")]))])))["sheet"]["runs"]
+    assert [(row["key"], row["start"], row["end"]) for row in run["steps"]] == [("1", 0, 0.2), ("1.2", 0.3, 0.5)]
+    assert run["agents"] == ["You fix tests."]
 
 
 def test_a_text_past_the_limit_says_how_much_is_missing(story):

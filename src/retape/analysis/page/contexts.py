@@ -71,6 +71,9 @@ class Contexts:
             # What a socket's first messages set up stays in force.
             kept = [number for number in held.setup if self._contents.label(number) != "parameters"]
             agent, setup = held.agent, kept + self._setup(prompt)
+        elif event.messages and not (prompt.system or prompt.tools or prompt.messages):
+            # A turn that only warms a socket up, as Codex sends, is no agent of its own.
+            agent, setup = max(len(self.agents) - 1, 0), self._setup(prompt)
         else:
             agent, setup = self._agent(prompt), self._setup(prompt)
         context = _Context(key, event.seq, agent, setup, said, reply, distinct=len({*said, *reply}))
