@@ -23,8 +23,10 @@ type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 def on_threads(port: int, work: list[Call], at_once: int) -> None:
     context = ssl.create_default_context()
     connections = [connect(port, context) for _ in range(at_once)]
-    for connection in connections:
-        connection.connect()
+    for connection, call in zip(connections, work, strict=False):
+        connection.request("POST", call.path, call.body, call.headers)
+    for connection, call in zip(connections, work, strict=False):
+        check(call, connection.getresponse().read())
     together = threading.Barrier(at_once)
 
     def send(connection: http.client.HTTPConnection, call: Call) -> None:
@@ -32,10 +34,10 @@ def on_threads(port: int, work: list[Call], at_once: int) -> None:
         check(call, post(connection, call))
 
     with ThreadPoolExecutor(at_once) as pool:
-        for start in range(0, len(work), at_once):
+        list(pool.map(lambda _: together.wait(), connections))  # which starts every thread
+        pause()
+        for start in range(at_once, len(work), at_once):
             list(pool.map(send, connections, work[start:]))
-            if not start:
-                pause()
         pause()
 
 
@@ -49,15 +51,21 @@ async def on_tasks(port: int, work: list[Call], at_once: int) -> None:
         await writer.start_tls(context, server_hostname="127.0.0.1")
         return reader, writer
 
-    async def send(streams: Streams, call: Call) -> None:
+    def ask(streams: Streams, call: Call) -> None:
         headers = "".join(f"{name}: {value}\r\n" for name, value in call.headers.items())
         streams[1].write(f"POST {call.path} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\n{headers}\r\n".encode() + call.body)
+
+    async def receive(streams: Streams, call: Call) -> None:
         head = await streams[0].readuntil(b"\r\n\r\n")
         check(call, await streams[0].readexactly(int(head.partition(b"content-length: ")[2].split()[0])))
 
-    tunnels = [await open_tunnel() for _ in range(at_once)]
+    tunnels: list[Streams] = []
     for start in range(0, len(work), at_once):
-        await asyncio.gather(*map(send, tunnels, work[start:]))
+        for number, call in enumerate(work[start : start + at_once]):
+            if not start:
+                tunnels.append(await open_tunnel())
+            ask(tunnels[number], call)
+        await asyncio.gather(*map(receive, tunnels, work[start:]))
         if not start:
             pause()
     pause()
