@@ -116,9 +116,9 @@ def test_cassettes_from_linux_are_read_exchanged_and_looked_after(windows):
     assert "held" in listed and "invalid" in listed
 
 
-def test_piped_output_is_utf_8_and_a_reader_may_leave(windows, tls_origin):
-    tls_origin.handler, windows.environ["URL"] = model, tls_origin.url
-    windows.record([*windows.agent(CHAT), "Hi"])
+def test_piped_output_is_utf_8_and_a_reader_may_leave(windows, retape, origin):
+    origin.handler = model
+    retape.record([*retape.agent(CHAT), "Hi"], tape=windows.folder / "run.tape", env={"URL": origin.url})
     assert "Hi \N{TEAPOT}" in windows("show", "run.tape", "1", expect=0).stdout
     leaving = """
         import os, subprocess
