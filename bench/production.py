@@ -63,6 +63,9 @@ def recorded(name: str, *flags: str, disk_full: bool = False) -> Iterator[tuple[
             try:
                 recording.wait_for_the_server()
                 yield recording, retape, command
+            except Exception:
+                print((retape.folder / "record.log").read_text()[-20_000:], file=sys.stderr)
+                raise
             finally:
                 recording.kill()
 
