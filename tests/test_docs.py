@@ -14,9 +14,8 @@ import yaml
 from retape.cli.main import SECTIONS
 from retape.regression.cases.case import read_case
 from retape.settings.loading import READERS, load_settings
-from support import steps
+from support import frameworks, steps
 from support.command import ROOT
-from support.tapes import program
 
 PAGES = sorted(path.relative_to(ROOT).as_posix() for path in (ROOT / "docs").glob("*.md"))
 
@@ -49,10 +48,12 @@ def test_the_walk_through_goes_as_it_says(retape):
 
 @pytest.mark.slow
 def test_the_quick_start_works_as_typed(retape):
-    python = program(ROOT / "examples/frameworks/.venv/bin/python")
+    python = Path(frameworks.PYTHON)
+    if not python.exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("run scripts/install-examples")
     skipped = shutil.ignore_patterns(".venv", "node_modules")
-    shutil.copytree(ROOT / "examples/frameworks", retape.folder / "examples/frameworks", ignore=skipped)
-    env = retape.environ | {"PATH": f"{Path(python).parent}{os.pathsep}{retape.environ['PATH']}"}
+    shutil.copytree(frameworks.FOLDER, retape.folder / "examples/frameworks", ignore=skipped)
+    env = retape.environ | {"PATH": f"{python.parent}{os.pathsep}{retape.environ['PATH']}"}
     script = checked(blocks("README.md", "sh")[1])
     done = subprocess.run(["sh", "-c", script], cwd=retape.folder, env=env, capture_output=True, text=True, input="")
     assert done.returncode == 0, done.stderr[-2000:]
