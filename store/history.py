@@ -18,7 +18,7 @@ DEPTH = 4
 
 _MEMBERS = 200
 _FOLLOWERS = 6
-_REQUESTS = 128
+_REQUESTS = 100
 _MEMORY = 24 << 20
 _SLACK = 2 << 20
 
@@ -179,7 +179,7 @@ class History[Note]:
         for item in self._items.values():
             item.followers = [each for each in item.followers if each in kept] if item in kept else []
         self._items = {key: item for key, item in self._items.items() if item in kept}
-        self._room = max(_SLACK, size // 3)
+        self._room = max(_SLACK, size // 4)
 
 
 def _weight[Note](item: Item[Note]) -> int:

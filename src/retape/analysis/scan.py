@@ -70,7 +70,9 @@ def _widest_rules() -> Iterator[RedactRule]:
         yield RedactRule.read({"detect": detect.value, "reason": detect.value}, "scan")
     for plugin, name in _LOOSE_SHAPES.items():
         for pattern in library_patterns(plugin):
-            yield replace(RedactRule.read({"pattern": ".", "reason": name}, "scan"), pattern=pattern)
+            yield replace(
+                RedactRule.read({"pattern": ".", "reason": name}, "scan"), pattern=pattern, finds_long_word=True
+            )
 
 
 def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | None, str]]:

@@ -34,6 +34,7 @@ def with_exceptions(tables: Sequence[Table], replays: Sequence[Matcher]) -> list
             for slot in last.keyer.slots(entry.request()).values():
                 if isinstance(slot.noise, IgnoreRule) and slot.noise.pattern and slot.noise.table in tables:
                     found[tables.index(slot.noise.table)].add(slot.value)
+    last.forget_chats()
 
     def is_fixed(value: str) -> bool:
         sent = {

@@ -86,7 +86,7 @@ def list_mark(number: int) -> Verbatim:
     return Verbatim(f"[\0{number}\0]")
 
 
-class Text(NamedTuple):
+class CanonicalText(NamedTuple):
     """Canonical text, whose lists of items are kept apart."""
 
     outline: bytes
@@ -117,7 +117,7 @@ class TextHasher:
     def __init__(self) -> None:
         self._checkpoints: deque[tuple[list[object], Any]] = deque(maxlen=_CHECKPOINTS)
 
-    def digest(self, text: Text) -> bytes:
+    def digest(self, text: CanonicalText) -> bytes:
         if not text.lists:
             return hashlib.sha256(without_credentials(text.outline)).digest()
         texts, names, settled = text.pieces()

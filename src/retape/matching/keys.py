@@ -13,9 +13,9 @@ from retape.jsontext.canonical import canonical
 from retape.jsontext.history import with_list
 from retape.jsontext.values import dig
 from retape.matching.headers import HeaderPolicy
-from retape.matching.history import ParsedChat, ParsedHistory, ParsedItem, Text, TextHasher, list_mark
+from retape.matching.history import CanonicalText, ParsedChat, ParsedHistory, ParsedItem, TextHasher, list_mark
 from retape.matching.housekeeping import local_answer
-from retape.matching.noise import Masked, Masker, Noise, Slots, may_hold_noise
+from retape.matching.noise import MaskedRequest, Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import VERSION, Form, normalise
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
 from retape.matching.standards import standard_for
@@ -35,7 +35,7 @@ _SIEVED_FROM = 1000
 
 class _Normalised(NamedTuple):
     form: Form
-    text: Text
+    text: CanonicalText
     lists: dict[Names, list[ParsedItem]]
     """The items of a chat's lists, by the names that lead to each from the body."""
 
@@ -44,7 +44,12 @@ class Reading:
     """A request's normalised form, the noise in it, and its keys."""
 
     def __init__(
-        self, normalised: _Normalised, masked: Masked | None, others: dict[str, str], raw: bytes, hasher: TextHasher
+        self,
+        normalised: _Normalised,
+        masked: MaskedRequest | None,
+        others: dict[str, str],
+        raw: bytes,
+        hasher: TextHasher,
     ) -> None:
         self.form, self._text, self._lists = normalised
         self.slots: Slots = masked.slots if masked else {}
@@ -58,7 +63,7 @@ class Reading:
         if masked is None or not masked.slots:
             return Keys(normal, self._raw, normal, False)
         binds = not {id(slot.noise) for slot in masked.slots.values()} <= {id(Noise.CLOCK), id(Noise.PRESENT)}
-        return Keys(normal, self._raw, self._hasher.digest(Text(canonical(masked.form), masked.lists)), binds)
+        return Keys(normal, self._raw, self._hasher.digest(CanonicalText(canonical(masked.form), masked.lists)), binds)
 
     @property
     def text(self) -> bytes:
@@ -124,9 +129,7 @@ class Keyer:
         self.headers = HeaderPolicy(
             standard.counted_headers, match_headers, compares_others=standard.compares_other_headers
         )
-        self._history = ParsedHistory(self._search, unpacks=standard.unpacks)
-        self._masker, self._hasher = Masker(), TextHasher()
-        self._latest_chat: tuple[Body | None, ParsedChat | None] = None, None
+        self.forget_chats()
         self.background_at = functools.lru_cache(256)(self._background_at)
         self._background_by_origin: dict[Origin, list[BackgroundRule]] = {}
         tables = [*(rule.table for rule in self._ignore), *standard.ignore, *(rule.table for rule in self._background)]
@@ -136,6 +139,11 @@ class Keyer:
         digest = hashlib.sha256(ascii((meaning, assigned, counted)).encode())
         self.name = f"{VERSION}:{digest.hexdigest()[:16]}"
         """Equal for two keyers only if they give every request the same keys."""
+
+    def forget_chats(self) -> None:
+        self._history = ParsedHistory(self._search, unpacks=self.standard.unpacks)
+        self._masker, self._hasher = Masker(), TextHasher()
+        self._latest_chat: tuple[Body | None, ParsedChat | None] = None, None
 
     @property
     def optional(self) -> list[OptionalRule]:
@@ -224,9 +232,9 @@ class Keyer:
                     form = with_list(form, ("body", *steps), [item.value for item in items])
                     outline = with_list(outline, ("body", *steps), list_mark(number))
                 pieces = [[item.piece for item in items] for items in chat.lists.values()]
-                return _Normalised(form, Text(canonical(outline), pieces), chat.lists)
+                return _Normalised(form, CanonicalText(canonical(outline), pieces), chat.lists)
         form = normalise(request, self.headers, unpacks=unpacks)
-        return _Normalised(form, Text(canonical(form), []), {})
+        return _Normalised(form, CanonicalText(canonical(form), []), {})
 
     def _search(self, text: bytes) -> tuple[frozenset[bytes], bool]:
         if len(text) < _SIEVED_FROM:

@@ -80,6 +80,11 @@ class Matcher:
     def keys(self, entry: Entry) -> Keys:
         return self._rekeyed.get(entry.seq, entry.keys) if self._rekeyed else entry.keys
 
+    def forget_chats(self) -> None:
+        self._slots, self._latest = {}, None
+        self.keyer.forget_chats()
+        self.bindings.forget_chats()
+
     def recorded(self, entry: Entry) -> Reading:
         if self._latest is None or self._latest[0] is not entry:
             self._latest = entry, self.keyer.read(entry.request(), raw=b"")
@@ -258,9 +263,9 @@ class Matcher:
     def _use_reserve(self) -> None:
         """Bring in the rules for places and tools' output. Recordings, and replays that match, never pay for them."""
         self._has_reserve = False
+        self.forget_chats()
         self.keyer = self.keyer.widened([*self._places.rules(), *tool_output_rules(self.keyer.format)])
         left = sorted((entry for entries in self._waiting.values() for entry in entries), key=lambda entry: entry.seq)
-        self._slots, self._latest = {}, None
         self._rekey(left, keeps_raw=True)
         self._index(left)
 

@@ -62,7 +62,7 @@ _MEMORY = 4 << 20
 _ENTRY_SIZE = 400
 
 
-class Masked(NamedTuple):
+class MaskedRequest(NamedTuple):
     form: Form
     lists: list[list[Piece]]
     """The masked items of each list that `form` has only a mark for."""
@@ -92,7 +92,7 @@ class Masker:
         self._lists: Mapping[int, list[ParsedItem]] = {}
         self._masked_lists: list[list[Piece]] = []
 
-    def mask(self, form: Form, rules: Sequence[IgnoreRule], lists: Mapping[int, list[ParsedItem]]) -> Masked:
+    def mask(self, form: Form, rules: Sequence[IgnoreRule], lists: Mapping[int, list[ParsedItem]]) -> MaskedRequest:
         """`lists` has the items of a chat's lists, by the `id` of each list in `form`."""
         slots: Slots = {}
         whole = next((rule for rule in rules if rule.covers_all), None)
@@ -104,7 +104,7 @@ class Masker:
             else:
                 masked[part] = self.mask_part(form[part], (part,), part, rules, slots)
         self._lists = {}
-        return Masked(masked, self._masked_lists, slots)
+        return MaskedRequest(masked, self._masked_lists, slots)
 
     def mask_part(
         self,

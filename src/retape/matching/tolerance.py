@@ -87,6 +87,9 @@ class Bindings:
         self._needles: list[list[bytes]] = []
         """The keys of `_back`, as they came."""
         self._sieve: Sieve[str] = Sieve()
+        self.forget_chats()
+
+    def forget_chats(self) -> None:
         self._history = EditHistory(self._needles)
         self._settled: dict[int, tuple[Steps, Slot, Slot, Excuse | None]] = {}
         """By the `id` of a received slot in a chat's history: what it was tolerated against, if that still holds."""

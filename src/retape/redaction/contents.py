@@ -35,10 +35,14 @@ _SHORTEST_ARGUMENT = 3
 
 class ContentRedactor:
     def __init__(self, finder: Finder) -> None:
-        self.finder, self.documents = finder, Documents(finder)
+        self.finder = finder
         finder.look_inside = self._inside
         self._depth = 0
-        self._history = EditHistory(finder.vault.needles, self.documents.stores_in)
+        self.forget_chats()
+
+    def forget_chats(self) -> None:
+        self.documents = Documents(self.finder)
+        self._history = EditHistory(self.finder.vault.needles, self.documents.stores_in)
 
     def edits(self, data: bytes, content_type: str = "") -> list[Edit]:
         generation = self.finder.vault.generation

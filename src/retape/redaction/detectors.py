@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 
@@ -43,6 +44,7 @@ def _is_ip(text: str) -> bool:
     return not (address.is_loopback or text.endswith(".0.0")) and len(re.findall(r"\d", text)) >= 3
 
 
+_AROUND = 150
 _START, _END = r"(?<![\w+])(?<!\d[.,:-])", r"(?![^\W_]|[.,:-]\d)"
 _DETECTORS: dict[Detect, tuple[str, Callable[[str], bool]]] = {
     Detect.EMAIL: (r"(?<![\w.+%-])\w[\w.+%'-]{0,63}+@(?:[^\W_][\w-]{0,62}+\.){1,8}[^\W\d_]{2,24}(?![^\W_])", bool),
@@ -83,11 +85,21 @@ def kind_of(value: str) -> Detect | None:
     return next((kind for kind in Detect if (0, len(value)) in detected(kind, value[:400])), None)
 
 
+@functools.lru_cache(1)  # for the next rule
+def _around_long_words(text: str) -> list[tuple[int, int]]:
+    ranges: list[tuple[int, int]] = []
+    for word in re.finditer(r"[A-Za-z0-9_-]{24,}", text):
+        start = max(word.start() - _AROUND, 0)
+        ranges.append((ranges.pop()[0] if ranges and start <= ranges[-1][1] else start, word.end() + _AROUND))
+    return ranges
+
+
 def chosen_spans(rule: RedactRule, text: str) -> Iterator[tuple[int, int]]:
     if rule.detect is not None:
         yield from detected(rule.detect, text)
     elif rule.pattern is not None:
-        spans = (found.span(min(rule.pattern.groups, 1)) for found in rule.pattern.finditer(text))
-        yield from (span for span in spans if span[0] < span[1])
+        for start, end in _around_long_words(text) if rule.finds_long_word else [(0, len(text))]:
+            spans = (found.span(min(rule.pattern.groups, 1)) for found in rule.pattern.finditer(text, start, end))
+            yield from (span for span in spans if span[0] < span[1])
     elif text:
         yield 0, len(text)

@@ -50,6 +50,8 @@ class RedactRule:
     action: Action
     reason: str | None
     table: dict[str, Any] = field(compare=False)
+    finds_long_word: bool = False
+    """Each match of `pattern` holds a word of 24 characters or more, so it is tried only around those."""
 
     @classmethod
     def read(cls, values: object, where: str) -> RedactRule:

@@ -113,6 +113,10 @@ class Redactor:
         contents.finder.vault.author = author
         return contents
 
+    def forget_chats(self) -> None:
+        if "_machinery" in vars(self):
+            self._machinery.forget_chats()
+
     @property
     def vault(self) -> Vault:
         return self._machinery.finder.vault

@@ -106,6 +106,12 @@ class FromCassette:
             self.scheduler.ended(entry)
         return None
 
+    def forget_chats(self) -> None:
+        """Free what is kept of recent messages, which is many megabytes. `learn` holds on to finished replays."""
+        self._near_verbatim = NearVerbatim(self.matcher)
+        self.matcher.forget_chats()
+        self._redactor.forget_chats()
+
     def has_answer(self, request: Request) -> bool:
         return self.matcher.find(self.matcher.read(self._redactor.request(request))) is not None
 

@@ -16,7 +16,7 @@ class ReplaySession(Session):
         self, plan: ReplayPlan, *, substitute: Substitute | None = None, free_after_fixture: bool = False
     ) -> None:
         """The options are those of `FromCassette`."""
-        from_cassette = FromCassette(
+        self._from_cassette = from_cassette = FromCassette(
             plan, self.agent_is_idle, substitute=substitute, free_after_fixture=free_after_fixture
         )
         self.matcher, self.misses = from_cassette.matcher, from_cassette.misses
@@ -33,4 +33,5 @@ class ReplaySession(Session):
 
     async def _conclude(self, outcome: Outcome) -> None:
         self.misses.add_unconsumed()
+        self._from_cassette.forget_chats()
         self.check()
