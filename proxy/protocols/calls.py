@@ -78,7 +78,7 @@ class Call(Exchange):
         self.broke_off = False
         self.inbox.close()
         self._take = take
-        self._status, self._whole, self._has_error = 200, False, False
+        self._status, self._whole = 200, False
         self._unread = bytearray()
 
     def refusal(self, message: str) -> Response:

@@ -5,9 +5,10 @@ import random
 
 import pytest
 
-from retape.jsontext.history import ChatParser
+from retape.dialects.shared_items import parse_shared
 from retape.jsontext.values import parse
 from retape.matching.keys import Keyer
+from retape.store.history import History
 from support.replays import post
 
 
@@ -31,14 +32,15 @@ def chat(chance, turns):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_turns_and_their_mutations_are_read_as_they_would_be_alone(seed, monkeypatch):
-    chance, parser, keyer = random.Random(seed), ChatParser(), Keyer()
+    chance, history, keyer = random.Random(seed), History(), Keyer()
     for turn in chat(chance, 8):
         text = json.dumps(turn, separators=chance.choice([(",", ":")] * 5 + [(", ", ": ")]))
         signs = [at for at, letter in enumerate(text) if letter in '{}[],:"']
         for at in [len(text), *chance.choices(signs, k=10), *signs[-12:]]:
             new = chance.choice(["", ",", "]", "}", " ", "\f", "1", ',"model":1', '],"messages":['])
             changed = (text[:at] + new + text[at + 1 :]).encode()
-            assert parser.parse(changed) == parse(changed)
+            split = history.split(changed)
+            assert (split and parse_shared(split)) in (None, parse(changed))
             assert facts(keyer.read(post(changed))) == alone(post(changed), monkeypatch)
 
 

@@ -9,8 +9,9 @@ import zipfile
 
 import pytest
 
-from retape.analysis.scan import scan
+from retape.analysis.scan import _widest_rules, scan
 from retape.redaction.policy import Author
+from retape.redaction.redactor import Redactor
 from retape.settings.schema import Settings
 from retape.store.body import Body
 from retape.store.events import Request, Response
@@ -257,6 +258,15 @@ def test_scan_reports_what_is_too_doubtful_to_redact(tmp_path, template):
     text, _ = planted(template, 0)
     assert sent(redactor(), {"a": text}) == {"a": text}
     assert [finding.part for finding in findings(tmp_path, text)] == ["request"]
+
+
+@pytest.mark.parametrize(
+    ("line", "what"), [(f"{'3f9c2ab1' * 4}-us12", "Mailchimp key"), (f"sl_token = {'a7k2m9q4' * 8}", "SoftLayer key")]
+)
+def test_scan_finds_a_key_with_no_prefix_in_the_middle_of_a_long_text(line, what):
+    redacting = Redactor(list(_widest_rules()), {})
+    redacting.text(f"{'lorem ipsum ' * 100}\n{line}\n{'dolor sit ' * 100}")
+    assert what in dict(redacting.vault.found)
 
 
 def zipped(text):

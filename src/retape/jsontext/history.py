@@ -1,4 +1,4 @@
-"""Parsing and editing the requests of a chat, with work only on the messages that are new in each."""
+"""Editing the requests of a chat, with work only on the messages that are new in each."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from retape.jsontext.edits import Edit, shifted
-from retape.jsontext.values import dig, parse
 from retape.store.history import History, Item, Names, Split
 
 _STAND_IN = b"{}"
@@ -17,28 +16,6 @@ _STAND_IN = b"{}"
 def with_list(document: dict[str, Any], steps: Names, new: object) -> dict[str, Any]:
     """A copy of `document` that has `new` at `steps`."""
     return document | {steps[0]: with_list(document[steps[0]], steps[1:], new) if steps[1:] else new}
-
-
-class ChatParser:
-    """Parses as `values.parse` does. Requests share the values of their equal messages, so do not change those."""
-
-    def __init__(self) -> None:
-        self._history = History[Any]()
-
-    def parse(self, data: bytes, otherwise: Any = None) -> Any:
-        split = self._history.split(data)
-        if split is None or (document := parse(split.outline)) is None:
-            return parse(data, otherwise)
-        for steps, _, items in split.lists:
-            for item in items:
-                if item.note is None:
-                    item.note = parse(item.raw)
-                if item.note is None:
-                    return parse(data, otherwise)
-            if dig(document, *steps) != []:  # a later member has the same name
-                return parse(data, otherwise)
-            document = with_list(document, steps, [item.note for item in items])
-        return document
 
 
 type Signs = frozenset[Any]

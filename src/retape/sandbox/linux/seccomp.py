@@ -174,10 +174,6 @@ class SystemCall:
         """Return this errno without carrying the call out."""
         self._answer(0, -code, 0)
 
-    def defer(self) -> None:
-        """Keep the caller waiting after the handler returns. Any thread may answer later."""
-        self.answered = True
-
     def _answer(self, result: int, error: int, flags: int) -> None:
         self.answered = True
         try:  # noqa: SIM105 (this runs for each file that a command writes)
