@@ -34,6 +34,8 @@ _LIST_END = re.compile(rb"\s*+]")
 _SEPARATOR = re.compile(rb"[ \t\n\r]*+,[ \t\n\r]*+")
 
 type Names = tuple[str, ...]
+type Texts = tuple[bytes, list[bytes]]
+"""The separator of a list, and its items."""
 
 
 class Item[Note]:
@@ -88,22 +90,30 @@ class History[Note]:
         if latest is not data:
             History._latest = data, (split := self._split(data))
         elif split is not None:
-            split = Split(split.around, [self._adopted(each) for each in split.lists])
+            return self._adopted(split, [(each.separator, [item.raw for item in each.items]) for each in split.lists])
         if split is not None:
             self._recent.appendleft(split.lists)
         return split
 
-    def _adopted(self, other: ItemList[Any]) -> ItemList[Note]:
-        steps, known = other.steps, self._items
-        items = [known.get((steps, item.raw)) for item in other.items]
-        for index in [index for index, item in enumerate(items) if item is None]:
-            last, item = (
-                items[index - 1] if index else self._item(steps, b""),
-                self._item(steps, other.items[index].raw),
-            )
-            assert last is not None
-            last.followers, items[index] = [item, *last.followers[: _FOLLOWERS - 1]], item
-        return ItemList(steps, other.separator, cast("list[Item[Note]]", items))
+    def split_stored(self, around: list[bytes], lists: list[Texts]) -> Split[Note] | None:
+        """For a request that a cassette has in pieces. Its items need not be objects."""
+        if self._room < 0:
+            self._forget()
+        outline = History[Note]()._split(b"{}".join(around)) if around[0].startswith(b"{") else None
+        return self._adopted(outline, lists) if outline and outline.around == around else None
+
+    def _adopted(self, other: Split[Any], lists: list[Texts]) -> Split[Note]:
+        """`other`, with this history's items for these texts."""
+        adopted = []
+        for (steps, _, _), (separator, texts) in zip(other.lists, lists, strict=True):
+            items = [self._items.get((steps, text)) for text in texts]
+            for index in [index for index, item in enumerate(items) if item is None]:
+                last, item = items[index - 1] if index else self._item(steps, b""), self._item(steps, texts[index])
+                assert last is not None
+                last.followers, items[index] = [item, *last.followers[: _FOLLOWERS - 1]], item
+            adopted.append(ItemList(steps, separator, cast("list[Item[Note]]", items)))
+        self._recent.appendleft(adopted)
+        return Split(other.around, adopted)
 
     def _split(self, data: bytes) -> Split[Note] | None:
         try:

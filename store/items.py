@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from retape.store.body import WHOLE_LIMIT, Body, Kept, Spool, fetch
-from retape.store.history import LONG, History, Item
+from retape.store.history import LONG, History, Item, Texts
 from retape.store.records import SEGMENT, Record, typed
 
 _LARGEST = 8 << 20
@@ -67,7 +67,7 @@ class ItemTable:
 class JoinedBody(Body):
     """A body that is stored by its items, and put together only when it is read."""
 
-    __slots__ = ("_table", "around", "lists")
+    __slots__ = ("_separators", "_table", "around", "lists")
 
     def __init__(self, pieces: Any, table: ItemTable, size: int) -> None:
         """`size` is what its event says that the pieces come to."""
@@ -78,7 +78,7 @@ class JoinedBody(Body):
             struct.unpack_from(f"<{len(numbers) // 4}I", typed(numbers, bytes)) for _, numbers in pieces[1::2]
         ]
         """The numbers of each list's items."""
-        separators = [typed(separator, bytes) for separator, _ in pieces[1::2]]
+        self._separators = separators = [typed(separator, bytes) for separator, _ in pieces[1::2]]
         left = size - sum(map(len, self.around))
         for separator, numbers in zip(separators, self.lists, strict=True):
             left -= sum(map(table.sizes.__getitem__, numbers)) + len(separator) * (len(numbers) - 1)
@@ -88,6 +88,10 @@ class JoinedBody(Body):
 
     def item(self, number: int) -> bytes:
         return fetch(self._table.items[number])
+
+    def items(self) -> list[Texts]:
+        fetched = (_fetched(self._table.items, numbers) for numbers in self.lists)
+        return list(zip(self._separators, fetched, strict=True))
 
 
 class _Joined(NamedTuple):
@@ -100,6 +104,10 @@ class _Joined(NamedTuple):
         pieces = self.around[:1]
         for separator, numbers, after in zip(self.separators, self.lists, self.around[1:], strict=True):
             run = [separator] * (2 * len(numbers) - 1)
-            run[::2] = [item if type(item) is bytes else fetch(item) for item in map(self.items.__getitem__, numbers)]
+            run[::2] = _fetched(self.items, numbers)
             pieces += [*run, after]
         return b"".join(pieces)
+
+
+def _fetched(items: list[Kept], numbers: tuple[int, ...]) -> list[bytes]:
+    return [item if type(item) is bytes else fetch(item) for item in map(items.__getitem__, numbers)]

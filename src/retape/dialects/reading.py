@@ -28,6 +28,7 @@ from retape.jsontext.values import Object, compact, dig, obj, objects, parse, pa
 from retape.store.body import Body
 from retape.store.events import Event, Kind, Message, Request, Response, header, media_type
 from retape.store.history import History, Split
+from retape.store.items import JoinedBody
 
 DIALECTS = {
     "anthropic": anthropic.MESSAGES,
@@ -72,7 +73,11 @@ class TurnReader:
     def split(self, event: Event) -> Split[SharedItem] | None:
         """The request cut into its messages. None unless it is a long one to a model."""
         body = event.request.body
-        return self._history.split(body.read()) if event.kind is Kind.MODEL and not body.is_large else None
+        if event.kind is not Kind.MODEL or body.is_large:
+            return None
+        if isinstance(body, JoinedBody):
+            return self._history.split_stored(body.around, body.items())
+        return self._history.split(body.read())
 
     def read(self, event: Event, split: Split[SharedItem] | None) -> list[Turn]:
         if split is None or (asked := parse_shared(split)) is None:

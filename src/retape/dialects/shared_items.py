@@ -43,7 +43,7 @@ def parse_shared(split: Split[SharedItem]) -> Object | None:
         if dig(document, *steps) != []:  # it is not JSON, or a later member has the same name
             return None
         for item in [item for item in items if item.note is None]:
-            if (fields := parse(item.raw)) is None:
+            if type(fields := parse(item.raw)) is not dict:
                 return None
             item.note = SharedItem(fields)
         document = with_list(document, steps, [item.note for item in items])
