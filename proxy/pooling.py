@@ -97,6 +97,10 @@ class UpstreamConnection(ABC):
     def has_room(self) -> bool:
         return len(self.calls) < self.capacity and self._is_usable
 
+    @property
+    def idle_seconds(self) -> float:
+        return 0.0 if self.calls else self._loop.time() - self._idle_since
+
     def call(self, client: Connection, head: RequestHead) -> UpstreamCall:
         if self._client is None:
             if not self.connection.inbox.closed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from typing import NamedTuple
 
 from retape.proxy.connection import Connection
@@ -32,8 +33,9 @@ class _Way(NamedTuple):
 class Upstream:
     """A run's connections to live hosts."""
 
-    def __init__(self, dialler: Dialler) -> None:
-        self.dialler = dialler
+    def __init__(self, dialler: Dialler, *, reuse_within: float = math.inf) -> None:
+        """A connection that has been idle for `reuse_within` seconds gets no more requests."""
+        self.dialler, self._reuse_within = dialler, reuse_within
         self._pools: dict[tuple[Origin, Address, Origin | None, bool], Pool] = {}
 
     async def speaks_http2(self, origin: Origin, address: Address) -> bool:
@@ -71,7 +73,8 @@ class Upstream:
             pool = self._pools.get((*key, version), {})
             for pooled in pool.get(client, []) + pool.get(None, []):
                 # An HTTP/1 connection serves an HTTP/2 client only if the origin had the choice.
-                if pooled.has_room and (version == http2 or pooled.declined_http2):
+                fits = version == http2 or pooled.declined_http2
+                if fits and pooled.has_room and pooled.idle_seconds < self._reuse_within:
                     return pooled
         connection = await self.dialler.open(origin, address, ("h2", "http/1.1") if http2 else ("http/1.1",), proxy)
         chosen = connection.protocol == "h2" if origin.scheme == "https" else http2

@@ -6,7 +6,9 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -27,7 +29,6 @@ def paths(cassette):
 
 
 @slow
-@pytest.mark.slow
 def test_every_way_to_make_a_call_ends_in_its_request_s_cassette_and_replays(retape, record, server, origin):
     origin.handler = lambda request: {"access_token": TOKEN} if "oauth" in request.path else echo(request)
     recording = record(server)
@@ -57,7 +58,6 @@ def test_every_way_to_make_a_call_ends_in_its_request_s_cassette_and_replays(ret
 
 
 @slow
-@pytest.mark.slow
 def test_a_call_of_no_known_request_is_in_no_cassette_and_marks_those_that_were_open(retape, record, server):
     recording = record(server)
     ask(recording.port, "/call/before")
@@ -74,7 +74,6 @@ def test_a_call_of_no_known_request_is_in_no_cassette_and_marks_those_that_were_
 
 
 @slow
-@pytest.mark.slow
 def test_failures_are_kept_whatever_the_sample_and_ls_finds_them(retape, record, server, origin):
     arrived, release = threading.Event(), threading.Event()
     recording = record(server, "--sample", "0", "--keep", "7d", "--label", "release=v7")
@@ -108,7 +107,6 @@ def test_failures_are_kept_whatever_the_sample_and_ls_finds_them(retape, record,
 
 
 @slow
-@pytest.mark.slow
 def test_a_request_is_redacted_signed_and_encrypted_and_still_replays(retape, record, server):
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", retape.folder / "key"], check=True)
     flags = ("--sign-key", "key", "--recipient", "key.pub", "--label-header", "authorization")
@@ -128,7 +126,6 @@ def test_a_request_is_redacted_signed_and_encrypted_and_still_replays(retape, re
 
 
 @slow
-@pytest.mark.slow
 def test_a_limit_or_a_dead_writer_costs_no_request_and_later_ones_are_recorded(record, server):
     recording = record(server)
     assert len(ask(recording.port, "/large").text) == 33 << 20
@@ -187,8 +184,26 @@ def test_the_published_port_leads_only_to_the_server(record, server, start_origi
     ],
 )
 @slow
-@pytest.mark.slow
 def test_a_mistake_is_named_before_the_server_starts(retape, flags, code, words):
     flags = [str(free_port()) if each == "PORT" else each for each in flags]
     assert words in retape("record", "tapes", *flags, "--", "touch", "started", expect=code).stderr
     assert not (retape.folder / "started").exists()
+
+
+TELLS_ITS_PEER = """
+import http.server, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\\r\\ncontent-length: 5\\r\\n\\r\\n%05d" % self.client_address[1])
+http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+@slow
+def test_a_connection_that_the_server_may_be_about_to_close_gets_no_request(record, port):
+    recording = record([sys.executable, "-c", TELLS_ITS_PEER, str(port)])
+    with contextlib.closing(connect(recording.port)) as connection:
+        first = ask(recording.port, connection=connection).text
+        time.sleep(1.2)
+        assert ask(recording.port, connection=connection).text != first

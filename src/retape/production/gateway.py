@@ -45,7 +45,8 @@ class Gateway:
     ) -> None:
         """`port` is the server's."""
         self._session, self._attribution, self._origin = session, attribution, Origin("http", "localhost", port)
-        self._upstream = Upstream(_ServerDialler(self._open_connection))
+        # gunicorn closes an idle connection after 2 s, and a request that is sent at that moment is lost.
+        self._upstream = Upstream(_ServerDialler(self._open_connection), reuse_within=1.0)
         self._live = Live(self._upstream, session)
         self._listener = Listener(authority, router=self._serve, unrouted=session.fail)
         self._connect, self._connected, self._has_user = connect, False, False
