@@ -1,4 +1,4 @@
-"""Speaking HTTP/1 to a live host. mitmproxy's parser reads an answer's head, and httptools reads its chunks."""
+"""Speaking HTTP/1 to a live host. mitmproxy's parser reads an answer's head."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import functools
 import re
 from collections.abc import Callable
 
-import httptools
 from mitmproxy.net.http import validate
 from mitmproxy.net.http.http1 import read
 
@@ -14,14 +13,15 @@ from retape.errors import LimitError
 from retape.proxy.connection import Connection
 from retape.proxy.exchange import HEAD_LIMIT, text_headers, wire_headers
 from retape.proxy.pooling import Pool, RequestHead, UpstreamCall, UpstreamConnection
-from retape.store.events import Headers, Response
+from retape.store.events import Response
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _PLAIN_HEADER = re.compile(r"\n([\w-]++): ?+([!-~][ -~]*+(?<! ))(?=\r\n|\Z)")
 _CHUNKED = ("Transfer-Encoding", "chunked")
-_CHUNKED_HEAD = b"HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n"
-"""Puts httptools where chunks come next, and makes it reject what follows the last."""
+_CHUNK_START = re.compile(rb"\r?\n([0-9A-Fa-f]{1,16})[ \t]*+(?:;[^\r\n]*+)?\r?\n")
+"""With the line end of the chunk before. httptools rejects the spaces that RFC 9112 allows in an extension."""
 _FRAMING = ("connection", "content-length", "transfer-encoding")
+_MALFORMED = "HTTP/1 protocol error"
 _UNTIL_CLOSE, _IN_CHUNKS = -1, -2
 
 
@@ -121,13 +121,7 @@ class Http1Upstream(UpstreamConnection):
 
     def _begin_body(self, size: int) -> None:
         if size == _IN_CHUNKS:
-            self._chunks = _AnswerChunks(self._call.inbox.put)
-            self._parser = httptools.HttpResponseParser(self._chunks)
-            self._parser.set_dangerous_leniencies(
-                lenient_spaces_after_chunk_size=True, lenient_optional_cr_before_lf=True
-            )
-            self._parser.feed_data(_CHUNKED_HEAD)
-            self._read = self._read_chunks
+            self._left, self._unread, self._read = 0, b"\n", self._read_chunks
         else:
             self._left, self._read = size, self._read_until_close if size == _UNTIL_CLOSE else self._read_sized
 
@@ -139,39 +133,42 @@ class Http1Upstream(UpstreamConnection):
             self._end(data[len(piece) :])
 
     def _read_chunks(self, data: bytes) -> None:
-        chunks, is_sound = self._chunks, True
+        data, self._unread, at = self._unread + data, b"", 0
+        while at < len(data):
+            if self._left:
+                self._call.inbox.put(piece := data[at : at + self._left])
+                at, self._left = at + len(piece), self._left - len(piece)
+            elif start := _CHUNK_START.match(data, at):
+                at, self._left = start.end(), int(start[1], 16)
+                if not self._left:
+                    self._read = self._read_trailers
+                    self._read(data[at - 1 :])
+                    return
+            elif data.count(b"\n", at) > 1 or data[at] not in b"\r\n" or len(data) - at > HEAD_LIMIT:
+                self._close(_MALFORMED)
+                return
+            else:
+                self._unread = data[at:]
+                return
+
+    def _read_trailers(self, data: bytes) -> None:
+        """They begin with the line end of the last chunk."""
+        data, self._unread = self._unread + data, b""
+        if (end := _END_OF_HEAD.search(data, 0, HEAD_LIMIT)) is None:
+            self._unread = data
+            if len(data) > HEAD_LIMIT:
+                self._close(_MALFORMED)
+            return
+        assert self._call.response is not None
         try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserError:
-            is_sound = False
-        if chunks.complete:
-            assert self._call.response is not None
-            self._call.response.trailers = chunks.trailers
-            self._reusable &= is_sound
-            self._end(b"")
-        elif not is_sound:
-            self._close("HTTP/1 protocol error")
+            self._call.response.trailers = text_headers(read._read_headers(data[1 : end.start()].splitlines()).fields)
+        except ValueError:
+            self._close(_MALFORMED)
+            return
+        self._end(data[end.end() :])
 
     def _read_until_close(self, data: bytes) -> None:
         self._call.inbox.put(data)
-
-
-class _AnswerChunks:
-    """httptools' callbacks for a chunked answer."""
-
-    def __init__(self, on_body: Callable[[bytes], None]) -> None:
-        self.on_body = on_body
-        self.trailers: Headers = []
-        self.complete = False
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.trailers += text_headers([(name, value.strip())])
-
-    def on_headers_complete(self) -> None:
-        self.trailers.clear()
-
-    def on_message_complete(self) -> None:
-        self.complete = True
 
 
 def parse_head(head: bytes, *, is_head_request: bool) -> tuple[Response, int, bool]:

@@ -54,6 +54,7 @@ def test_a_head_frames_its_body_as_it_does_in_mitmproxy():
         (b"HTTP/1.1 103 Hints\r\nLink: a\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 5, 5\r\n\r\nhello", []),
         (b"HTTP/1.1 200 OK\nContent-Length: 5\n\nhello", []),
         (CHUNKED + b"2;x=y\r\nhe\r\n3 \r\nllo\r\n0\r\nSum: 1\r\n\r\n", [("Sum", "1")]),
+        (CHUNKED + b'2; a=b\r\nhe\r\n3 ;a = "b;c"\nllo\n000; end\r\n\r\n', []),
     ],
 )
 def test_an_answer_may_be_cut_into_reads_anywhere_on_one_connection(answer, trailers):

@@ -306,3 +306,8 @@ def test_diff_tells_words_and_issued_secrets_apart_and_warns_of_a_guessed_one(wi
     assert not diff_stories(story(ONE), story(OTHER)).same_decisions
     guessed = diff_stories(story(THIRD), story(THIRD[::-1]))
     assert guessed.same_decisions and ["redacted as a secret" in each for each in guessed.warnings] == [True]
+
+
+def test_a_recording_warns_of_a_secret_that_it_had_kept_before_a_field_named_it(wire, origin):
+    wire.record(posting(origin, {"output": f"cat printed {ONE}"}, {"password": ONE}))
+    assert "field password had already been sent as plain text" in "".join(wire.warnings)

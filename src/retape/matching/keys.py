@@ -18,7 +18,7 @@ from retape.matching.housekeeping import local_answer
 from retape.matching.noise import MaskedRequest, Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import VERSION, Form, normalise
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
-from retape.matching.standards import standard_for
+from retape.matching.standards import HINTS, standard_for
 from retape.redaction.placeholders import STEMS, Series, own_placeholders
 from retape.redaction.sieve import Sieve
 from retape.store.body import Body
@@ -92,7 +92,8 @@ def built_in_ignore(format_: int) -> tuple[IgnoreRule, ...]:
 
 @functools.cache
 def tool_output_rules(format_: int) -> tuple[IgnoreRule, ...]:
-    return tuple(IgnoreRule.read(table, "a built-in rule") for table in standard_for(format_).tool_output)
+    rules = (IgnoreRule.read(table, "a built-in rule") for table in standard_for(format_).tool_output)
+    return tuple(replace(rule, hint=re.compile(HINTS[rule.name])) if rule.name in HINTS else rule for rule in rules)
 
 
 @functools.cache

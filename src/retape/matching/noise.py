@@ -262,8 +262,12 @@ def _descend(active: _Active, step: Step) -> _Active:
 
 def _split(text: str, patterns: _Patterns) -> tuple[str, list[Slot]]:
     """The text between the noisy spans, spelled as JSON, and what stood in each span."""
+    absent = {hint for hint in {rule.hint for rule in patterns} if hint and not hint.search(text)} if patterns else ()
     spans: list[tuple[int, int, IgnoreRule | None]] = [
-        (*_tolerated_span(found), rule) for rule in patterns if rule.pattern for found in rule.pattern.finditer(text)
+        (*_tolerated_span(found), rule)
+        for rule in patterns
+        if rule.pattern and rule.hint not in absent
+        for found in rule.pattern.finditer(text)
     ]
     if len(text) > 3:
         spans += [(start, end, None) for start, end in find_moments(text)]

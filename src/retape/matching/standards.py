@@ -187,6 +187,15 @@ _TOOL_OUTPUT = (
     *_in_tool_output("length of a tool's output", False, r"Original token count: (\d+)(?:\n|\\n)Output:"),
 )
 
+HINTS = {
+    "elapsed time in a tool's output": r"\d ?[mµμunMUN]?[sS]|_ms|_seconds|elapsed|wall_time",
+    "process id in a tool's output": r"[pP](?:[gG]?[iI][dD]|rocess )|session ID",
+    "temporary name in a tool's output": r"tmp|Chunk ID",
+    "commit hash in a tool's output": r"[0-9a-f][0-9a-f]{6}",
+    "time, owner or folder size in a file listing": r"[r-][w-][xsStT-][r-][w-]",
+}
+"""By their reason: something that is in every match of these rules, whose patterns are slow to fail."""
+
 _UUID_7 = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
 _CODEX = tuple(
     {"path": "*/responses", **rule}

@@ -138,6 +138,8 @@ class Documents:
             return self._in_base64(text, steps, reach._replace(store=reach.store._replace(in_base64=False)), depth)
         if label := self._label(steps, text, depth):
             exposed = finder.vault.is_exposed(text)
+            if finder.vault.own and exposed:
+                finder.vault.left_in_clear[label.what] = None
             if finder.vault.own or not exposed:
                 new = finder.credential(text, label._replace(hunted=not exposed))
                 return [Edit(0, len(text), new)] if new != text else []

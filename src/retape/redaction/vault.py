@@ -75,6 +75,8 @@ class Vault:
         """The same, of those that the agent has sent."""
         self.altered: dict[str, None] = {}
         """What has been taken out of the answer at hand that no replay can put back."""
+        self.left_in_clear: dict[str, None] = {}
+        """What gave a value away as a secret only after an earlier request had put it in the cassette."""
         self.found: list[tuple[str, bytes]] = []
         """What each value is, in the order met."""
         self.originals: dict[str, str] = {}

@@ -117,6 +117,11 @@ class WritingSession(Session):
             self.warn("this cassette has no snapshot: only `retape record -- COMMAND` sees which files change.")
         if recorder.altered:
             self.warn(alterations(recorder.altered))
+        if recorder.count and (late := [*self.redactor.vault.left_in_clear]):
+            self.warn(
+                f"the value of {', '.join(late[:3])} had already been sent as plain text, so it is in the cassette. "
+                "If it is a secret, give it a [[redact]] rule and run `retape redact`."
+            )
         seal = Seal(
             command=self.redactor.command(outcome.command),
             exit_code=outcome.exit_code,
