@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from retape.store.body import WHOLE_LIMIT, Body, Kept, Spool, fetch
 from retape.store.history import LONG, History, Item, Texts
 from retape.store.records import SEGMENT, Record, typed
+from retape.store.similarity import common_ends
 
 _LARGEST = 8 << 20
 """A request with a larger item is stored as it is, so that no record passes its limit."""
 _PER_RECORD = 4096
 _BUDGET = 32 << 20
+_PATCHED_FROM, _BEGINNING = 1000, 200
 
 type Pieces = list[bytes | tuple[bytes, bytes]]
 """Texts, and between each two a separator with the packed numbers of the items that it joins."""
@@ -51,17 +53,51 @@ class ItemWriter:
 
 
 class ItemTable:
-    """The items of an open cassette."""
+    """The items of an open cassette. Of two that are nearly equal, one is held as a patch on the other."""
 
     def __init__(self) -> None:
-        self._spool = Spool(_BUDGET)
         self.items: list[Kept] = []
         self.sizes: list[int] = []
+        self._room, self._spool = _BUDGET, Spool(0)
+        self._whole: dict[int, tuple[int, bool]] = {}
+        """By the hash of its beginning: the number of an item that is held whole, and whether it has patches."""
 
     def add(self, record: Record) -> None:
         for item in typed(record["items"], list):
-            self.items.append(self._spool.keep(typed(item, bytes)))
-            self.sizes.append(len(item))
+            self.sizes.append(len(typed(item, bytes)))
+            if len(item) > self._room:
+                self.items.append(self._spool.keep(item))
+                continue
+            self.items.append(item)
+            self._room -= len(item)
+            if len(item) >= _PATCHED_FROM:
+                self._patch_similar(len(self.items) - 1, item)
+
+    def _patch_similar(self, number: int, item: bytes) -> None:
+        """A message comes first with its cache marker and then for good, so the earlier of two becomes the patch.
+
+        A system prompt with the time comes ever anew, so all that follow those two are patches.
+        """
+        earlier, has_patches = self._whole.get(key := hash(item[:_BEGINNING]), (number, False))
+        other = fetch(self.items[earlier])
+        head, tail = common_ends(item, other) if earlier != number else (0, 0)
+        if head + tail < max(len(item), len(other)) * 3 // 4:
+            self._whole[key] = number, False
+            return
+        patched, text, base = (number, item, other) if has_patches else (earlier, other, item)
+        self.items[patched] = _Patched(base, head, text[head : len(text) - tail], tail)
+        self._whole[key] = earlier if has_patches else number, True
+        self._room += head + tail - _BEGINNING
+
+
+class _Patched(NamedTuple):
+    base: bytes
+    head: int
+    middle: bytes
+    tail: int
+
+    def read(self) -> bytes:
+        return self.base[: self.head] + self.middle + self.base[len(self.base) - self.tail :]
 
 
 class JoinedBody(Body):

@@ -38,6 +38,18 @@ def test_requests_of_any_spelling_come_back_as_they_were(seed, tmp_path):
     assert sum(entry.joined_size > 0 for entry in entries) > 25
 
 
+@pytest.mark.parametrize("budget", [1 << 20, 20_000])
+def test_nearly_equal_messages_come_back_as_they_were_in_memory_or_not(budget, tmp_path, monkeypatch):
+    monkeypatch.setattr("retape.store.items._BUDGET", budget)
+    history, sent = [], []
+    for turn in range(20):
+        history.append({"text": f"{turn % 7} " + "lorem " * 300, "id": turn})
+        messages = [*history[:-1], history[-1] | {"cache_control": {}}]
+        sent.append(json.dumps({"system": [{"text": "ipsum " * 700 + "1" * turn}], "messages": messages}).encode())
+    path = write(tmp_path / "chat.tape", [event(seq, body) for seq, body in enumerate(sent, 1)])
+    assert [entry.request().body.read() for entry in open_cassette(str(path)).entries] == sent
+
+
 def test_a_valid_request_splits_into_its_outline_and_the_objects_of_its_lists():
     history = History()
     for body in [body for body in list(bodies(random.Random(0)))[::3] if len(body) > 5000]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from retape.jsontext.canonical import canonical, plain
@@ -13,6 +13,7 @@ from retape.matching.noise import Steps
 from retape.matching.report import ABSENT, Difference
 from retape.matching.tolerance import Excuse
 from retape.redaction.placeholders import without_credentials
+from retape.store.similarity import common_ends
 
 RANKING_LIMIT = 50
 """How many differences are sought while requests are only being ranked."""
@@ -147,22 +148,6 @@ def _changed_words(old: str, new: str) -> Iterator[tuple[str, str]]:
         changes = [(codes[0][1], codes[-1][2], codes[0][3], codes[-1][4]) for codes in edits]
     for a, b, c, d in changes:
         yield _excerpt(one, head + a, head + b), _excerpt(other, head + c, head + d)
-
-
-def common_ends(one: str, other: str) -> tuple[int, int]:
-    """How many characters two texts share at their start, and how many more at their end."""
-    head = _longest(min(len(one), len(other)), lambda done, size: one[done:size] == other[done:size])
-    one, other = one[head:], other[head:]
-    return head, _longest(min(len(one), len(other)), lambda _, size: one[-size:] == other[-size:])
-
-
-def _longest(most: int, agree: Callable[[int, int], bool]) -> int:
-    """A binary search, so that characters are compared in runs. `agree` is told how many are known to."""
-    least = 0
-    while least < most:
-        middle = (least + most + 1) // 2
-        least, most = (middle, most) if agree(least, middle) else (least, middle - 1)
-    return least
 
 
 def _common(one: list[str], other: list[str]) -> int:

@@ -14,7 +14,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from retape.jsontext.values import parse_exact
-from retape.matching.differences import common_ends
 from retape.matching.matcher import Match, Matcher
 from retape.matching.noise import Masker, Slots, Steps
 from retape.store.body import Body
@@ -22,6 +21,7 @@ from retape.store.entry import Entry
 from retape.store.events import Request
 from retape.store.history import History, Item, Split
 from retape.store.items import JoinedBody
+from retape.store.similarity import common_ends
 
 _LOOK_AHEAD = 64
 """Among how many waiting requests the recorded one is sought, for conversations that interleave."""
