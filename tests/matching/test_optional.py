@@ -62,9 +62,10 @@ def test_an_oauth_token_may_be_cached_but_a_code_must_be_exchanged():
     [
         ("GET", "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken", True),
         ("HEAD", "https://huggingface.co/org/model/resolve/main/config.json", True),
-        ("GET", "https://registry.npmjs.org/@scope%2fplugin", True),
-        ("GET", "https://pypi.org/pypi/crewai/json", True),
-        ("PUT", "https://registry.npmjs.org/@scope%2fplugin", False),
+        ("GET", "https://mirror.test/@scope/plugin/-/plugin-1.0.0.tgz", True),
+        ("GET", "https://mirror.test/pypi/crewai/json", True),
+        ("PUT", "https://mirror.test/@scope/plugin/-/plugin-1.0.0.tgz", False),
+        ("GET", "https://shop.test/exports/orders.tgz", False),
         ("GET", "https://huggingface.co/api/whoami-v2", False),
         ("GET", "https://raw.githubusercontent.com/org/repo/main/README.md", False),
     ],

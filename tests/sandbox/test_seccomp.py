@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 
 import pytest
 
@@ -40,7 +39,7 @@ def test_only_calls_that_meet_every_condition_are_stopped(tmp_path):
     assert seen == [b"b"]
 
 
-def test_a_handler_swaps_the_callers_socket_and_answers_later():
+def test_a_handler_swaps_the_callers_socket_and_answers_for_the_kernel():
     ours, theirs = socket.socketpair()
     kinds = []
 
@@ -48,8 +47,7 @@ def test_a_handler_swaps_the_callers_socket_and_answers_later():
         with socket.socket(fileno=call.copy_descriptor(call.integer(0))) as original:
             kinds.append(original.family)
         call.add_descriptor(theirs.fileno(), at=call.integer(0))
-        call.defer()
-        threading.Thread(target=call.succeed).start()
+        call.succeed()
 
     with ours, theirs:
         code = "s = socket.socket(socket.AF_UNIX); s.connect('/nowhere'); s.send(b'hello')"

@@ -30,10 +30,10 @@ DOWNLOADS = (
     Download("*.xethub.hf.co", "/*", "HF_HOME", _XDG),
     Download("raw.githubusercontent.com", "/nltk/nltk_data/*", "NLTK_DATA", _HOME),
     Download("chroma-onnx-models.s3.amazonaws.com", "/*", "~/.cache/chroma", _HOME),
-    Download("registry.npmjs.org", "/*", "~/.npm", _HOME),
-    Download("pypi.org", "/simple/*", "UV_CACHE_DIR or PIP_CACHE_DIR", _XDG),
-    Download("files.pythonhosted.org", "/*", "UV_CACHE_DIR or PIP_CACHE_DIR", _XDG),
-    Download("pypi.org", "/pypi/*/json", "the library's last check for a new version", _HOME),
+    # Packages are known by their paths, since a registry may be any mirror.
+    Download("*", "/*/-/*.tgz", "~/.npm", _HOME),
+    Download("*", "/packages/*.whl", "UV_CACHE_DIR or PIP_CACHE_DIR", _XDG),
+    Download("*", "/pypi/*/json", "the library's last check for a new version", _HOME),
 )
 
 
