@@ -18,9 +18,9 @@ DEPTH = 4
 
 _MEMBERS = 200
 _FOLLOWERS = 6
-_REQUESTS = 100
+_REQUESTS = 64
 _MEMORY = 24 << 20
-_SLACK = 2 << 20
+_SLACK = 1 << 20
 
 _STRING = rb'(?:"[^"]*+(?:(?<=[^\\]\\)"[^"]*+)*+(?<!\\)"|"[^"\\]*+(?:\\.[^"\\]*+)*+")'
 """The first form skips from quote to quote, which is quicker. It gives up at a quote after two backslashes."""
@@ -189,7 +189,7 @@ class History[Note]:
         for item in self._items.values():
             item.followers = [each for each in item.followers if each in kept] if item in kept else []
         self._items = {key: item for key, item in self._items.items() if item in kept}
-        self._room = max(_SLACK, size // 4)
+        self._room = max(_SLACK, size // 8)
 
 
 def _weight[Note](item: Item[Note]) -> int:

@@ -1,5 +1,6 @@
 """`retape record`."""
 
+import gc
 import shlex
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,7 @@ def command(tape: str, argv: tuple[str, ...], force: bool, metrics: str | None, 
         from retape.production.wrapper import record_server
 
         return record_server(server, argv, load_settings(flags | {"publish": flags["publish"][1:]}), metrics)
+    gc.set_threshold(50_000)  # Most of what a recording makes lives as long as it does, or has no cycle.
     recorded, exited = record(tape, argv, SessionSpec(load_settings(flags), shares_stdin=True), force=force)
     report = recorded.report
     background = f", {plural(report.background, 'background call')} left out" if report.background else ""

@@ -18,7 +18,7 @@ class Download(NamedTuple):
     method: str = "GET"
 
     def optional_rule(self) -> dict[str, Any]:
-        scope = {"host": self.host, "path": self.path, "method": self.method}
+        scope = {"host": self.host, "path": self.path, "method": self.method, "kind": "tool"}
         return {**scope, "reason": "a download, which clients cache"}
 
 

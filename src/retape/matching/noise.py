@@ -58,7 +58,7 @@ _RESULT_OPENINGS = ("<returncode>", "<tool_response>", "<tool_result>", "Observa
 _RESULT_HINTS = (b'"role":"tool"', b'"role":"function"', b"result", b"Result", b"_output", b"esponse",
                  *(each.encode() for each in _RESULT_OPENINGS))  # fmt: skip
 _REMEMBER_FROM = 200
-_MEMORY = 4 << 20
+_MEMORY = 2 << 20
 _ENTRY_SIZE = 400
 
 

@@ -26,7 +26,7 @@ def optional_rule(entry: Entry, rules: Sequence[OptionalRule]) -> OptionalRule |
         return None
     if entry.role is Role.OPTIONAL and entry.origin.scheme in COMMAND_SCHEMES:
         return _SETUP
-    return next((rule for rule in rules if rule.covers(entry)), None)
+    return next((rule for rule in rules if rule.covers(entry)), None) if rules else None
 
 
 class Repeats:
@@ -36,8 +36,9 @@ class Repeats:
         self.entries: list[Entry] = []
         """All the entries, with the role that the rules give them."""
         for_origin = functools.cache(lambda origin: [rule for rule in rules if rule.scope.covers_origin(origin)])
+        likely = functools.cache(lambda *facts: [rule for rule in for_origin(facts[0]) if rule.may_cover(*facts)])
         for entry in entries:
-            if rule := optional_rule(entry, for_origin(entry.origin)):
+            if rule := optional_rule(entry, likely(entry.origin, entry.kind, entry.operation)):
                 self.rules[entry.seq] = rule
                 entry = copy.copy(entry)  # other replays of this cassette may have other rules
                 entry.role = Role.OPTIONAL

@@ -169,15 +169,19 @@ class OptionalRule:
     def name(self) -> str:
         return f"optional: {_name(self.table)}"
 
+    def may_cover(self, origin: Origin, kind: Kind, operation: str) -> bool:
+        """By what an entry says with no unpacking."""
+        if self.kind not in (None, kind) or self.scheme not in (None, origin.scheme):
+            return False
+        _, spelled_as_url, path = operation.partition(f" {origin.authority}/")
+        if spelled_as_url and not fnmatchcase(f"/{path}", self.scope.path or "*"):
+            return False
+        return self.scope.covers_origin(origin)
+
     def covers(self, entry: Entry) -> bool:
-        """Unpacks the request only if what the entry itself says does not rule it out."""
-        scope, origin = self.scope, entry.origin
-        if self.kind not in (None, entry.kind) or self.scheme not in (None, origin.scheme):
+        if not self.may_cover(entry.origin, entry.kind, entry.operation):
             return False
-        _, spelled_as_url, path = entry.operation.partition(f" {origin.authority}/")
-        if not scope.covers_origin(origin) or (spelled_as_url and not fnmatchcase(f"/{path}", scope.path or "*")):
-            return False
-        return scope.covers(request := entry.request()) and _holds(request, self.pattern)
+        return self.scope.covers(request := entry.request()) and _holds(request, self.pattern)
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,7 @@ _NAMES_A_VALUE = ("name", "Name", "key", "Key", "ParameterKey", "secretKey", "la
 _IS_A_VALUE = ("value", "Value", "ParameterValue", "secretValue")
 _NESTING = 8
 _REMEMBER_FROM = 2000
-_MEMORY = 4 << 20
+_MEMORY = 2 << 20
 
 
 class Reach(NamedTuple):
