@@ -40,8 +40,9 @@ class Misses:
         """For a redacted request with no answer. An SDK's retries of it are the same divergence."""
         self._matcher.report.blocked += 1
         if reading.keys.shape not in self._known:
-            divergence = self._known[reading.keys.shape] = self._matcher.diverge(self._explain(request, reading))
             kind, operation, _ = self._matcher.keyer.identify(request)
+            explained = self._explain(request, reading, kind, operation)
+            divergence = self._known[reading.keys.shape] = self._matcher.diverge(explained)
             if divergence.reason is Reason.CHANGED and operation != divergence.operation:
                 found = [Difference(("operation",), divergence.operation, operation)]
                 extra = Divergence(divergence.seq, kind, operation, Source.CASSETTE, Reason.UNEXPECTED, found)
@@ -70,15 +71,17 @@ class Misses:
         if entry.seq in self._taken_for:
             shape, extra = self._taken_for.pop(entry.seq)
             mistaken, self._known[shape] = self._known[shape], extra
-            divergences = self._matcher.report.divergences
-            divergences[:] = [extra if each is mistaken else each for each in divergences]
-            self._requests = [(extra if each is mistaken else each, request) for each, request in self._requests]
+            self._correct(mistaken, extra)
 
     def _came_late(self, entry: Entry) -> None:
         if entry.seq in self._skipped:
             divergence, early = self._skipped.pop(entry.seq)
-            divergences = self._matcher.report.divergences
-            divergences[:] = [_overtaken(early, entry) if each is divergence else each for each in divergences]
+            self._correct(divergence, _overtaken(early, entry))
+
+    def _correct(self, old: Divergence, new: Divergence) -> None:
+        divergences = self._matcher.report.divergences
+        divergences[:] = [new if each is old else each for each in divergences]
+        self._requests = [(new if each is old else each, request) for each, request in self._requests]
 
     def blocked(self, address: str, opening: bytes = b"") -> Divergence:
         """`opening` is what the client had sent."""
@@ -144,8 +147,7 @@ class Misses:
     def _next_seq(self) -> int:
         return next((entry.seq for entry in self._unasked()), len(self._matcher.cassette.entries) + 1)
 
-    def _explain(self, request: Request, reading: Reading) -> Divergence:
-        kind, operation, _ = self._matcher.keyer.identify(request)
+    def _explain(self, request: Request, reading: Reading, kind: Kind, operation: str) -> Divergence:
         unasked = [entry for entry in self._unasked() if entry.seq not in self._skipped or entry.operation == operation]
         optional = [each for each in self._matcher.repeats.entries if each.seq in self._matcher.repeats.rules]
         # The nearest event is sought among those that could come now, and then among those like it.

@@ -33,7 +33,6 @@ _WORDS_OR_MEASURE = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_]+|-?\d+\.\d[\w-]*")
 _IN_WORD = re.compile(r"(?<=[\w.])(?<!\\[nrt])")
 _GOES_ON = re.compile(r"\w|\.\d")
 _STALE = "retape-stale-id"
-_LONG = 20_000
 _FEW_SLOTS = 8
 _SETTLED_SLOTS = 100_000
 _SHORTEST_BOUND = 4
@@ -166,7 +165,7 @@ class Bindings:
 
     def as_sent(self, text: str) -> str:
         stale = {new: old for old, new in self._back.items() if new.startswith(_STALE)}
-        return _swapped(text, _present(self.renamed | stale, text))
+        return _swapped(text, self.renamed | stale)
 
     def compare(self, recorded: Slots, then: Now, received: Slots, now: Now) -> Comparison:
         comparison = Comparison()
@@ -275,17 +274,11 @@ def _is_id(value: object, rule: IgnoreRule) -> bool:
     )
 
 
-def _present(swaps: dict[str, str], text: str) -> dict[str, str]:
-    if len(text) < _LONG:
-        return {old: new for old, new in swaps.items() if old in text}
-    return {old: swaps[old] for _, _, old in _places(text, list(swaps))}
-
-
 def _swapped(text: str, swaps: dict[str, str]) -> str:
-    if not any(old in text for old in swaps):
+    if not (present := [old for old in swaps if old in text]):
         return text
     pieces, place = [], 0
-    for start, end, old in _places(text, list(swaps)):
+    for start, end, old in _places(text, present):
         pieces += [text[place:start], swaps[old]]
         place = end
     return "".join([*pieces, text[place:]])

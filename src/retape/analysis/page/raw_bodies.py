@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from rapidfuzz.distance import Postfix, Prefix
-
 from retape.analysis.page.packing import PackedList, Sequences, units
 from retape.dialects.plain import as_text
 from retape.jsontext.values import Object
 from retape.store.body import Body
 from retape.store.history import Split
+from retape.store.similarity import common_ends
 
 _LONGEST_BODY = 8 << 20
 _ROOM = 40_000_000
@@ -84,8 +83,8 @@ class RawBodies:
         if (text := as_text(piece)) is None:
             raise ValueError("not text")
         old = base.pieces[at].decode() if at < len(base.pieces) else ""
-        head = Prefix.similarity(old, text)
-        end = len(text) - Postfix.similarity(old[head:], text[head:])
+        head, tail = common_ends(old, text)
+        end = len(text) - tail
         is_edit = len(text) > _SHORT // 4 and end - head < len(text) // 2
         self._room -= end - head if is_edit else len(text)
         return (base.numbers[at], units(text[:head]), text[head:end], units(text[end:])) if is_edit else text

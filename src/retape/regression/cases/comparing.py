@@ -70,7 +70,7 @@ class ComparingSession(BehaviourSession):
 
 
 def _compared(matcher: Matcher, entry: Entry, reading: Reading) -> tuple[Match, list[Difference]]:
-    recorded = matcher.keyer.read(entry.request(), raw=b"")
+    recorded = matcher.recorded(entry)
     comparison = matcher.compare(recorded.slots, entry.start, reading.slots)
     found = differences(recorded.form, reading.form, comparison.excuses) + matcher.varied_headers(entry, reading)
     return Match(entry, comparison), [each for each in found if each.steps != ("format",)] or found

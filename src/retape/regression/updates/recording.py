@@ -145,7 +145,7 @@ class Recording:
         call_ids = {*self._told.call_ids, *today.call_ids}
         for entry in calls:
             if entry.seq not in self._readings:
-                self._readings[entry.seq] = matcher.keyer.read(entry.request(), raw=b"")
+                self._readings[entry.seq] = matcher.recorded(entry)
             old = self._readings[entry.seq]
             comparison = matcher.compare(old.slots, entry.start, reading.slots)
             found = differences(old.form, reading.form, comparison.excuses)
