@@ -45,7 +45,7 @@ def visit(browser, tmp_path):
 
     def visit(html, address="", **options):
         path = tmp_path / f"page-{len(tabs)}.html"
-        path.write_text(html, encoding="utf-8")
+        path.write_bytes(html)
         tabs.append(tab := browser.new_page(**options))
         tab.on(
             "request", lambda request: request.url.startswith((path.as_uri(), "data:")) or faults.append(request.url)

@@ -18,7 +18,7 @@ TEXTS = st.text("ab \n.🙂", max_size=30)
 
 
 def data_of(html):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', html)[1])
+    return json.loads(re.search(rb'type="application/json">(.*?)</script>', html)[1])
 
 
 def unpacked(value):
@@ -46,7 +46,7 @@ def test_history_is_stored_once_even_if_the_system_prompt_changes_and_old_messag
         said.append(assistant(f"Answer {turn}."))
     html = pages.run_page(story(steps))
     assert json.dumps(data_of(html)["contents"]["passages"]).count("Be kind.") == 400
-    assert html.count("Question 7.") == 2  # to read, and as it was sent
+    assert html.count(b"Question 7.") == 2  # to read, and as it was sent
     assert len(html) < sum(each["request"].body.size for each in steps) / 2
 
 

@@ -337,7 +337,7 @@ def test_a_diverged_run_can_be_worked_in_on_a_phone_in_each_browser(request, nam
     found = divergence(Difference(("body",), "a" * 200, "a" * 200 + "\n"), seq=40)
     html = pages.replay_page(story(steps), Report("r", divergences=[found]).to_json())
     if name == "firefox":
-        (path := tmp_path / "page.html").write_text(html, encoding="utf-8")
+        (path := tmp_path / "page.html").write_bytes(html)
         tab = request.getfixturevalue("firefox")
         tab.open(path.as_uri(), PHONE)
         evaluate, type_ = tab.evaluate, tab.press

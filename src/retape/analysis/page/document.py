@@ -17,7 +17,8 @@ _NOTHING = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src dat
 _SCRIPTS = ("elements.js", "contents.js", "passages.js", "steps.js", "views.js", "page.js")
 
 
-def document(data: Object) -> str:
+def document(data: Object) -> bytes:
+    """In UTF-8. As a string, one wide character would make all of a long page take four times the memory."""
     folder = files(__package__)
     style = folder.joinpath("page.css").read_text(encoding="utf-8")
     script = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in _SCRIPTS)
@@ -25,7 +26,7 @@ def document(data: Object) -> str:
     before, _, after = folder.joinpath("page.html").read_text(encoding="utf-8").partition("{{data}}")
     for name, text in {"policy": policy, "style": style, "script": script}.items():
         before, after = (part.replace(f"{{{{{name}}}}}", text, 1) for part in (before, after))
-    return b"".join([before.encode(), as_json(data).replace(b"<", b"\\u003c"), after.encode()]).decode()
+    return b"".join([before.encode(), as_json(data).replace(b"<", b"\\u003c"), after.encode()])
 
 
 def _hash(text: str) -> str:

@@ -40,7 +40,7 @@ def story_of_case(case: Object) -> Story | str:
         return str(error)
 
 
-def write_page(path: str, page: str, keep: Iterable[str] = ()) -> None:
+def write_page(path: str, page: bytes, keep: Iterable[str] = ()) -> None:
     """Write a page that only its owner can read. Refuse to overwrite a cassette or a file in `keep`."""
     target = Path(path)
     try:
@@ -50,7 +50,7 @@ def write_page(path: str, page: str, keep: Iterable[str] = ()) -> None:
             if is_input or any(target.samefile(other) for other in keep):
                 raise InputError(f"the page would overwrite {path}. Choose another name, such as run.html")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with open(target, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+        with open(target, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
             if target.is_file():  # It may have been there, with a wider mode.
                 target.chmod(0o600)
             out.write(page)

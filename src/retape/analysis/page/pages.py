@@ -24,7 +24,7 @@ _SUITE_STEPS = 5000
 """A suite's page has timelines until they hold this many steps. Failed cases come first."""
 
 
-def run_page(story: Story) -> str:
+def run_page(story: Story) -> bytes:
     contents = PageContents()
     faults = [f"{plural(failed, 'step')} failed"] if (failed := sum(map(has_failed, story.steps))) else []
     faults += [f"exited {code}"] if (code := _recorded_exit_code(story)) else []
@@ -36,7 +36,7 @@ def run_page(story: Story) -> str:
     return _page(sheet, contents)
 
 
-def replay_page(story: Story, report: Object) -> str:
+def replay_page(story: Story, report: Object) -> bytes:
     """The page for a replay. `report` is what `retape replay --report` writes."""
     contents, about = PageContents(), _about(story)
     details, code = obj(report, "details"), report.get("exitCode")
@@ -151,7 +151,7 @@ def _replayed_files(files: Object) -> Iterable[Object]:
         yield {"title": path, "note": "left alone by the replay", "kicker": "not as recorded", "tone": "bad"}
 
 
-def diff_page(diff: Diff) -> str:
+def diff_page(diff: Diff) -> bytes:
     contents = PageContents()
     findings = [difference_finding(pair) for pair in diff.differences]
     differing = [(number, each) for number, pair in enumerate(diff.differences) for each in (pair, *pair.effects)]
@@ -202,7 +202,7 @@ def _decision(decision: Decision | None, side: str) -> Object:
     }
 
 
-def suite_page(report: Object, story_of: Callable[[Object], Story | str]) -> str:
+def suite_page(report: Object, story_of: Callable[[Object], Story | str]) -> bytes:
     """The page for what `retape test --report` writes. `story_of` gives a case's recording, or why it cannot."""
     contents, room = PageContents(), _SUITE_STEPS
     cases = sorted(objects(report, "cases"), key=lambda case: bool(case.get("passed")))
@@ -283,7 +283,7 @@ def _case_sheet(case: Object, story: Story | str, contents: PageContents) -> Obj
     }
 
 
-def _page(sheet: Object, contents: PageContents) -> str:
+def _page(sheet: Object, contents: PageContents) -> bytes:
     return document({"sheet": sheet, "contents": contents.to_json()})
 
 
