@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from retape.store.body import WHOLE_LIMIT, Body, Kept, Spool, fetch
-from retape.store.history import LONG, History, Item, Texts
+from retape.store.history import LONG, History, Item, Split, Texts
 from retape.store.records import SEGMENT, Record, typed
 from retape.store.similarity import common_ends
 
@@ -128,6 +128,13 @@ class JoinedBody(Body):
     def items(self) -> list[Texts]:
         fetched = (_fetched(self._table.items, numbers) for numbers in self.lists)
         return list(zip(self._separators, fetched, strict=True))
+
+
+def split_body[Note](history: History[Note], body: Body) -> Split[Note] | None:
+    """A body that is stored by its items is not put together only to be split again."""
+    if isinstance(body, JoinedBody):
+        return history.split_stored(body.around, body.items())
+    return history.split(body.read())
 
 
 class _Joined(NamedTuple):

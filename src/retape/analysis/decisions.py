@@ -5,6 +5,7 @@ Noise is found and tolerated by the code that replay uses, `matching.noise` and 
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from retape.matching.clock import Now, both_now
 from retape.matching.headers import HeaderPolicy, varied_by
 from retape.matching.noise import Masker, Noise, Slot, Slots, Steps
 from retape.matching.normalise import normalise
-from retape.matching.repeats import optional_rule
+from retape.matching.repeats import OptionalRules
 from retape.matching.rules import IgnoreRule, OptionalRule
 from retape.matching.standards import Standard
 from retape.matching.unpacking import may_hold_container
@@ -76,6 +77,7 @@ class Decision:
 
 
 class Masked(NamedTuple):
+    content: Object
     shape: Object
     """The content without its noise."""
     slots: Slots
@@ -92,11 +94,15 @@ class RunNoise:
         optional: Sequence[OptionalRule] = (),
         match_headers: Sequence[str] = (),
     ) -> None:
-        self.story, self.standard, self.optional = story, standard, optional
+        self.story, self.standard, self.optional = story, standard, OptionalRules(optional)
         self.headers = HeaderPolicy(
             standard.counted_headers, match_headers, compares_others=standard.compares_other_headers
         )
-        self._rules = rules
+        self._rules_at = functools.cache(
+            lambda kind, origin: [
+                rule for rule in rules if rule.kind in (None, kind) and rule.scope.covers_origin(origin)
+            ]
+        )
         self._masker = Masker()
         self._whole_run = self.now(story.duration)
 
@@ -110,7 +116,7 @@ class RunNoise:
         return both_now(slot.value, run, slot.value, run, announced=slot.noise is Noise.PRESENT)
 
     def mask(self, step: Step, content: Object) -> Masked:
-        rules, masked = self._rules_for(step), Masked({}, {})
+        rules, masked = self._rules_for(step), Masked(content, {}, {})
         # On a model's step such a rule is about the prompt, and not about what the model decided.
         whole = next((rule for rule in rules if rule.covers_all and step.kind is not Kind.MODEL), None)
         mask, slots = self._masker.mask_part, masked.slots
@@ -135,12 +141,12 @@ class RunNoise:
                 text = text.replace(slot.value, "<ignored>" if isinstance(slot.noise, IgnoreRule) else "<now>", 1)
         return _operation(step) if text == decoded else text
 
-    def key(self, step: Step, content: Object, other: RunNoise, ids: Collection[str] = ()) -> bytes:
+    def key(self, masked: Masked, other: RunNoise, ids: Collection[str] = ()) -> bytes:
         """A key that is equal for all content, of this run or `other`, that could be the same but for noise.
 
         It keeps `ids`, and the moments that were the present in neither run.
         """
-        shape, slots = self.mask(step, content)
+        content, shape, slots = masked
         kept = {
             place: slot.value
             for place, slot in slots.items()
@@ -157,11 +163,8 @@ class RunNoise:
         return without_credentials(canonical([shape, sorted(map(repr, kept.items()))]))
 
     def _rules_for(self, step: Step) -> list[IgnoreRule]:
-        entry = step.entry
-        rules = [
-            rule for rule in self._rules if rule.kind in (None, entry.kind) and rule.scope.covers_origin(entry.origin)
-        ]
-        request = entry.request() if any(rule.scope.path or rule.scope.method for rule in rules) else None
+        rules = self._rules_at(step.entry.kind, step.entry.origin)
+        request = step.entry.request() if any(rule.scope.path or rule.scope.method for rule in rules) else None
         return [rule for rule in rules if request is None or rule.scope.covers(request)]
 
 
@@ -181,7 +184,7 @@ def decisions_of(run: RunNoise) -> list[Decision]:
                 for use in step.uses
             )
             cause = step.seq if step.uses else None
-        elif _is_act(step) and not optional_rule(step.entry, run.optional):
+        elif _is_act(step) and not run.optional.covering(step.entry):
             decisions.append(_request(run, step, cause))
         if answer and answer[0] == step.seq:
             decisions.append(Decision(Act.ANSWER, "final answer", {"answer": parse_if_json(answer[1])}, step))

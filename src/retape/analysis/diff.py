@@ -123,17 +123,21 @@ def _compare(
 ) -> tuple[list[Pair], Bindings]:
     """Align the decisions, with the ids in `known`. Then compare each pair in order, binding ids as replay does."""
     run_a, run_b = runs
-    keys_a = [run_a.key(each.step, each.compared, run_b, known.bound) for each in a]
-    keys_b = [run_b.key(each.step, _with_ids_of_a(each, known), run_a, known.bound) for each in b]
+    masked_a = {id(each): run_a.mask(each.step, each.compared) for each in a}
+    masked_b = {id(each): run_b.mask(each.step, _with_ids_of_a(each, known)) for each in b}
+    keys_a = [run_a.key(each, run_b, known.bound) for each in masked_a.values()]
+    keys_b = [run_b.key(each, run_a, known.bound) for each in masked_b.values()]
     pairs, bindings = _align(a, b, keys_a, keys_b), Bindings(run_a.standard)
     for pair in pairs:
         if pair.a is None or pair.b is None:
             continue
-        ours, theirs = pair.a.compared, _with_ids_of_a(pair.b, bindings)
-        old, new = run_a.mask(pair.a.step, ours), run_b.mask(pair.b.step, theirs)
+        old, new = masked_a[id(pair.a)], masked_b[id(pair.b)]
+        if bindings.renamed or known.renamed:
+            new = run_b.mask(pair.b.step, _with_ids_of_a(pair.b, bindings))
+        ours, theirs = old.content, new.content
         comparison = bindings.compare(old.slots, run_a.now(pair.a.time), new.slots, run_b.now(pair.b.time))
         if pair.a.act is Act.ANSWER:
-            alike = run_a.key(pair.a.step, ours, run_b) == run_b.key(pair.b.step, theirs, run_a)
+            alike = run_a.key(old, run_b) == run_b.key(new, run_a)
             same = (alike and comparison.holds) or canonical(words(ours["answer"])) == canonical(
                 words(theirs["answer"])
             )
@@ -320,7 +324,7 @@ def _opening(run: RunNoise, other: RunNoise) -> dict[str, bytes]:
         "the set of tool definitions": {tool.name: [tool.description, tool.schema] for tool in prompt.tools},
         "the first request's text": [message.text for message in prompt.messages],
     }
-    return {name: run.key(step, {name: value}, other) for name, value in told.items()}
+    return {name: run.key(run.mask(step, {name: value}), other) for name, value in told.items()}
 
 
 def _settings(story: Story) -> dict[str, set[str]]:

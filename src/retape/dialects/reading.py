@@ -28,7 +28,7 @@ from retape.jsontext.values import Object, compact, dig, obj, objects, parse, pa
 from retape.store.body import Body
 from retape.store.events import Event, Kind, Message, Request, Response, header, media_type
 from retape.store.history import History, Split
-from retape.store.items import JoinedBody
+from retape.store.items import split_body
 
 DIALECTS = {
     "anthropic": anthropic.MESSAGES,
@@ -75,9 +75,7 @@ class TurnReader:
         body = event.request.body
         if event.kind is not Kind.MODEL or body.is_large:
             return None
-        if isinstance(body, JoinedBody):
-            return self._history.split_stored(body.around, body.items())
-        return self._history.split(body.read())
+        return split_body(self._history, body)
 
     def read(self, event: Event, split: Split[SharedItem] | None) -> list[Turn]:
         if split is None or (asked := parse_shared(split)) is None:

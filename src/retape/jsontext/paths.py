@@ -48,6 +48,8 @@ class JsonPath:
         if not text or self._steps[-1:] == [_Wild.DEEP]:
             raise ValueError("it names no field; a JSON path looks like messages[*].content")
         self.root = self._closure([0])
+        self._named = frozenset(self._steps)
+        self._moves: dict[tuple[Position, Step | None], Position] = {}
 
     @property
     def names(self) -> list[str]:
@@ -63,6 +65,12 @@ class JsonPath:
         return self.names[-1] if self.names else ""
 
     def descend(self, position: Position, step: Step) -> Position:
+        # All the steps that the path does not name lead to the same place, so there are few moves to remember.
+        if (move := (position, step if step in self._named else None)) not in self._moves:
+            self._moves[move] = self._descend(position, step)
+        return self._moves[move]
+
+    def _descend(self, position: Position, step: Step) -> Position:
         reached = []
         for place in position:
             wanted = self._steps[place] if place < len(self._steps) else None

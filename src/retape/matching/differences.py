@@ -72,8 +72,8 @@ def _compare(
     old: Any, new: Any, steps: Steps, excuses: dict[Steps, list[Excuse]], known: ComparedItems | None = None
 ) -> Iterator[Difference]:
     are_objects, are_lists = (isinstance(old, type_) and isinstance(new, type_) for type_ in (dict, list))
-    # Above a chat's messages, comparing the whole would spell all of its history.
-    goes_on = known is not None and (are_lists or (are_objects and old.keys() == new.keys()))
+    # Spelling the whole is a waste above a chat's messages, and where the parts will be compared anyway.
+    goes_on = (are_lists or (are_objects and old.keys() == new.keys())) and (known is not None or old != new)
     if not goes_on and _same(old, new):
         return
     for excuse in sorted(excuses.get(steps, ()), key=lambda excuse: -excuse.start):

@@ -13,7 +13,9 @@ from retape.jsontext.canonical import canonical
 from retape.jsontext.values import Verbatim, parse_exact_at
 from retape.matching.normalise import unpacked
 from retape.redaction.placeholders import STEMS, Series, own_placeholders, without_credentials
+from retape.store.body import Body
 from retape.store.history import DEPTH, History, Names
+from retape.store.items import split_body
 
 _SERIALS = itertools.count()
 _CHECKPOINTS = 64
@@ -55,9 +57,9 @@ class ParsedHistory:
         self._search, self._unpacks = search, unpacks
         self._history = History[ParsedItem]()
 
-    def parse(self, data: bytes) -> ParsedChat | None:
+    def parse(self, body: Body) -> ParsedChat | None:
         """None if the body has to be read whole."""
-        split = self._history.split(data)
+        split = split_body(self._history, body)
         if split is None or any("required" in each.steps for each in split.lists):  # which is sorted as a whole
             return None
         lists = {}

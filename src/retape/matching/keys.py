@@ -221,7 +221,7 @@ class Keyer:
         if body.size < LONG or body.is_large or media_type(request.headers).startswith("multipart/"):
             return None
         if self._latest_chat[0] is not body:
-            self._latest_chat = body, self._history.parse(body.read())
+            self._latest_chat = body, self._history.parse(body)
         return self._latest_chat[1]
 
     def _normalised(self, request: Request) -> _Normalised:

@@ -57,7 +57,6 @@ _RESULT_OPENINGS = ("<returncode>", "<tool_response>", "<tool_result>", "Observa
 """How agents that have no tool calls begin the user message that holds a tool's output."""
 _RESULT_HINTS = (b'"role":"tool"', b'"role":"function"', b"result", b"Result", b"_output", b"esponse",
                  *(each.encode() for each in _RESULT_OPENINGS))  # fmt: skip
-_REMEMBER_FROM = 200
 _MEMORY = 2 << 20
 _ENTRY_SIZE = 400
 
@@ -83,8 +82,8 @@ class Masker:
     """Replaces the noise in a request with fixed marks, and collects what stood there."""
 
     def __init__(self) -> None:
-        # A long text comes again in a message whose cache marker has moved.
-        self._known: dict[tuple[str, tuple[int, ...]], tuple[str, list[Slot]]] = {}
+        # Short texts come again in each message, and a long one when its cache marker has moved.
+        self._known: dict[tuple[str, _Patterns], tuple[str, list[Slot]]] = {}
         self._known_size = 0
         self._contexts: dict[object, object] = {}
         self._in_results: _Patterns = ()
@@ -210,14 +209,10 @@ class Masker:
         return Verbatim(f"<json {json.dumps(canonical(masked).decode('latin-1'))}>")
 
     def _mask_text(self, text: str, type_: str, steps: Steps, patterns: _Patterns, slots: Slots) -> Verbatim | None:
-        if len(text) < _REMEMBER_FROM:
-            rest, found = _split(text, patterns)
-        else:
-            key = (text, tuple(map(id, patterns)))
-            if key not in self._known:
-                self._make_room(len(text) + _ENTRY_SIZE)
-                self._known[key] = _split(text, patterns)
-            rest, found = self._known[key]
+        if (known := self._known.get((text, patterns))) is None:
+            self._make_room(len(text) + _ENTRY_SIZE)
+            known = self._known[text, patterns] = _split(text, patterns)
+        rest, found = known
         for index, slot in enumerate(found):
             slots[steps, index] = slot
         return Verbatim(f"<{type_} {rest}>") if found else None

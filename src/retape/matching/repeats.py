@@ -6,14 +6,14 @@ import copy
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from retape.matching.report import Difference, Tolerated
 from retape.matching.rules import OptionalRule
 from retape.store.commands import COMMAND_SCHEMES
 from retape.store.entry import Entry
-from retape.store.events import Ending, Role, Source
+from retape.store.events import Ending, Kind, Origin, Role, Source
 
 _MOST_REPEATS = 100
 """After so many, a poll gets the next answer although the step before it has not come. Else it might never end."""
@@ -21,12 +21,20 @@ _MOST_REPEATS = 100
 _SETUP = OptionalRule.read({"path": "*", "reason": "a driver's set-up or health check"}, "a built-in rule")
 
 
-def optional_rule(entry: Entry, rules: Sequence[OptionalRule]) -> OptionalRule | None:
-    if entry.role is Role.KEPT or entry.within is not None:
-        return None
-    if entry.role is Role.OPTIONAL and entry.origin.scheme in COMMAND_SCHEMES:
-        return _SETUP
-    return next((rule for rule in rules if rule.covers(entry)), None) if rules else None
+class OptionalRules:
+    def __init__(self, rules: Sequence[OptionalRule]) -> None:
+        for_origin = functools.cache(lambda origin: [rule for rule in rules if rule.scope.covers_origin(origin)])
+        self._likely: Callable[[Origin, Kind, str], list[OptionalRule]] = functools.cache(
+            lambda *facts: [rule for rule in for_origin(facts[0]) if rule.may_cover(*facts)]
+        )
+
+    def covering(self, entry: Entry) -> OptionalRule | None:
+        if entry.role is Role.KEPT or entry.within is not None:
+            return None
+        if entry.role is Role.OPTIONAL and entry.origin.scheme in COMMAND_SCHEMES:
+            return _SETUP
+        rules = self._likely(entry.origin, entry.kind, entry.operation)
+        return next((rule for rule in rules if rule.covers(entry)), None) if rules else None
 
 
 class Repeats:
@@ -35,10 +43,9 @@ class Repeats:
         """By the number of the event that each covers."""
         self.entries: list[Entry] = []
         """All the entries, with the role that the rules give them."""
-        for_origin = functools.cache(lambda origin: [rule for rule in rules if rule.scope.covers_origin(origin)])
-        likely = functools.cache(lambda *facts: [rule for rule in for_origin(facts[0]) if rule.may_cover(*facts)])
+        optional = OptionalRules(rules)
         for entry in entries:
-            if rule := optional_rule(entry, likely(entry.origin, entry.kind, entry.operation)):
+            if rule := optional.covering(entry):
                 self.rules[entry.seq] = rule
                 entry = copy.copy(entry)  # other replays of this cassette may have other rules
                 entry.role = Role.OPTIONAL
