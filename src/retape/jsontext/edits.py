@@ -35,11 +35,12 @@ def after(edits: Iterable[Edit], gone: bytes | bytearray) -> list[Edit]:
 
 
 def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
-    pieces, place = [], 0
+    pieces: list[bytes | memoryview] = []
+    view, place = memoryview(data), 0
     for start, end, new in edits:
-        pieces += [data[place:start], new]
+        pieces += [view[place:start], new]
         place = end
-    return b"".join([*pieces, data[place:]]) if pieces else data
+    return b"".join([*pieces, view[place:]]) if pieces else data
 
 
 class Splicer:

@@ -29,6 +29,10 @@ class Exposure:
         if 0 < body.size <= _LARGEST and not (bodies and bodies[-1] is body):
             bodies.append(body)
 
+    def clear(self) -> None:
+        self._requests.clear()
+        self._answers.clear()
+
     def holds(self, value: bytes, *, own: bool) -> bool:
         """A request is judged by earlier requests alone, as a replay can judge it too."""
         self._looks -= 1

@@ -114,6 +114,7 @@ class Redactor:
         return contents
 
     def forget_chats(self) -> None:
+        self._exposure.clear()
         if "_machinery" in vars(self):
             self._machinery.forget_chats()
 
