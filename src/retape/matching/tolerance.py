@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.jsontext.canonical import canonical
-from retape.jsontext.edits import Edit, edited
+from retape.jsontext.edits import edited
 from retape.jsontext.history import EditHistory
 from retape.matching.clock import Now, both_now, equally_far, find_moments
 from retape.matching.noise import Noise, Slot, Slots, Steps
@@ -20,7 +20,7 @@ from retape.matching.places import is_distinctive
 from retape.matching.rules import IgnoreRule
 from retape.matching.secrets import SecretComparison
 from retape.matching.standards import Standard
-from retape.redaction.sieve import Sieve
+from retape.matching.swaps import Swaps
 from retape.store.body import Body
 from retape.store.events import Request
 
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 # Shorter values turn up by chance in other text, where rebinding would corrupt them.
 _ID = re.compile(r"[\w.:@+=~-]{8,}", re.ASCII)
 _WORDS_OR_MEASURE = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_]+|-?\d+\.\d[\w-]*")
-_IN_WORD = re.compile(r"(?<=[\w.])(?<!\\[nrt])")
-_GOES_ON = re.compile(r"\w|\.\d")
 _STALE = "retape-stale-id"
 _FEW_SLOTS = 8
 _SETTLED_SLOTS = 100_000
@@ -82,14 +80,11 @@ class Bindings:
         self.rpc_ids: dict[Any, Any] = {}
         """Old to new, for the latest request that had each. Sessions reuse them, so they are not one to one."""
         self.bound: set[str] = set()
-        self._back: dict[str, str] = {}
-        self._needles: list[list[bytes]] = []
-        """The keys of `_back`, as they came."""
-        self._sieve: Sieve[str] = Sieve()
+        self._to_recorded, self._to_sent = Swaps(), Swaps()
         self.forget_chats()
 
     def forget_chats(self) -> None:
-        self._history = EditHistory(self._needles)
+        self._history = EditHistory(self._to_recorded.needles)
         self._settled: dict[int, tuple[Steps, Slot, Slot, Excuse | None]] = {}
         """By the `id` of a received slot in a chat's history: what it was tolerated against, if that still holds."""
 
@@ -122,50 +117,35 @@ class Bindings:
 
     def _rename(self, old: str, new: str) -> None:
         self.renamed[old] = self.in_answers[old] = new
-        self._read_back(new, old)
+        self._pair(new, old)
         # The agent cannot know the old value. If it sends it anyway, that is a difference, unless it is by chance.
         if _ID.match(old) or not old.isdecimal():
-            if old not in self._back:
-                self._read_back(old, f"{_STALE}-{len(self._back)}")
+            if old not in self._to_recorded.table:
+                self._pair(old, f"{_STALE}-{len(self._to_recorded.table)}")
         else:
             self._whole_words.add(old)
 
-    def _read_back(self, sent: str, recorded: str) -> None:
-        if sent not in self._back:
-            self._sieve.add(sent.encode(), sent)
-        self._back[sent] = recorded
-        self._needles.append([sent.encode()])
+    def _pair(self, sent: str, recorded: str) -> None:
+        self._to_recorded.add(sent, recorded)
+        self._to_sent.add(recorded, sent)
 
     def as_recorded(self, request: Request) -> Request:
         """`request` with each bound id as the recording had it."""
-        if not self._back:
+        if not self.renamed:
             return request
-        body = request.body
+        body, find = request.body, self._to_recorded.edits
         if not body.is_large:
-            edits = self._history.edits(data := body.read(), lambda text, _: self._edits(text))
-            if edits := self._edits(data) if edits is None else edits:
+            edits = self._history.edits(data := body.read(), lambda text, _: find(text))
+            if edits := find(data) if edits is None else edits:
                 body = Body.of(edited(data, edits))
         headers = [(name, self.text_as_recorded(value)) for name, value in request.headers]
         return replace(request, target=self.text_as_recorded(request.target), headers=headers, body=body)
 
     def text_as_recorded(self, text: str) -> str:
-        edits = self._edits(data := text.encode(errors="surrogatepass"))
-        return edited(data, edits).decode(errors="surrogatepass") if edits else text
-
-    def _edits(self, data: bytes) -> list[Edit]:
-        """Put back each bound id in `data`, the leftmost and longest first."""
-        edits: list[Edit] = []
-        text, place = "", 0
-        for start, sent in sorted(self._sieve.hits(data), key=lambda hit: (hit[0], -len(hit[1]))):
-            if start >= place:
-                text, place = text or data.decode("latin-1"), start + len(sent)
-                if not _splits_number(text, start, place):
-                    edits.append(Edit(start, place, self._back[sent].encode()))
-        return edits
+        return self._to_recorded.applied(text)
 
     def as_sent(self, text: str) -> str:
-        stale = {new: old for old, new in self._back.items() if new.startswith(_STALE)}
-        return _swapped(text, self.renamed | stale)
+        return self._to_sent.applied(text)
 
     def compare(self, recorded: Slots, then: Now, received: Slots, now: Now) -> Comparison:
         comparison = Comparison()
@@ -272,29 +252,3 @@ def _is_id(value: object, rule: IgnoreRule) -> bool:
         and not _WORDS_OR_MEASURE.fullmatch(value)
         and (0, len(value)) not in find_moments(value)
     )
-
-
-def _swapped(text: str, swaps: dict[str, str]) -> str:
-    if not (present := [old for old in swaps if old in text]):
-        return text
-    pieces, place = [], 0
-    for start, end, old in _places(text, present):
-        pieces += [text[place:start], swaps[old]]
-        place = end
-    return "".join([*pieces, text[place:]])
-
-
-def _places(text: str, ids: list[str]) -> list[tuple[int, int, str]]:
-    """Find all `ids` in `text` in one pass, however many a long chat has bound."""
-    from ahocorasick_rs import BytesAhoCorasick, MatchKind
-
-    finder = BytesAhoCorasick([each.encode() for each in ids], MatchKind.LeftmostLongest)
-    found = finder.find_matches_as_indexes(text.encode("latin-1", "replace"))
-    return [(start, end, ids[index]) for index, start, end in found if not _splits_number(text, start, end)]
-
-
-def _splits_number(text: str, start: int, end: int) -> bool:
-    """A short number, such as a process id, stands only for itself."""
-    if end - start >= 8 or not text[start:end].isdecimal():
-        return False
-    return _IN_WORD.match(text, start) is not None or _GOES_ON.match(text, end) is not None
