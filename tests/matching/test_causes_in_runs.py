@@ -51,6 +51,7 @@ def test_a_presigned_url_passes_unless_its_object_or_lifetime_changes(retape, or
     retape.environ |= {"AWS_ACCESS_KEY_ID": "AKIAIOSFODNN7EXAMPLE", "AWS_SECRET_ACCESS_KEY": "q8Zr3LmT" * 5}
     retape.record(agent)
     retape.environ["RETAPE_CLOCK"] = "real"
+    time.sleep(1)  # A URL is signed for a whole second.
     assert "clock" in [each["rule"] for each in retape.replay(agent).report["tolerated"]]
     retape.replay(agent, env={"OBJECT": "b.pdf"}, expect=123)
     retape.replay(agent, env={"LIFE": "7200"}, expect=123)
