@@ -165,6 +165,11 @@ class Body:
             return fetch(self._pieces[0][0])
         return b"".join([fetch(kept) for kept, _ in self._pieces])
 
+    def join(self) -> None:
+        """Make it one chunk, so that it is not put together each time that it is read. A large one stays as it is."""
+        if len(self._pieces) > 1 and not self.is_large:
+            self._pieces = [(self.read(), 0.0)]
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Body) and list(self.chunks()) == list(other.chunks())
 

@@ -308,6 +308,18 @@ def test_diff_tells_words_and_issued_secrets_apart_and_warns_of_a_guessed_one(wi
     assert guessed.same_decisions and ["redacted as a secret" in each for each in guessed.warnings] == [True]
 
 
+def test_a_recording_warns_of_a_secret_that_it_had_kept_before_text_named_it(wire, origin):
+    wire.record(posting(origin, {"output": f"DB_PASSWORD={OTHER}"}, {"output": f"connected with {OTHER}"}))
+    assert not wire.warnings
+    wire.record(posting(origin, {"output": f"connected with {ONE}"}, {"output": f"DB_PASSWORD={ONE}"}))
+    assert "DB_PASSWORD had already been sent as plain text" in "".join(wire.warnings)
+
+
+def test_a_request_that_comes_in_many_pieces_is_not_taken_for_an_earlier_one_that_held_its_secret(wire, origin):
+    wire.round_trip(posting(origin, {"note": f"it is {ONE}", "filler": "lorem " * 50_000, "password": ONE}))
+    assert ONE.encode() not in wire.events()[0].request.body.read()
+
+
 def test_a_recording_warns_of_a_secret_that_it_had_kept_before_a_field_named_it(wire, origin):
     wire.record(posting(origin, {"output": f"cat printed {ONE}"}, {"password": ONE}))
     assert "field password had already been sent as plain text" in "".join(wire.warnings)

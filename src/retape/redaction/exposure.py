@@ -8,6 +8,7 @@ agent still sends X. So such a value is not hunted.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 
 from retape.store.body import Body
 
@@ -22,10 +23,11 @@ class Exposure:
         """The request that is being redacted, which is not in the cassette yet."""
         self._requests: deque[Body] = deque(maxlen=remembered)
         self._answers: deque[Body] = deque(maxlen=remembered)
-        self._looks = _LOOKS
+        self._looks = self._checks = _LOOKS
 
     def add(self, body: Body, *, own: bool) -> None:
-        bodies, self._looks = self._requests if own else self._answers, _LOOKS
+        bodies = self._requests if own else self._answers
+        self._looks = self._checks = _LOOKS
         if 0 < body.size <= _LARGEST and not (bodies and bodies[-1] is body):
             bodies.append(body)
 
@@ -37,4 +39,12 @@ class Exposure:
         """A request is judged by earlier requests alone, as a replay can judge it too."""
         self._looks -= 1
         bodies = self._requests if own else [*self._requests, *self._answers]
-        return self._looks >= 0 and any(value in body.read() for body in bodies if body is not self.current)
+        return self._looks >= 0 and self._is_in(bodies, value)
+
+    def was_sent(self, value: bytes) -> bool:
+        """For a warning. It has its own count, so that it never changes what `holds` says."""
+        self._checks -= 1
+        return self._checks >= 0 and self._is_in(self._requests, value)
+
+    def _is_in(self, bodies: Iterable[Body], value: bytes) -> bool:
+        return any(value in body.read() for body in bodies if body is not self.current)

@@ -163,8 +163,7 @@ class Redactor:
     def request(self, request: Request) -> Request:
         from retape.redaction.heads import for_changed_body
 
-        if request.body.chunk_count > 1 and not request.body.is_large:  # so that it is joined only once
-            request = replace(request, body=Body.of(request.body.read()))
+        request.body.join()
         finder = self._contents(Author.AGENT).finder
         generation = finder.vault.generation
         target, headers = self._target(request.target), self.headers(request.headers, Author.AGENT)

@@ -121,6 +121,8 @@ class Vault:
             self.keep(value, label, self._placeholder(value, label, signs_jwt))
             if label.in_text and self.in_answer:
                 self.altered[label.what] = None
+            elif label.in_text and self.own and is_distinctive(value) and self.exposure.was_sent(value):
+                self.left_in_clear[label.what] = None
         return self.used(self.secrets[value]) + padding
 
     def keep(self, value: bytes, label: Label, new: bytes) -> None:
