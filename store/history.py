@@ -21,6 +21,7 @@ _FOLLOWERS = 6
 _REQUESTS = 64
 _MEMORY = 24 << 20
 _SLACK = 1 << 20
+_LARGE, _FRESH = 32 << 10, 4
 
 _STRING = rb'(?:"[^"]*+(?:(?<=[^\\]\\)"[^"]*+)*+(?<!\\)"|"[^"\\]*+(?:\\.[^"\\]*+)*+")'
 """The first form skips from quote to quote, which is quicker. It gives up at a quote after two backslashes."""
@@ -77,7 +78,9 @@ class History[Note]:
     def __init__(self) -> None:
         self._items: dict[tuple[Names, bytes], Item[Note]] = {}
         """Under a list's names and no bytes is the item that all its first items follow."""
-        self._recent: deque[list[ItemList[Note]]] = deque(maxlen=_REQUESTS)
+        self._recent: deque[list[list[Item[Note]]]] = deque(maxlen=_REQUESTS)
+        self._dropped: set[int] = set()
+        """The hashes of the large items that have been forgotten early."""
         self._room = _SLACK
 
     def split(self, data: bytes) -> Split[Note] | None:
@@ -90,30 +93,30 @@ class History[Note]:
         if latest is not data:
             History._latest = data, (split := self._split(data))
         elif split is not None:
-            return self._adopted(split, [(each.separator, [item.raw for item in each.items]) for each in split.lists])
+            texts = [(each.separator, [item.raw for item in each.items]) for each in split.lists]
+            return self._adopted(split.around, [each.steps for each in split.lists], texts)
         if split is not None:
-            self._recent.appendleft(split.lists)
+            self._recent.appendleft([each.items for each in split.lists])
         return split
 
     def split_stored(self, around: list[bytes], lists: list[Texts]) -> Split[Note] | None:
         """For a request that a cassette has in pieces. Its items need not be objects."""
         if self._room < 0:
             self._forget()
-        outline = History[Note]()._split(b"{}".join(around)) if around[0].startswith(b"{") else None
-        return self._adopted(outline, lists) if outline and outline.around == around else None
+        return self._adopted(around, names, lists) if (names := list_names(around)) else None
 
-    def _adopted(self, other: Split[Any], lists: list[Texts]) -> Split[Note]:
-        """`other`, with this history's items for these texts."""
+    def _adopted(self, around: list[bytes], names: list[Names], lists: list[Texts]) -> Split[Note]:
+        """With this history's items for these texts."""
         adopted = []
-        for (steps, _, _), (separator, texts) in zip(other.lists, lists, strict=True):
+        for steps, (separator, texts) in zip(names, lists, strict=True):
             items = [self._items.get((steps, text)) for text in texts]
             for index in [index for index, item in enumerate(items) if item is None]:
                 last, item = items[index - 1] if index else self._item(steps, b""), self._item(steps, texts[index])
                 assert last is not None
                 last.followers, items[index] = [item, *last.followers[: _FOLLOWERS - 1]], item
             adopted.append(ItemList(steps, separator, cast("list[Item[Note]]", items)))
-        self._recent.appendleft(adopted)
-        return Split(other.around, adopted)
+        self._recent.appendleft([each.items for each in adopted])
+        return Split(around, adopted)
 
     def _split(self, data: bytes) -> Split[Note] | None:
         try:
@@ -177,19 +180,36 @@ class History[Note]:
         return item
 
     def _forget(self) -> None:
-        """Keep only the items of as many of the latest requests as fit."""
+        """Keep only the items of as many of the latest requests as fit.
+
+        A large item that the last few lack goes at once, since most likely it has grown into another, as a history in
+        one string does. If it comes back, it belongs to a conversation that interleaves, and stays.
+        """
         kept: set[Item[Note]] = set()
-        size = 0
-        for count, lists in enumerate(self._recent):
-            new = {item for each in lists for item in (self._items[each.steps, b""], *each.items)} - kept
-            if count and size + sum(map(_weight, new)) > _MEMORY:
-                self._recent = deque([*self._recent][:count], _REQUESTS)
+        recent: list[list[list[Item[Note]]]] = []
+        dropped, size = set[Item[Note]](), 0
+        for age, lists in enumerate(self._recent):
+            new = set[Item[Note]]().union(*lists) - kept
+            if age >= _FRESH:
+                dropped |= {item for item in new if len(item.raw) >= _LARGE and hash(item.raw) not in self._dropped}
+                new -= dropped
+            if age and size + sum(map(_weight, new)) > _MEMORY:
                 break
-            kept, size = kept | new if new else kept, size + sum(map(_weight, new))
+            kept |= new
+            size += sum(map(_weight, new))
+            recent.append([[*new]])
+        self._recent = deque(recent, _REQUESTS)
+        self._dropped |= {hash(item.raw) for item in dropped}
         for item in self._items.values():
-            item.followers = [each for each in item.followers if each in kept] if item in kept else []
-        self._items = {key: item for key, item in self._items.items() if item in kept}
+            item.followers = [each for each in item.followers if each in kept] if item in kept or not item.raw else []
+        self._items = {key: item for key, item in self._items.items() if item in kept or item.followers}
         self._room = max(_SLACK, size // 8)
+
+
+def list_names(around: list[bytes]) -> list[Names] | None:
+    """The names that lead to each list of a `Split` with these texts around them. None if no `Split` has those."""
+    outline = History[None]()._split(b"{}".join(around)) if around[0].startswith(b"{") else None
+    return [each.steps for each in outline.lists] if outline and outline.around == around else None
 
 
 def _weight[Note](item: Item[Note]) -> int:

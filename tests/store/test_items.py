@@ -59,6 +59,20 @@ def test_a_valid_request_splits_into_its_outline_and_the_objects_of_its_lists():
         assert lists == {("input", "messages"): whole["input"]["messages"], ("tools",): whole["tools"]}
 
 
+def test_a_large_message_is_soon_forgotten_unless_it_comes_back():
+    history = History()
+
+    def item(text):
+        return history.split(json.dumps({"messages": [{"text": f"{text}{'.' * 200_000}"}]}).encode()).lists[0].items[0]
+
+    spellings = []
+    for turn in range(3):
+        spellings.append(item("another conversation"))
+        for step in range(15):
+            item((turn, step))
+    assert spellings[0] is not spellings[1] is spellings[2]
+
+
 def test_format_1_keeps_each_request_whole_for_the_readers_that_know_no_items(tmp_path):
     body = json.dumps({"messages": [{"text": "lorem " * 1000}]}).encode()
     writer = CassetteWriter(str(tmp_path / "old.tape"), Header(format=1))

@@ -22,7 +22,15 @@ _MEANINGS = {
     b"&#39;": b"'",
     b"&#x27;": b"'",
 }
+_BASE64_DATA = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/-]++={0,2}", re.ASCII)
+_LONG_BASE64 = 4096
 _LAYERS = 4
+_SHORT = 200
+
+
+def is_base64_data(text: str) -> bool:
+    """Whether all of a long text is base64, as that of an image is. It has no words to search for."""
+    return len(text) > _LONG_BASE64 and _BASE64_DATA.fullmatch(text) is not None
 
 
 def to_bytes(text: str) -> bytes:
@@ -46,6 +54,16 @@ def _meaning(escape: re.Match[bytes]) -> bytes:
     return bytes([int(spelled[1:], 16)]) if spelled.startswith(b"%") else to_bytes(json.loads(b'"%b"' % spelled))
 
 
+def _valid_string(raw: bytes) -> bytes | None:
+    """The content of a valid JSON string. A parser undoes a long one's escapes many times sooner than a pattern."""
+    import orjson
+
+    try:
+        return str(orjson.loads(b'"%b"' % raw)).encode()
+    except orjson.JSONDecodeError:
+        return None
+
+
 class Unescaped:
     """One layer of escapes, undone."""
 
@@ -55,7 +73,7 @@ class Unescaped:
         self._raw, self._escape = raw, escape
         self._places: tuple[list[int], list[int]] | None = None
         """After each escape, the place in the text and the same place in `raw`. Most text is never edited."""
-        self.text = escape.sub(_meaning, raw)
+        self.text = (len(raw) > _SHORT and escape is JSON_ESCAPE and _valid_string(raw)) or escape.sub(_meaning, raw)
 
     def outward(self, place: int) -> int:
         if self._places is None:

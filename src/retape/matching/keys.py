@@ -190,6 +190,16 @@ class Keyer:
         assigned = next((rule.kind for rule in self._kinds if rule.scope.covers(request)), None)
         return identity._replace(kind=assigned) if assigned else identity
 
+    def may_ignore(self, request: Request, names: Names) -> bool:
+        """Whether a rule may ignore all of the member of the body that these names lead to."""
+        places = [names[:depth] for depth in range(len(names) + 1)]
+        return any(
+            rule.pattern is None
+            and (rule.field is None or (rule.part == "body" and any(map(rule.field.matches, places))))
+            and rule.scope.covers(request)
+            for rule in self._rules
+        )
+
     def is_background_host(self, origin: Origin) -> bool:
         return any(rule.scope.host and rule.scope.covers_origin(origin) for rule in self._background)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
+from bisect import insort
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from retape.matching.clock import Now, find_moments
 from retape.matching.headers import differing, holds_issued_credential, varied_by
 from retape.matching.keys import Keyer, Reading, tool_output_rules
 from retape.matching.noise import Slots, may_hold_tool_result
+from retape.matching.normalise import Form
 from retape.matching.places import Places
 from retape.matching.repeats import Repeats
 from retape.matching.report import ABSENT, Difference, Divergence, Report, Tolerated
@@ -24,6 +26,7 @@ from retape.matching.secrets import (
     interchangeable_tokens,
 )
 from retape.matching.tolerance import Bindings, Comparison, Excuse
+from retape.matching.unkeyed import Unkeyed
 from retape.store.cassette import Cassette
 from retape.store.entry import Entry
 from retape.store.events import Keys, Request, Response, Role
@@ -69,12 +72,17 @@ class Matcher:
         self._slots: dict[int, Slots] = {}
         self._other_headers: dict[int, dict[str, str]] = {}
         self._rekeyed: dict[int, Keys] = {}
+        self._unkeyed = Unkeyed()
         entries = self.repeats.entries
         self.steps = [entry for entry in entries if entry.role is Role.STEP]
         if cassette.header.normalisation != keyer.name:
             background = self._rekey(entries)
             self.steps = [entry for entry in self.steps if entry.seq not in background]
-        self._index(entries)
+        self._by_raw: dict[bytes, list[Entry]] = {}
+        self._waiting: dict[bytes, list[Entry]] = {}
+        self._repeating: set[bytes] = set()
+        for entry in entries:
+            self._index(entry)
         self.maybe_nested = [entry for entry in entries if entry.role is Role.OPTIONAL and entry.within is not None]
 
     def keys(self, entry: Entry) -> Keys:
@@ -99,9 +107,11 @@ class Matcher:
 
     def is_next_plain(self, entry: Entry) -> bool:
         """Whether this event is the first in line for requests like its own, and there is no id to bind or put back."""
-        keys = self.keys(entry)
+        if self.bindings.renamed:
+            return False
+        keys = self._current_keys(entry)
         waiting = self._waiting.get(keys.shape)
-        if not waiting or waiting[0] is not entry or keys.binds or self.bindings.renamed:
+        if not waiting or waiting[0] is not entry or keys.binds:
             return False
         return entry.within is None and (len(waiting) == 1 or keys.shape not in self._repeating)
 
@@ -116,6 +126,7 @@ class Matcher:
 
     def find(self, reading: Reading, is_early: Callable[[Entry], object] = lambda _: False) -> Match | None:
         """`is_early` tells whether an event is out of order if it is asked for now."""
+        self._key_like(reading.form)
         nested, held, candidates = None, reading.held, self._candidates(reading)
         if held and len(candidates) > 1 and self._secret_distance(candidates[0], reading):
             nearest = sorted(candidates[:_TIES], key=lambda entry: self._secret_distance(entry, reading))
@@ -163,7 +174,7 @@ class Matcher:
 
     def take(self, match: Match) -> None:
         entry = match.entry
-        self.asked_shapes.add(shape := self.keys(entry).shape)
+        self.asked_shapes.add(shape := self._current_keys(entry).shape)
         if entry.seq not in self.repeats.rules:
             self._waiting[shape].remove(entry)
             self._slots.pop(entry.seq, None)
@@ -265,28 +276,40 @@ class Matcher:
         self._has_reserve = False
         self.forget_chats()
         self.keyer = self.keyer.widened([*self._places.rules(), *tool_output_rules(self.keyer.format)])
-        left = sorted((entry for entries in self._waiting.values() for entry in entries), key=lambda entry: entry.seq)
-        self._rekey(left, keeps_raw=True)
-        self._index(left)
+        left = [entry for entries in self._waiting.values() for entry in entries]
+        self._by_raw, self._waiting, self._repeating = {}, {}, set()
+        for entry in left:
+            if not self._unkeyed.add(entry, self.keyer):
+                self._key_with_reserve(entry)
 
-    def _rekey(self, entries: list[Entry], *, keeps_raw: bool = False) -> set[int]:
+    def _current_keys(self, entry: Entry) -> Keys:
+        if entry.seq in self._unkeyed.numbers:
+            self._key_like(self.recorded(entry).form)
+        return self.keys(entry)
+
+    def _key_like(self, form: Form) -> None:
+        for entry in self._unkeyed.take_like(form) if self._unkeyed.numbers else ():
+            self._key_with_reserve(entry)
+
+    def _key_with_reserve(self, entry: Entry) -> None:
+        self._rekeyed[entry.seq] = self.recorded(entry).keys._replace(raw=self.keys(entry).raw)
+        self._index(entry)
+
+    def _rekey(self, entries: list[Entry]) -> set[int]:
         """Derive keys under rules that are not those of the recording. Returns the events that are now background."""
         background = set()
         for entry in entries:
-            request = entry.request()
-            self._rekeyed[entry.seq] = self.keyer.read(request, self.keys(entry).raw if keeps_raw else None).keys
+            self._rekeyed[entry.seq] = self.keyer.keys(request := entry.request())
             if self.keyer.is_optional(request):
                 background.add(entry.seq)
         return background
 
-    def _index(self, entries: list[Entry]) -> None:
-        self._by_raw: dict[bytes, list[Entry]] = {}
-        self._waiting: dict[bytes, list[Entry]] = {}
-        for entry in entries:
-            keys = self.keys(entry)
-            waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
-            waiting.append(entry)
-        self._repeating = {self.keys(entry).shape for entry in entries if entry.seq in self.repeats.rules}
+    def _index(self, entry: Entry) -> None:
+        keys = self.keys(entry)
+        waiting = self._by_raw[keys.raw] = self._waiting.setdefault(keys.shape, [])
+        insort(waiting, entry, key=lambda each: each.seq)
+        if entry.seq in self.repeats.rules:
+            self._repeating.add(keys.shape)
 
 
 def _is_other_credential(header: Difference) -> bool:

@@ -14,6 +14,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from retape.jsontext.canonical import canonical
+from retape.jsontext.escapes import is_base64_data
 from retape.jsontext.paths import JsonPath, Position, Step
 from retape.jsontext.values import Fraction, Verbatim, parse_embedded, string
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
@@ -257,7 +258,8 @@ def _descend(active: _Active, step: Step) -> _Active:
 
 def _split(text: str, patterns: _Patterns) -> tuple[str, list[Slot]]:
     """The text between the noisy spans, spelled as JSON, and what stood in each span."""
-    absent = {hint for hint in {rule.hint for rule in patterns} if hint and not hint.search(text)} if patterns else ()
+    hints = {rule.hint for rule in patterns if rule.hint}
+    absent = hints if not hints or is_base64_data(text) else {hint for hint in hints if not hint.search(text)}
     spans: list[tuple[int, int, IgnoreRule | None]] = [
         (*_tolerated_span(found), rule)
         for rule in patterns

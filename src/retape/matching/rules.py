@@ -77,7 +77,7 @@ class IgnoreRule:
     """The only changes that are tolerated, old and new, each with its name for the report."""
     table: dict[str, Any]
     hint: re.Pattern[str] | None = None
-    """Is in every text in which `pattern` is, and is much quicker to look for."""
+    """Is in every text in which `pattern` is, and is much quicker to look for. Such a rule is not tried on base64."""
 
     @classmethod
     def read(cls, values: object, where: str, pairs: Mapping[tuple[str, str], str] | None = None) -> IgnoreRule:
