@@ -303,6 +303,16 @@ def test_labels_and_masks_in_an_answer_stay():
     assert answered_json(redactor(), data) == data
 
 
+def test_scan_reports_what_is_new_in_a_text_that_grows_or_changes_and_nothing_in_an_image(tmp_path):
+    lines = "lorem ipsum\n" * 500
+    image = base64.b64encode(random.Random(0).randbytes(6000)).decode()
+    texts = [f"{lines}ann@a.test\nbob@", f"{lines}ann@a.test\nbob@b.test\n{lines}", f"cy@c.test\n{lines}"]
+    texts += [f"{image}/4111111111111111/{image}", f"{image} 5555555555554444 {image}"]
+    steps = [event(seq, json.dumps({"prompt": text}).encode()) for seq, text in enumerate(texts, 1)]
+    found = scan(open_cassette(str(write(tmp_path / "run.tape", steps))), Settings(), {})
+    assert [(each.seq, each.hint[:1]) for each in found] == [(1, "a"), (2, "b"), (3, "c"), (5, "5")]
+
+
 def test_scan_reports_no_placeholder(tmp_path):
     text = "\n".join(planted(template, 0)[0] for template in TEXTS.values())
     assert [finding.hint for finding in findings(tmp_path, text)] == ["an… (10 characters)"]  # ann@a.test

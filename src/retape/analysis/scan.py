@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from retape.jsontext.escapes import to_text
+from retape.jsontext.escapes import is_base64_data, to_text
 from retape.matching.unpacking import from_base64, opened, text_in_base64
 from retape.redaction.placeholders import holds_placeholder
 from retape.redaction.policy import Detect, RedactRule
@@ -17,7 +19,8 @@ from retape.settings.schema import Settings
 from retape.store.body import Body
 from retape.store.cassette import Cassette
 from retape.store.events import Event
-from retape.store.history import History
+from retape.store.history import LONG, History
+from retape.store.similarity import common_ends
 from retape.store.snapshot import unpack_changes
 from retape.terminal import progress
 
@@ -30,6 +33,7 @@ _LOOSE_SHAPES = {
     "mailchimp": "Mailchimp key",
     "softlayer": "SoftLayer key",
 }
+_REMEMBERED_TEXTS, _LONGEST_FINDING = 8, 1000
 _ZIP = b"PK\x03\x04"
 _BASE64 = re.compile(rb"[\w+/-]{20,}+(?:(?:\\/|(?:\\r)?\\n|\r?\n)[\w+/-]*+)*+")
 
@@ -66,13 +70,25 @@ def scan(cassette: Cassette, settings: Settings, environ: Mapping[str, str]) -> 
 
 
 def _widest_rules() -> Iterator[RedactRule]:
+    # Each rule asks about the same text in turn.
+    skipped = functools.lru_cache(1)(functools.partial(_skipped, deque[str](maxlen=_REMEMBERED_TEXTS)))
     for detect in Detect:
-        yield RedactRule.read({"detect": detect.value, "reason": detect.value}, "scan")
+        yield replace(RedactRule.read({"detect": detect.value, "reason": detect.value}, "scan"), skipped=skipped)
     for plugin, name in _LOOSE_SHAPES.items():
         for pattern in library_patterns(plugin):
-            yield replace(
-                RedactRule.read({"pattern": ".", "reason": name}, "scan"), pattern=pattern, finds_long_word=True
-            )
+            rule = RedactRule.read({"pattern": ".", "reason": name}, "scan")
+            yield replace(rule, pattern=pattern, finds_long_word=True, skipped=skipped)
+
+
+def _skipped(searched: deque[str], text: str) -> int:
+    """Base64 is searched only when decoded, and a long text only from near where it departs from an earlier one."""
+    if is_base64_data(text):
+        return len(text)
+    if len(text) < LONG:
+        return 0
+    same = max((common_ends(text, earlier)[0] for earlier in searched), default=0)
+    searched.append(text)
+    return text.rfind("\n", 0, max(same - _LONGEST_FINDING, 0)) + 1
 
 
 def _redacting(cassette: Cassette, redactor: Redactor) -> Iterator[tuple[int | None, str]]:

@@ -254,7 +254,8 @@ class Finder:
         text = to_text(data)
         for rule in rules:
             character = byte = 0
-            for start, end in sorted(chosen_spans(rule, text)):
+            skipped = rule.skipped(text) if rule.skipped else 0
+            for start, end in sorted((a + skipped, b + skipped) for a, b in chosen_spans(rule, text[skipped:])):
                 character, byte = start, byte + len(to_bytes(text[character:start]))
                 value = to_bytes(text[start:end])
                 yield _Claim(byte, byte + len(value), functools.partial(self.vault.personal, value, rule))

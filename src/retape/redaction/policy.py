@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -52,6 +53,8 @@ class RedactRule:
     table: dict[str, Any] = field(compare=False)
     finds_long_word: bool = False
     """Each match of `pattern` holds a word of 24 characters or more, so it is tried only around those."""
+    skipped: Callable[[str], int] | None = None
+    """How many characters at the start of a text need no search."""
 
     @classmethod
     def read(cls, values: object, where: str) -> RedactRule:
