@@ -233,6 +233,27 @@ def test_a_write_to_a_folder_that_the_recording_never_used_is_thrown_away_too(us
     assert replayed.out == "a\n" and not (outside / "stray").exists()
 
 
+def test_an_unnamed_file_can_be_made_in_another_user_s_shared_folder_and_kept_by_a_link(user):
+    (shared := move_in(user) / "shared").mkdir()
+    shared.chmod(0o1777)
+    agent = python(f"""
+        import os
+        os.write(made := os.open("{shared}", os.O_TMPFILE | os.O_RDWR), b"a")
+        os.link(f"/proc/self/fd/{{made}}", "{shared}/kept", src_dir_fd=made)
+        print(open("{shared}/kept").read())
+    """)
+    user.record(["true"])
+    replayed = user.replay(agent, "--files", "discard")
+    assert replayed.out == "a\n" and not (shared / "kept").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs a folder of another user")
+def test_a_write_that_was_refused_when_recording_is_refused_in_replay(user):
+    closed = move_in(user)
+    agent = ["sh", "-c", f"touch {closed}/lock || mkdir {closed}/cache || echo refused"]
+    assert user.record(agent).out == user.replay(agent, "--files", "discard").out == "refused\n"
+
+
 def test_a_file_edited_since_the_recording_is_named(user):
     sh(user, "echo one > notes")
     user.record(agent := ["sh", "-c", "cat notes; echo two > notes"], "--snapshot")

@@ -153,7 +153,7 @@ class KernelSurroundings(Surroundings):
             if not self._overlays.hold(target.path) and not (
                 call.name.startswith("mkdir") and os.path.exists(target.path)
             ):
-                self._cover_late(target, self._files, self._overlays)
+                self._cover_late(call, target, self._files, self._overlays)
         if len(targets) == 2 and (call.name != "renameat2" or call.integer(4) == _PLAIN_RENAME):
             try:
                 if self._overlays.rename(targets[0].path, targets[1].path):
@@ -161,12 +161,16 @@ class KernelSurroundings(Surroundings):
             except OSError as error:
                 call.fail(error.errno or 1)
 
-    def _cover_late(self, target: Target, files: FilesSpec, overlays: Overlays) -> None:
+    def _cover_late(self, call: SystemCall, target: Target, files: FilesSpec, overlays: Overlays) -> None:
         """For a write to a folder that the recording never wrote to."""
         path = target.path
         if path in self._uncovered or files.is_writable(path) or files.areas.locate(path) is None:
             return
-        folder = next(filter(os.path.isdir, ancestors(path)))
+        # To open a folder for writing is to make an unnamed file in it, as SQLite does in /var/tmp.
+        nearest = [path] if call.name.startswith("open") else []
+        folder = next(filter(os.path.isdir, (*nearest, *ancestors(path))))
+        if not os.path.lexists(path) and not os.access(folder, os.W_OK):
+            return  # The kernel refuses it, as it did when recording. In an overlay the folder would be the user's.
         if self._alias and folder == self._alias.stand_in and not os.path.lexists(path):
             return  # It is made in memory.
         # A relative path starts from the folder as it was when the caller entered it, which no mount changes.
