@@ -189,6 +189,8 @@ def test_a_value_that_a_rule_excepts_still_counts():
         ("https://shop.test/api/v1/traces", b"\n\x05order\x10\x07", False),
         ("https://shop.test/v1/traces/ingest", b'{"data": [{"lot": 7}]}', False),
         ("https://shop.test:4318/v1/orders", b"{}", False),
+        ("https://orders.cn-hangzhou.fc.aliyuncs.com/", b"{}", False),
+        ("https://gb4w8c3ygj-default-sea.rum.aliyuncs.com/", b"{}", True),
         ("https://otel.test/api/v1/traces", b'{"resourceSpans": []}', True),
         ("https://otel.test:4318/v1/logs", b"\n\x1b\n\x19\n\x17\n\x0cservice.name\x12\x07\n\x05agent", True),
         ("https://proxy.test/v1/traces/ingest", b'{"data":[{"object":"trace.span"}]}', True),

@@ -157,3 +157,22 @@ def test_codex_s_own_ids_pass_and_its_task_counts():
     assert Replay(turn(1)).ask(turn(2, task="Break it")) is None
     assert Replay(turn(1, key="tenant-a")).ask(turn(2, key="tenant-b")) is None
     assert Replay(turn(1), format_=1).ask(turn(2)) is None
+
+
+def test_an_item_id_that_codex_derives_from_its_session_passes_and_the_item_s_text_counts():
+    def turn(run, text="Be brief"):
+        item = {"id": f"msg_eb690631-7e4a-5353-a957-834f103c93c{run}", "content": [{"text": text}]}
+        return post({"model": "m", "input": [item]}, "https://api.openai.com/v1/responses")
+
+    assert Replay(turn(1)).ask(turn(2)) == 1
+    assert Replay(turn(1)).ask(turn(2, text="Be thorough")) is None
+
+
+def test_opencode_s_session_id_passes_and_its_task_counts():
+    def turn(key, task="Fix it"):
+        return post({"model": "m", "input": task, "prompt_cache_key": key}, "https://api.openai.com/v1/responses")
+
+    recorded, today = "ses_d367b9229ffe0U6ciw862W8SYY", "ses_d367b9248ffeDQ4P3qtcRlfjI7"
+    assert Replay(turn(recorded)).ask(turn(today)) == 1
+    assert Replay(turn(recorded)).ask(turn(today, task="Break it")) is None
+    assert Replay(turn("ses_tenant_a")).ask(turn("ses_tenant_b")) is None

@@ -30,6 +30,13 @@ DOWNLOADS = (
     Download("*.xethub.hf.co", "/*", "HF_HOME", _XDG),
     Download("raw.githubusercontent.com", "/nltk/nltk_data/*", "NLTK_DATA", _HOME),
     Download("chroma-onnx-models.s3.amazonaws.com", "/*", "~/.cache/chroma", _HOME),
+    Download("models.dev", "/api.json", "~/.cache/opencode", _XDG),
+    Download("models.opencode.ai", "/api.json", "~/.cache/opencode", _XDG),
+    Download("github.com", "/*/*/releases/download/*", "the folder in which the agent keeps its tools", _HOME),
+    Download("release-assets.githubusercontent.com", "/*", "the folder in which the agent keeps its tools", _HOME),
+    # An install also reads each package's versions, and asks for advisories. No path tells these on a mirror.
+    Download("registry.npmjs.org", "/*", "~/.npm", _HOME),
+    Download("registry.npmjs.org", "/-/npm/v1/security/*", "~/.npm", _HOME, "POST"),
     # Packages are known by their paths, since a registry may be any mirror.
     Download("*", "/*/-/*.tgz", "~/.npm", _HOME),
     Download("*", "/packages/*.whl", "UV_CACHE_DIR or PIP_CACHE_DIR", _XDG),

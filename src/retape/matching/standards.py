@@ -197,13 +197,15 @@ HINTS = {
 """By their reason: something that is in every match of these rules, whose patterns are slow to fail."""
 
 _UUID_7 = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
-_CODEX = tuple(
+_UUID_5 = _UUID_7.replace("-7", "-5")
+_CODING_AGENTS = tuple(
     {"path": "*/responses", **rule}
     for rule in (
         {"json": "client_metadata", "reason": "Codex CLI session metadata"},
         {"json": "input[*].internal_chat_message_metadata_passthrough", "reason": "Codex CLI turn metadata"},
         {"json": "prompt_cache_key", "pattern": f"^{_UUID_7}$", "reason": "Codex CLI session id"},
-        {"json": "input[*].id", "pattern": f"^[a-z]+_({_UUID_7})$", "reason": "Codex CLI item id"},
+        {"json": "input[*].id", "pattern": f"^[a-z]+_({_UUID_7}|{_UUID_5})$", "reason": "Codex CLI item id"},
+        {"json": "prompt_cache_key", "pattern": "^ses_[0-9a-f]{12}[0-9A-Za-z]{14}$", "reason": "opencode session id"},
         {
             # It reads this from /etc/localtime, whatever TZ says.
             "json": "input[*].content[*].text",
@@ -265,6 +267,7 @@ _FORMAT_2 = Standard(
         {"host": "*.i.posthog.com", "method": "POST", "path": "/i/v*", "reason": "PostHog analytics"},
         {"host": "api.anthropic.com", "method": "POST", "path": "/api/event_logging/*", "reason": "Claude Code usage"},
         {"host": "play.googleapis.com", "method": "POST", "path": "/log", "reason": "Gemini CLI usage"},
+        {"host": "gb4w8c3ygj-default-sea.rum.aliyuncs.com", "method": "POST", "reason": "Qwen Code usage"},
         {"host": "os-api.agno.com", "method": "POST", "path": "/telemetry/*", "reason": "Agno usage"},
         _data_file("/BerriAI/litellm/main/model_prices_and_context_window.json", "LiteLLM data"),
         _data_file("/BerriAI/litellm/main/litellm/*.json", "LiteLLM data"),
@@ -280,7 +283,7 @@ _FORMAT_2 = Standard(
         },
         *(download.optional_rule() for download in DOWNLOADS),
     ),
-    tool_output=(*_TOOL_OUTPUT, *_CODEX),
+    tool_output=(*_TOOL_OUTPUT, *_CODING_AGENTS),
     compares_other_headers=True,
     tight_clock=True,
     unpacks=True,
