@@ -52,6 +52,15 @@ def test_a_folder_named_after_the_project_is_bound_and_the_bare_name_is_not(old,
     assert Replay(recorded, places=(OLD, NEW)).ask(post(f"Notes are in /root/{new}/memory. Test work/cart.py")) is None
 
 
+def test_the_relative_path_to_an_agent_s_folder_in_home_is_bound_and_other_relative_paths_count():
+    recorded = post("Context from: ../.qwen/QWEN.md and ../notes.md")
+    replay = Replay(recorded, places=(OLD, NEW))
+    assert replay.ask(post("Context from: ../../root/.qwen/QWEN.md and ../notes.md")) == 1
+    assert answer(replay, "cat ../.qwen/QWEN.md ../notes.md") == "cat ../../root/.qwen/QWEN.md ../notes.md"
+    for changed in ("../../root/.qwen/other.md and ../notes.md", "../../root/.qwen/QWEN.md and ../../root/notes.md"):
+        assert Replay(recorded, places=(OLD, NEW)).ask(post(f"Context from: {changed}")) is None
+
+
 def test_a_name_that_is_also_a_word_is_bound_only_where_it_changed():
     prompt = "{user name}@{host name} in {working folder}: find the root cause in {HOME}/.log"
     replay = Replay(post(prompt.format_map(OLD)), places=(OLD, NEW))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
@@ -31,6 +32,9 @@ class Places:
                     for pair in zip(_state_folders(old), _state_folders(new), strict=True):
                         if pair[0] != pair[1]:
                             self.pairs.setdefault(pair, "a folder that is named after the working folder")
+        for pair in zip(_settings_folders(recorded), _settings_folders(current), strict=False):
+            if pair[0] != pair[1]:
+                self.pairs.setdefault(pair, "a folder of HOME, from the working folder")
         self._unseen = {pair for pair in self.pairs if len(re.findall(r"[/\\]\w", pair[0])) > 1}
         """Folders that no answer has named yet. One such as /app or /tmp could be anybody's."""
 
@@ -69,6 +73,17 @@ def _state_folders(project: str) -> tuple[str, ...]:
     """
     name = re.sub(r"[^a-z0-9]+", "-", re.split(r"[/\\]", project)[-1].lower()).strip("-")
     return f"projects/{re.sub(r'[^A-Za-z0-9]', '-', project)}", f".gemini/tmp/{name}"
+
+
+def _settings_folders(places: Mapping[str, str]) -> list[str]:
+    """The relative paths by which coding agents name the files of instructions that they keep in HOME.
+
+    A bare `..` is not bound, since it stands for other folders too.
+    """
+    home, work = places.get("HOME"), places.get("working folder")
+    if not (isinstance(home, str) and isinstance(work, str) and home.startswith("/") and work.startswith("/")):
+        return []
+    return [posixpath.relpath(f"{home}/{name}", work) for name in (".gemini", ".qwen")]
 
 
 def _spellings(name: str) -> tuple[str, ...]:
