@@ -30,8 +30,8 @@ DOWNLOADS = (
     Download("*.xethub.hf.co", "/*", "HF_HOME", _XDG),
     Download("raw.githubusercontent.com", "/nltk/nltk_data/*", "NLTK_DATA", _HOME),
     Download("chroma-onnx-models.s3.amazonaws.com", "/*", "~/.cache/chroma", _HOME),
-    Download("models.dev", "/api.json", "~/.cache/opencode", _XDG),
-    Download("models.opencode.ai", "/api.json", "~/.cache/opencode", _XDG),
+    Download("models.dev", "/api.json", "~/.cache/opencode and ~/.config/opencode", _HOME),
+    Download("models.opencode.ai", "/api.json", "~/.cache/opencode and ~/.config/opencode", _HOME),
     Download("github.com", "/*/*/releases/download/*", "the folder in which the agent keeps its tools", _HOME),
     Download("release-assets.githubusercontent.com", "/*", "the folder in which the agent keeps its tools", _HOME),
     # An install also reads each package's versions, and asks for advisories. No path tells these on a mirror.
