@@ -66,6 +66,8 @@ class Header:
     """The name of the time zone, such as Europe/Paris."""
     hash_seed: int | None = None
     """The PYTHONHASHSEED that the command had."""
+    output_variables: dict[str, str | None] = field(default_factory=dict)
+    """The variables that change what tools print, such as CI. None for one that was unset."""
     places: dict[str, str] = field(default_factory=dict)
     """The run's folders, user and machine, which a replay elsewhere binds to its own."""
     format: int = NEW_FORMAT

@@ -104,6 +104,12 @@ def test_the_zone_and_the_hash_seed_are_the_recorded_ones(user, zone):
     assert user.replay(agent, variables={"TZ": "America/Lima", "PYTHONHASHSEED": "1"}).out == recorded.out
 
 
+def test_variables_that_change_what_tools_print_are_the_recorded_ones_and_others_are_today_s(user):
+    agent = ["sh", "-c", "echo ${CI-unset} $COLUMNS $UNITS"]
+    assert user.record(agent, variables={"COLUMNS": "120", "UNITS": "metric"}).out == "unset 120 metric\n"
+    assert user.replay(agent, variables={"CI": "true", "UNITS": "imperial"}).out == "unset 120 imperial\n"
+
+
 def test_where_the_kernel_refuses_the_replay_says_so_and_goes_on(user):
     user.record(["true"])
     age(user, 40)

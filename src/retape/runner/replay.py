@@ -13,6 +13,7 @@ from retape.runner.restoration import Restoration
 from retape.runner.wrapper import supervise
 from retape.sandbox.child import Spare, launch
 from retape.sandbox.spec import INHERITED, NetworkSpec, SandboxSpec, Stdio
+from retape.session.output_variables import with_output_variables
 from retape.session.replay_plan import ReplayPlan
 from retape.session.spec import SessionSpec
 from retape.store.cassette import Cassette
@@ -59,9 +60,10 @@ def replay(
     """With `confine`, this process gives up the network for good. `on_start` comes later, and may start threads."""
     plan, settings = ReplayPlan(cassette, spec), spec.settings
     restoration = Restoration(plan, save_files)
+    environ = with_output_variables(spec.environ, cassette.header.output_variables)
     sandbox = SandboxSpec(
         command,
-        {**spec.environ, **plan.placeholders, **restoration.variables, REPLAYING: os.path.realpath(cassette.name)},
+        {**environ, **plan.placeholders, **restoration.variables, REPLAYING: os.path.realpath(cassette.name)},
         NetworkSpec(settings.isolate, settings.publish, plan.addresses, plan.refused, settings.local),
         spec.cwd,
         stdio._replace(stdin=plan.inputs.stdin or stdio.stdin),

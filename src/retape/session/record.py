@@ -20,6 +20,7 @@ from retape.session.credentials import CredentialUse
 from retape.session.handlers import SkipBackground, Switch, Unanswered
 from retape.session.inputs import Inputs
 from retape.session.live import Live, LivePassthrough
+from retape.session.output_variables import output_variables
 from retape.session.recorder import Recorder
 from retape.session.session import Session
 from retape.session.snapshot import kept_changes
@@ -167,6 +168,7 @@ def new_header(spec: SessionSpec) -> Header:
         expires=None if keep is None else time.time() + keep,
         zone=zone_name(spec.environ),
         hash_seed=int(seed) if seed.isdecimal() and len(seed) <= 10 else None,
+        output_variables=output_variables(spec.environ),
     )
 
 

@@ -22,6 +22,7 @@ from retape.session.from_cassette import BlockedPassthrough
 from retape.session.handlers import Fallback, Handler, SkipBackground, Switch, Unanswered
 from retape.session.inbound import Visit
 from retape.session.live import Live
+from retape.session.output_variables import output_variables
 from retape.session.record import WritingSession
 from retape.session.spec import SessionSpec
 from retape.session.tee import Tee
@@ -71,7 +72,12 @@ def new_run_header(parent: Cassette, spec: SessionSpec) -> Header:
     """A run that reuses answers is still a new one: it has its own time, and the format of a new recording."""
     old, given = parent.header, spec.environ.get("PYTHONHASHSEED")
     seed = old.hash_seed if given is None else int(given) if given.isdecimal() and len(given) <= 10 else None
-    return Header(secret_variables=old.secret_variables, zone=zone_name(spec.environ), hash_seed=seed)
+    return Header(
+        secret_variables=old.secret_variables,
+        zone=zone_name(spec.environ),
+        hash_seed=seed,
+        output_variables=output_variables(spec.environ),
+    )
 
 
 def check_branch(cassette: Cassette, seq: int | None) -> None:
