@@ -6,6 +6,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from urllib.parse import quote
 
 from retape.matching.rules import IgnoreRule
@@ -57,8 +58,9 @@ class Places:
             return []
         # After an escape such as \n or %2F, a name starts a word although a letter precedes it.
         start = r"(?:(?<![\w.])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
-        pattern = rf"{start}(?:{'|'.join(map(re.escape, names))})(?!\w)"
-        return [IgnoreRule.read({"pattern": pattern, "reason": "place"}, "the run's places", pairs=self.pairs)]
+        any_name = "|".join(map(re.escape, names))
+        table = {"pattern": rf"{start}(?:{any_name})(?!\w)", "reason": "place"}
+        return [replace(IgnoreRule.read(table, "the run's places", pairs=self.pairs), hint=re.compile(any_name))]
 
 
 def is_distinctive(name: str) -> bool:
