@@ -176,3 +176,53 @@ def test_opencode_s_session_id_passes_and_its_task_counts():
     assert Replay(turn(recorded)).ask(turn(today)) == 1
     assert Replay(turn(recorded)).ask(turn(today, task="Break it")) is None
     assert Replay(turn("ses_tenant_a")).ask(turn("ses_tenant_b")) is None
+
+
+FOUND = [
+    ["./src/b.py\n", "./Makefile\n", "./a.py\n"],
+    ["b.py:1:import a\nb.py:7:a.add()\n", "a.py:3:def add():\n"],
+    ["/srv/b.py:\n  Line 1: import a\n\n  Line 7: a.add()\n\n\n", "/srv/a.py:\n  Line 3: def add():\n\n\n"],
+]
+
+
+@pytest.mark.parametrize("files", FOUND)
+@pytest.mark.parametrize("result", RESULTS.values(), ids=RESULTS)
+def test_files_may_be_found_in_another_order_but_they_must_be_the_same_files(result, files):
+    recorded, today = "".join(files), "".join(reversed(files))
+    replay = Replay(chat(result(recorded)))
+    assert replay.ask(chat(result(today))) == 1
+    assert len(replay.tolerated) == 1
+    for changed in (today.replace("b.py", "c.py"), "".join(files[1:]), today + files[0]):
+        assert Replay(chat(result(recorded))).ask(chat(result(changed))) is None
+    assert Replay(chat(result(recorded)), format_=1).ask(chat(result(today))) is None
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Lisbon", "Porto"],
+        ["1.2.3", "1.10.0"],
+        ["2026/01/05", "2025/12/31"],
+        ["a.py:1:import b", "a.py:7:b.add()"],
+        ["a.md: the best passage", "b.md: the next"],
+        ["https://a.test/x", "https://b.test/y"],
+    ],
+)
+def test_the_order_of_other_lines_counts(lines):
+    recorded, today = (chat(RESULTS["openai"]("\n".join(each))) for each in (lines, reversed(lines)))
+    assert Replay(recorded).ask(today) is None
+
+
+def test_a_change_beside_reordered_files_is_reported_alone():
+    texts = "b.py\na.py\n1 passed in 0.1s", "a.py\nb.py\n1 failed in 0.25s"
+    recorded, today = (chat(RESULTS["openai"](text)) for text in texts)
+    (difference,) = Replay(recorded).miss(today).differences
+    assert difference.expected.replace("passed", "failed") == difference.received
+
+
+def test_temporary_names_are_bound_to_their_own_files_in_a_reordered_list():
+    texts = "/tmp/tmpaaaa1111/b.py\n/tmp/tmpbbbb2222/a.py", "/tmp/tmpzzzz9999/a.py\n/tmp/tmpyyyy8888/b.py"
+    recorded, today = (chat(RESULTS["openai"](text)) for text in texts)
+    replay = Replay(recorded)
+    assert replay.ask(today) == 1
+    assert replay.matcher.bindings.renamed == {"tmpaaaa1111": "tmpyyyy8888", "tmpbbbb2222": "tmpzzzz9999"}

@@ -9,6 +9,7 @@ from typing import Any
 
 from retape.jsontext.canonical import canonical, plain
 from retape.jsontext.values import parse_embedded
+from retape.matching.listings import FILE_ORDER, with_sorted_listings
 from retape.matching.noise import Steps
 from retape.matching.report import ABSENT, Difference
 from retape.matching.tolerance import Excuse
@@ -79,8 +80,10 @@ def _compare(
     for excuse in sorted(excuses.get(steps, ()), key=lambda excuse: -excuse.start):
         if excuse.whole or not isinstance(new, str):
             return
-        if new.startswith(excuse.received, excuse.start):
+        if excuse.rule != FILE_ORDER and new.startswith(excuse.received, excuse.start):
             new = new[: excuse.start] + excuse.expected + new[excuse.start + len(excuse.received) :]
+    if isinstance(old, str) and any(excuse.rule == FILE_ORDER for excuse in excuses.get(steps, ())):
+        old, new = with_sorted_listings(old), with_sorted_listings(new)
     if are_objects:
         for name in old | new:
             yield from _compare(old.get(name, ABSENT), new.get(name, ABSENT), (*steps, name), excuses, known)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -19,6 +20,7 @@ from retape.jsontext.paths import JsonPath, Position, Step
 from retape.jsontext.values import Fraction, Verbatim, parse_embedded, string
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
 from retape.matching.history import ParsedItem, Piece, list_mark
+from retape.matching.listings import FILE_ORDER, MASKED, listings, sorted_spans
 from retape.matching.normalise import Form
 from retape.matching.rules import IgnoreRule
 from retape.matching.unpacking import BASE64, text_in_base64
@@ -276,7 +278,22 @@ def _split(text: str, patterns: _Patterns) -> tuple[str, list[Slot]]:
         clock = Noise.PRESENT if announces_now(pieces[-1]) else Noise.CLOCK
         slots.append(Slot(text[start:end], rule or clock, start))
         place = end
-    return json.dumps([*pieces, text[place:]]) if slots else "", slots
+    pieces.append(text[place:])
+    order = next((rule for rule in patterns if rule.table.get("reason") == FILE_ORDER), None)
+    if order and MASKED not in text:
+        pieces, slots = _with_files_sorted(pieces, slots, order)
+    return json.dumps(pieces) if slots else "", slots
+
+
+def _with_files_sorted(pieces: list[str], slots: list[Slot], rule: IgnoreRule) -> tuple[list[str], list[Slot]]:
+    """Sorts after masking, so that no noise decides the order. Each list's own order becomes one more slot."""
+    text = MASKED.join(pieces)
+    if not (found := [*listings(text)]):
+        return pieces, slots
+    spans, marks = sorted_spans(text, found), [mark.start() for mark in re.finditer(MASKED, text)]
+    moved = [slot for start, end in spans for slot in slots[bisect_left(marks, start) : bisect_left(marks, end)]]
+    orders = [Slot(", ".join(entry[1] for entry in entries).replace(MASKED, "…"), rule) for entries in found]
+    return "".join(text[start:end] for start, end in spans).split(MASKED), [*moved, *orders]
 
 
 def _without_overlaps(spans: list[tuple[int, int, IgnoreRule | None]]) -> list[tuple[int, int, IgnoreRule | None]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from retape.matching.downloads import DOWNLOADS
 from retape.matching.headers import ARGUMENT_HEADERS, COUNTED_HEADERS
+from retape.matching.listings import FILE_ORDER
 
 type Tables = tuple[dict[str, Any], ...]
 
@@ -183,6 +184,8 @@ _TOOL_OUTPUT = (
         rf"{_LISTED}-(rwxr[w-]xr-x[.+@]?{_OWNERS}){_SIZE}{_MODIFIED} ",
         rf"{_LISTED}-(rw-r[w-]-r--[.+@]?{_OWNERS}){_SIZE}{_MODIFIED} ",
     ),
+    # No pattern can say this, so it matches nothing. The masker knows the rule by its reason.
+    *_in_tool_output(FILE_ORDER, False, r"\A(?!)"),
     # It follows from the output beside it, in which a folder's name may have another length.
     *_in_tool_output("length of a tool's output", False, r"Original token count: (\d+)(?:\n|\\n)Output:"),
 )
