@@ -148,7 +148,7 @@ def _look_inside(data: bytes, redactor: Redactor) -> None:
     if (start := data.find(_ZIP)) >= 0:  # perhaps a part of a multipart body
         opened(data[start:], redactor.file)
     for run in _BASE64.finditer(data):
-        letters = re.sub(rb"(?:\\r)?\\n|\\", b"", run[0]).decode()
+        letters = run[0].replace(rb"\r", b"").replace(rb"\n", b"").replace(b"\\", b"").decode()
         if letters.startswith("UEsDB"):
             opened(from_base64(letters) or b"", redactor.file)
         elif text := text_in_base64(letters):

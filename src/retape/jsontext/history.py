@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from retape.jsontext.edits import Edit, shifted
@@ -42,6 +44,7 @@ class EditHistory:
         """
         self._needles, self._signs_in = needles, signs_in or (lambda _: frozenset())
         self._history = History[_Searched]()
+        self._finder = functools.lru_cache(8)(self._new_finder)
 
     def edits(self, data: bytes, search: Search, mode: object = None, *, by_index: bool = False) -> list[Edit] | None:
         """None if `data` has no history. `mode` is what else `search` depends on; `by_index`, an item's place too."""
@@ -89,10 +92,16 @@ class EditHistory:
         return signs
 
     def _is_current(self, item: Item[_Searched], known: _Searched) -> bool:
-        if any(needle in item.raw for needles in self._needles[known.generation :] for needle in needles):
+        if self._finder(known.generation, len(self._needles))(item.raw):
             return False
         known.generation = len(self._needles)
         return True
+
+    def _new_finder(self, first: int, end: int) -> Callable[[bytes], object]:
+        """Looks for all the needles of these generations in one pass."""
+        from ahocorasick_rs import BytesAhoCorasick
+
+        return BytesAhoCorasick([*chain.from_iterable(self._needles[first:end])]).find_matches_as_indexes
 
 
 class _Shortened:
