@@ -312,7 +312,7 @@ def test_a_recording_warns_of_a_secret_that_it_had_kept_before_text_named_it(wir
     wire.record(posting(origin, {"output": f"DB_PASSWORD={OTHER}"}, {"output": f"connected with {OTHER}"}))
     assert not wire.warnings
     wire.record(posting(origin, {"output": f"connected with {ONE}"}, {"output": f"DB_PASSWORD={ONE}"}))
-    assert "DB_PASSWORD had already been sent as plain text" in "".join(wire.warnings)
+    assert "(value of DB_PASSWORD) had already been sent as plain text" in "".join(wire.warnings)
 
 
 def test_a_request_that_comes_in_many_pieces_is_not_taken_for_an_earlier_one_that_held_its_secret(wire, origin):
@@ -322,4 +322,4 @@ def test_a_request_that_comes_in_many_pieces_is_not_taken_for_an_earlier_one_tha
 
 def test_a_recording_warns_of_a_secret_that_it_had_kept_before_a_field_named_it(wire, origin):
     wire.record(posting(origin, {"output": f"cat printed {ONE}"}, {"password": ONE}))
-    assert "field password had already been sent as plain text" in "".join(wire.warnings)
+    assert "(field password) had already been sent as plain text" in "".join(wire.warnings)

@@ -120,8 +120,8 @@ class WritingSession(Session):
             self.warn(alterations(recorder.altered))
         if recorder.count and (late := [*self.redactor.vault.left_in_clear]):
             self.warn(
-                f"the value of {', '.join(late[:3])} had already been sent as plain text, so it is in the cassette. "
-                "If it is a secret, give it a [[redact]] rule and run `retape redact`."
+                f"a secret ({', '.join(late[:3])}) had already been sent as plain text, so it is in the cassette. "
+                "To take it out, give it a [[redact]] rule and run `retape redact`."
             )
         seal = Seal(
             command=self.redactor.command(outcome.command),
