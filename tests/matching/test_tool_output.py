@@ -185,16 +185,21 @@ FOUND = [
 ]
 
 
+def searching(result):
+    return post({"messages": [{"role": "assistant", "content": "grep -rl add ."}, result]}, URL)
+
+
 @pytest.mark.parametrize("files", FOUND)
 @pytest.mark.parametrize("result", RESULTS.values(), ids=RESULTS)
 def test_files_may_be_found_in_another_order_but_they_must_be_the_same_files(result, files):
     recorded, today = "".join(files), "".join(reversed(files))
-    replay = Replay(chat(result(recorded)))
-    assert replay.ask(chat(result(today))) == 1
+    replay = Replay(searching(result(recorded)))
+    assert replay.ask(searching(result(today))) == 1
     assert len(replay.tolerated) == 1
     for changed in (today.replace("b.py", "c.py"), "".join(files[1:]), today + files[0]):
-        assert Replay(chat(result(recorded))).ask(chat(result(changed))) is None
-    assert Replay(chat(result(recorded)), format_=1).ask(chat(result(today))) is None
+        assert Replay(searching(result(recorded))).ask(searching(result(changed))) is None
+    assert Replay(chat(result(recorded))).ask(chat(result(today))) is None  # with no search, it may be a ranking
+    assert Replay(searching(result(recorded)), format_=1).ask(searching(result(today))) is None
 
 
 @pytest.mark.parametrize(
@@ -209,20 +214,20 @@ def test_files_may_be_found_in_another_order_but_they_must_be_the_same_files(res
     ],
 )
 def test_the_order_of_other_lines_counts(lines):
-    recorded, today = (chat(RESULTS["openai"]("\n".join(each))) for each in (lines, reversed(lines)))
+    recorded, today = (searching(RESULTS["openai"]("\n".join(each))) for each in (lines, reversed(lines)))
     assert Replay(recorded).ask(today) is None
 
 
 def test_a_change_beside_reordered_files_is_reported_alone():
     texts = "b.py\na.py\n1 passed in 0.1s", "a.py\nb.py\n1 failed in 0.25s"
-    recorded, today = (chat(RESULTS["openai"](text)) for text in texts)
+    recorded, today = (searching(RESULTS["openai"](text)) for text in texts)
     (difference,) = Replay(recorded).miss(today).differences
     assert difference.expected.replace("passed", "failed") == difference.received
 
 
 def test_temporary_names_are_bound_to_their_own_files_in_a_reordered_list():
     texts = "/tmp/tmpaaaa1111/b.py\n/tmp/tmpbbbb2222/a.py", "/tmp/tmpzzzz9999/a.py\n/tmp/tmpyyyy8888/b.py"
-    recorded, today = (chat(RESULTS["openai"](text)) for text in texts)
+    recorded, today = (searching(RESULTS["openai"](text)) for text in texts)
     replay = Replay(recorded)
     assert replay.ask(today) == 1
     assert replay.matcher.bindings.renamed == {"tmpaaaa1111": "tmpyyyy8888", "tmpbbbb2222": "tmpzzzz9999"}

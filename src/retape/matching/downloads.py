@@ -34,11 +34,9 @@ DOWNLOADS = (
     Download("models.opencode.ai", "/api.json", "~/.cache/opencode and ~/.config/opencode", _HOME),
     Download("github.com", "/*/*/releases/download/*", "the folder in which the agent keeps its tools", _HOME),
     Download("release-assets.githubusercontent.com", "/*", "the folder in which the agent keeps its tools", _HOME),
-    # An install also reads each package's versions, and asks for advisories. No path tells these on a mirror.
-    Download("registry.npmjs.org", "/*", "~/.npm", _HOME),
-    Download("registry.npmjs.org", "/-/npm/v1/security/*", "~/.npm", _HOME, "POST"),
     # Packages are known by their paths, since a registry may be any mirror.
     Download("*", "/*/-/*.tgz", "~/.npm", _HOME),
+    Download("*", "/-/npm/v1/security/*", "~/.npm", _HOME, "POST"),
     Download("*", "/packages/*.whl", "UV_CACHE_DIR or PIP_CACHE_DIR", _XDG),
     Download("*", "/pypi/*/json", "the library's last check for a new version", _HOME),
 )

@@ -15,6 +15,7 @@ from retape.jsontext.values import dig
 from retape.matching.headers import HeaderPolicy
 from retape.matching.history import CanonicalText, ParsedChat, ParsedHistory, ParsedItem, TextHasher, list_mark
 from retape.matching.housekeeping import local_answer
+from retape.matching.listings import order_rule
 from retape.matching.noise import MaskedRequest, Masker, Noise, Slots, may_hold_noise
 from retape.matching.normalise import VERSION, Form, normalise
 from retape.matching.rules import BackgroundRule, IgnoreRule, KindRule, OptionalRule
@@ -92,8 +93,10 @@ def built_in_ignore(format_: int) -> tuple[IgnoreRule, ...]:
 
 @functools.cache
 def tool_output_rules(format_: int) -> tuple[IgnoreRule, ...]:
-    rules = (IgnoreRule.read(table, "a built-in rule") for table in standard_for(format_).tool_output)
-    return tuple(replace(rule, hint=re.compile(HINTS[rule.name])) if rule.name in HINTS else rule for rule in rules)
+    standard = standard_for(format_)
+    rules = (IgnoreRule.read(table, "a built-in rule") for table in standard.tool_output)
+    hinted = (replace(rule, hint=re.compile(HINTS[rule.name])) if rule.name in HINTS else rule for rule in rules)
+    return (*hinted, *map(order_rule, standard.file_searches))
 
 
 @functools.cache

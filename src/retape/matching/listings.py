@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+
+from retape.matching.rules import TOOL_RESULT, IgnoreRule
 
 FILE_ORDER = "order of the files that a tool lists"
-"""The reason of the built-in rule."""
+"""The reason of the built-in rules."""
 MASKED = "\ufffc"
 """Stands in the text for a value that is noise, such as the working folder."""
 
@@ -21,6 +24,13 @@ _ENTRY = re.compile(rf"""({_PATH})(?::\d+:{_REST}|:(?:{_BREAK}+  Line \d+:{_REST
 _LISTING = re.compile(rf"""(?:^|(?<=\\n)|(?<=[\n">])){_ENTRY.pattern}(?:{_BREAK}++{_ENTRY.pattern})++""")
 _GAP = re.compile(f"{_BREAK}*")
 _FILE = re.compile(rf"[A-Za-z.{MASKED}]\w*/|\.[A-Za-z]\w*$")
+
+
+def order_rule(search: bytes) -> IgnoreRule:
+    """For the requests that hold `search`. Elsewhere a list of files is more likely a ranking, whose order counts."""
+    # No pattern can express a permutation, so this one matches nothing, and the masker sorts.
+    table = {"within": TOOL_RESULT, "pattern": r"\A(?!)", "bind": False, "reason": FILE_ORDER}
+    return replace(IgnoreRule.read(table, "a built-in rule"), needle=search, hint=re.compile(_BREAK), sorts_files=True)
 
 
 def listings(text: str) -> Iterator[list[re.Match[str]]]:

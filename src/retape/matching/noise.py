@@ -20,7 +20,7 @@ from retape.jsontext.paths import JsonPath, Position, Step
 from retape.jsontext.values import Fraction, Verbatim, parse_embedded, string
 from retape.matching.clock import EPOCH, announces_now, find_moments, may_hold_moment
 from retape.matching.history import ParsedItem, Piece, list_mark
-from retape.matching.listings import FILE_ORDER, MASKED, listings, sorted_spans
+from retape.matching.listings import MASKED, listings, sorted_spans
 from retape.matching.normalise import Form
 from retape.matching.rules import IgnoreRule
 from retape.matching.unpacking import BASE64, text_in_base64
@@ -279,7 +279,7 @@ def _split(text: str, patterns: _Patterns) -> tuple[str, list[Slot]]:
         slots.append(Slot(text[start:end], rule or clock, start))
         place = end
     pieces.append(text[place:])
-    order = next((rule for rule in patterns if rule.table.get("reason") == FILE_ORDER), None)
+    order = next((rule for rule in patterns if rule.sorts_files and rule.hint not in absent), None)
     if order and MASKED not in text:
         pieces, slots = _with_files_sorted(pieces, slots, order)
     return json.dumps(pieces) if slots else "", slots

@@ -78,6 +78,7 @@ class IgnoreRule:
     table: dict[str, Any]
     hint: re.Pattern[str] | None = None
     """Is in every text in which `pattern` is, and is much quicker to look for. Such a rule is not tried on base64."""
+    sorts_files: bool = False
 
     @classmethod
     def read(cls, values: object, where: str, pairs: Mapping[tuple[str, str], str] | None = None) -> IgnoreRule:

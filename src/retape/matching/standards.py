@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from retape.matching.downloads import DOWNLOADS
 from retape.matching.headers import ARGUMENT_HEADERS, COUNTED_HEADERS
-from retape.matching.listings import FILE_ORDER
 
 type Tables = tuple[dict[str, Any], ...]
 
@@ -24,6 +23,8 @@ class Standard(NamedTuple):
     optional: Tables = ()
     tool_output: Tables = ()
     """Ignore rules for tools and coding agents. They come into force only once a request has missed without them."""
+    file_searches: tuple[bytes, ...] = ()
+    """A request that holds one of these is from an agent that searches files, which come in any order."""
     compares_other_headers: bool = False
     tight_clock: bool = False
     unpacks: bool = False
@@ -184,8 +185,6 @@ _TOOL_OUTPUT = (
         rf"{_LISTED}-(rwxr[w-]xr-x[.+@]?{_OWNERS}){_SIZE}{_MODIFIED} ",
         rf"{_LISTED}-(rw-r[w-]-r--[.+@]?{_OWNERS}){_SIZE}{_MODIFIED} ",
     ),
-    # No pattern can say this, so it matches nothing. The masker knows the rule by its reason.
-    *_in_tool_output(FILE_ORDER, False, r"\A(?!)"),
     # It follows from the output beside it, in which a folder's name may have another length.
     *_in_tool_output("length of a tool's output", False, r"Original token count: (\d+)(?:\n|\\n)Output:"),
 )
@@ -287,6 +286,7 @@ _FORMAT_2 = Standard(
         *(download.optional_rule() for download in DOWNLOADS),
     ),
     tool_output=(*_TOOL_OUTPUT, *_CODING_AGENTS),
+    file_searches=(b"grep", b"Grep", b"find .", b"find /", b"rg -"),
     compares_other_headers=True,
     tight_clock=True,
     unpacks=True,
