@@ -23,6 +23,7 @@ SPELLINGS = {
     "logging": lambda t: f"{t:%Y-%m-%d %H:%M:%S},120",
     "file name": lambda t: f"report_{t:%Y%m%d_%H%M%S}.csv",
     "file name with dashes": lambda t: f"run-{t:%Y-%m-%d_%H-%M-%S}",
+    "number": lambda t: int(f"{t:%Y%m%d%H%M%S}"),
     "epoch": lambda t: int(t.timestamp()),
     "epoch with fraction": lambda t: t.timestamp(),
     "epoch milliseconds": lambda t: int(t.timestamp() * 1000),

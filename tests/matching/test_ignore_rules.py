@@ -198,3 +198,19 @@ def test_a_value_that_a_rule_excepts_still_counts():
 )
 def test_only_real_telemetry_is_background(url, body, background):
     assert Replay().matcher.keyer.is_optional(Request.at("POST", url, [], body)) == background
+
+
+@pytest.mark.parametrize(
+    ("pattern", "needle"),
+    [
+        (r"run-(?:a|b)\d+", b"run-"),
+        (r"run[|]\|(a|(b|c))", b"run"),
+        (r"run-\d+|job-\d+", b""),
+        (r"run(a|b)|job", b""),
+        (r"run\(|job\)", b""),
+        (r"run[(]|job[]()]", b""),
+        (r"run(?#()|job", b""),
+    ],
+)
+def test_a_rule_is_sought_by_its_first_word_only_if_every_match_holds_that(pattern, needle):
+    assert IgnoreRule.read({"pattern": pattern}, "test").needle == needle

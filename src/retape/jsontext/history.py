@@ -99,9 +99,11 @@ class EditHistory:
 
     def _new_finder(self, first: int, end: int) -> Callable[[bytes], object]:
         """Looks for all the needles of these generations in one pass."""
-        from ahocorasick_rs import BytesAhoCorasick
+        from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
-        return BytesAhoCorasick([*chain.from_iterable(self._needles[first:end])]).find_matches_as_indexes
+        needles = [*chain.from_iterable(self._needles[first:end])]
+        # Only a leftmost search uses the processor's vector instructions.
+        return BytesAhoCorasick(needles, MatchKind.LeftmostFirst).find_matches_as_indexes
 
 
 class _Shortened:

@@ -146,7 +146,7 @@ class Keyer:
 
     def forget_chats(self) -> None:
         self._history = ParsedHistory(self._search, unpacks=self.standard.unpacks)
-        self._masker, self._hasher = Masker(), TextHasher()
+        self._masker, self._hasher = Masker(numeric_dates=self.standard.numeric_dates), TextHasher()
         self._latest_chat: tuple[Body | None, ParsedChat | None] = None, None
 
     @property

@@ -84,7 +84,9 @@ class _MaskedItem:
 class Masker:
     """Replaces the noise in a request with fixed marks, and collects what stood there."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, numeric_dates: bool = False) -> None:
+        """`numeric_dates` is that of the cassette's `Standard`."""
+        self._numeric_dates = numeric_dates
         # Short texts come again in each message, and a long one when its cache marker has moved.
         self._known: dict[tuple[str, _Patterns], tuple[str, list[Slot]]] = {}
         self._known_size = 0
@@ -157,7 +159,7 @@ class Masker:
             return self._mask_text(value, "text", steps, patterns, slots) or value
         if type(value) is int or type(value) is Fraction:
             digits = value.text if isinstance(value, Fraction) else str(value)
-            if patterns or EPOCH.fullmatch(digits):
+            if patterns or self._numeric_dates or EPOCH.fullmatch(digits):
                 return self._mask_text(digits, "number", steps, patterns, slots) or value
         return value
 

@@ -15,6 +15,7 @@ from retape.tables import Table
 
 SCOPE_KEYS = ("host", "path", "method")
 TOOL_RESULT = "tool_result"
+_REGEX_SIGN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|([()|])", re.DOTALL)
 _PLAIN_END = re.compile(r"[^]*?]*\Z")
 
 
@@ -134,8 +135,18 @@ def _needle(field: JsonPath | None, pattern: re.Pattern[str] | None) -> bytes:
     if field and field.names:
         words: list[str] = re.findall(r"[\w-]+", " ".join(field.names), re.ASCII)
         return max(words, key=len, default="").encode()
-    found = re.match(r"[\w-]+(?![*?{])", pattern.pattern, re.ASCII) if pattern and "|" not in pattern.pattern else None
-    return found[0].encode() if found else b""
+    found = re.match(r"[\w-]+(?![*?{])", pattern.pattern, re.ASCII) if pattern else None
+    return found[0].encode() if found and not _has_alternatives(found.string) else b""
+
+
+def _has_alternatives(pattern: str) -> bool:
+    """Whether it may have a `|` outside every group, so that a match need not hold its first word."""
+    depth = 0
+    for sign in _REGEX_SIGN.findall(pattern):
+        depth += (sign == "(") - (sign == ")")
+        if sign == "|" and depth <= 0:
+            return True
+    return "|" in pattern and "#" in pattern  # A comment may hold a bracket.
 
 
 def _holds(request: Request, pattern: re.Pattern[str] | None) -> bool:

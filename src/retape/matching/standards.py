@@ -27,6 +27,8 @@ class Standard(NamedTuple):
     """A request that holds one of these is from an agent that searches files, which come in any order."""
     compares_other_headers: bool = False
     tight_clock: bool = False
+    numeric_dates: bool = False
+    """Whether a number such as 20260304093000 is a moment. One that counts from the epoch always is."""
     unpacks: bool = False
     """Whether mail, archives and nested multipart bodies are compared by their content."""
     serves_past_skip: bool = False
@@ -289,6 +291,7 @@ _FORMAT_2 = Standard(
     file_searches=(b"grep", b"Grep", b"find .", b"find /", b"rg -"),
     compares_other_headers=True,
     tight_clock=True,
+    numeric_dates=True,
     unpacks=True,
     serves_past_skip=True,
     waits_for_local_work=True,
