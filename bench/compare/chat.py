@@ -24,11 +24,14 @@ _MARKER = {"cache_control": {"type": "ephemeral"}}
 _PAST = datetime(2024, 3, 4, 9, 30, tzinfo=UTC)
 
 
-def turns(count: int, *, dated: bool = False, changed: bool = False, seed: int = 2) -> Iterator[tuple[bytes, bytes]]:
+def turns(
+    count: int, *, dated: bool = False, changed: bool = False, noisy: bool = False, seed: int = 2
+) -> Iterator[tuple[bytes, bytes]]:
     """Each turn's request and answer.
 
     `dated` puts the present time in the system prompt and in each tool result. `changed` rewords the system prompt and
-    each tool result, so that every turn misses.
+    each tool result, so that every turn misses. `noisy` adds a test's duration and a commit hash, which are new in
+    every run.
     """
     project = _Project(random.Random(seed))
     tools = json.dumps([project.tool(name) for name in _TOOLS])
@@ -52,6 +55,8 @@ def turns(count: int, *, dated: bool = False, changed: bool = False, seed: int =
         yield request.encode(), json.dumps(answer).encode()
         history += [json.dumps({"role": "user", "content": [content]}), json.dumps(said)]
         output[0]["text"] += f"\n{'Done' if changed else 'Finished'}." + now
+        if noisy:
+            output[0]["text"] += f"\n12 passed in {random.random():.2f}s\n[main {random.randbytes(4).hex()[:7]}] Fix it"
         content = {"type": "tool_result", "tool_use_id": call["id"], "content": output}
 
 

@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 def table(scale: int) -> dict[str, Row]:
     one, many, most = Work("small", 1), Work("small", 5000 // scale), Work("small", 50_000 // scale)
-    chat, timed, missed = (Work(name, 200 // scale) for name in ("chat", "timed", "missed"))
+    chat, timed, noisy, missed = (Work(name, 200 // scale) for name in ("chat", "timed", "noisy", "missed"))
     short, stream = Work("chat", 100 // scale), Work("stream", 2000 // scale)
     flood = Work("stream", 5000 // scale, 5000)
     few, crowd = 100 // scale, 800 // scale
@@ -58,7 +58,8 @@ def table(scale: int) -> dict[str, Row]:
         "record-chat": Row(f"record CPU per turn of a {chat.count}-turn chat, ms", record(chat), 0.8),
         "chat": Row("replay CPU per turn of it, ms", replay(chat), 0.12),
         "timed": Row("the same, with the time in each tool result", replay(timed), 0.3, "chat", tools=own),
-        "missed": Row("the same, when every turn misses", replay(missed, timed), 2, "timed", Retape, tools=own),
+        "noisy": Row("the same, with a new duration and commit hash too", replay(noisy), None, "chat", tools=own),
+        "missed": Row("the timed chat, when every turn misses", replay(missed, timed), 2, "timed", Retape, tools=own),
         "size": Row("cassette of the chat, MB", lambda tool: tool.size(chat), 0.01, rounds=1),
         "record-short": Row(
             f"CPU of all of `record`, {short.count} turns, s", lambda tool: tool.record(short).whole, tools=own

@@ -29,9 +29,9 @@ class Call(NamedTuple):
 
 
 def calls(work: str, count: int) -> Iterator[Call]:
-    """The chat is `chat`, `timed` with the time in each tool result, or `missed` with a change in every turn too."""
-    if work in ("chat", "timed", "missed"):
-        return _chat(count, timed=work != "chat", changed=work == "missed")
+    """The chat is `chat`, or `timed` with the time in each turn. `missed` adds a change to that, and `noisy` noise."""
+    if work in ("chat", "timed", "missed", "noisy"):
+        return _chat(count, work)
     return _tokens(count) if work == "stream" else _small(count)
 
 
@@ -44,10 +44,11 @@ def _small(count: int) -> Iterator[Call]:
         yield Call(step, "/v1/orders/lookup", json.dumps(asked).encode(), json.dumps(answer).encode())
 
 
-def _chat(count: int, *, timed: bool, changed: bool) -> Iterator[Call]:
+def _chat(count: int, work: str) -> Iterator[Call]:
     import chat  # which would count in the start-up of the tools that run inside the client
 
-    for step, (body, answer) in enumerate(chat.turns(count, dated=timed, changed=changed)):
+    turns = chat.turns(count, dated=work != "chat", changed=work == "missed", noisy=work == "noisy")
+    for step, (body, answer) in enumerate(turns):
         yield Call(step, chat.PATH, body, answer)
 
 
