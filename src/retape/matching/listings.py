@@ -16,14 +16,15 @@ FILE_ORDER = "order of the files that a tool lists"
 MASKED = "\ufffc"
 """Stands in the text for a value that is noise, such as the working folder."""
 
+# These are compiled when they are first used. Every replay loads this module, and few need them.
 _BREAK = r"(?:\n|\\n)"
 _REST = rf"(?:(?!\\n)[^\n]){{0,1000}}+(?={_BREAK}|\Z)"
 _PATH = rf"[\w@.+/{MASKED}-]++"
 # A path alone; with one match, as in `grep -n`; or above all its matches, as in opencode.
-_ENTRY = re.compile(rf"""({_PATH})(?::\d+:{_REST}|:(?:{_BREAK}+  Line \d+:{_REST})++|(?={_BREAK}|["<]|\Z))""")
-_LISTING = re.compile(rf"""(?:^|(?<=\\n)|(?<=[\n">])){_ENTRY.pattern}(?:{_BREAK}++{_ENTRY.pattern})++""")
-_GAP = re.compile(f"{_BREAK}*")
-_FILE = re.compile(rf"[A-Za-z.{MASKED}]\w*/|\.[A-Za-z]\w*$")
+_ENTRY = rf"""({_PATH})(?::\d+:{_REST}|:(?:{_BREAK}+  Line \d+:{_REST})++|(?={_BREAK}|["<]|\Z))"""
+_LISTING = rf"""(?:^|(?<=\\n)|(?<=[\n">])){_ENTRY}(?:{_BREAK}++{_ENTRY})++"""
+_GAP = f"{_BREAK}*"
+_FILE = rf"[A-Za-z.{MASKED}]\w*/|\.[A-Za-z]\w*$"
 
 
 def order_rule(search: bytes) -> IgnoreRule:
@@ -35,12 +36,12 @@ def order_rule(search: bytes) -> IgnoreRule:
 
 def listings(text: str) -> Iterator[list[re.Match[str]]]:
     """The entries of each list. Group 1 of an entry is its path. A list of words or numbers is not one of files."""
-    for listing in _LISTING.finditer(text):
+    for listing in re.finditer(_LISTING, text):
         entries, place = [], listing.start()
-        while place < listing.end() and (entry := _ENTRY.match(text, place)):
+        while place < listing.end() and (entry := re.compile(_ENTRY).match(text, place)):
             entries.append(entry)
-            place = gap.end() if (gap := _GAP.match(text, entry.end())) else entry.end()
-        if 2 * sum(_FILE.search(each[1]) is not None for each in entries) >= len(entries):
+            place = gap.end() if (gap := re.compile(_GAP).match(text, entry.end())) else entry.end()
+        if 2 * sum(re.search(_FILE, each[1]) is not None for each in entries) >= len(entries):
             yield entries
 
 
